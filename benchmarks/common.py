@@ -1,0 +1,114 @@
+"""The benchmark sets, and a scorecard that sets each figure beside its target."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from photoz_torch import Photometry
+from photoz_torch.catalog import read_table
+from photoz_torch.catalog.columns import numbers
+from photoz_torch.datasets import load_dataset
+from photoz_torch.datasets.selections import lrg_by_colors
+from photoz_torch.features import extract
+
+RESULTS = Path(__file__).parent / "results"
+
+
+class Rows(NamedTuple):
+    table: dict  # the bands and err_%, with 99 for a missing magnitude
+    z: np.ndarray
+
+    def where(self, rows):
+        return Rows({name: column[rows] for name, column in self.table.items()}, self.z[rows])
+
+
+def _rail_example():
+    import rail.core
+
+    folder = Path(rail.core.__file__).parents[1] / "examples_data" / "testdata"
+    files = [folder / f"test_dc2_{part}_9816.hdf5" for part in ("training", "validation")]
+    table = read_table(files)
+    return table, np.arange(len(table)) >= len(read_table(files[0], ["redshift"]))
+
+
+def benchmark_set(name):
+    """The training and test rows of gg, lrg, qso, or lsst, which is RAIL's simulated example."""
+    if name == "lsst":
+        table, test = _rail_example()
+        recipe, z = Photometry(bands="ugrizy", mag="mag_%_lsst", mag_err="mag_err_%_lsst"), numbers(table, "redshift")
+    else:
+        dataset = load_dataset("sdss_quasars" if name == "qso" else "sdss_galaxies")
+        table, test, z = dataset.table, dataset.test, numbers(dataset.table, "z")
+        recipe = Photometry(mag="%_mag", mag_err="sig_%_mag") if name == "qso" else Photometry(mag="dered_%")
+    features = extract(table, recipe)
+    keep = z < 0.5 if name in ("gg", "lrg") else np.ones(len(z), bool)
+    if name == "lrg":
+        keep &= lrg_by_colors(features)
+    columns = {}
+    for place, (band, error) in enumerate(zip(recipe.bands, recipe.error_columns.values(), strict=True)):
+        columns |= {band: np.nan_to_num(features.mags[:, place], nan=99), f"err_{band}": numbers(table, error)}
+    return Rows(columns, z).where(keep & ~test), Rows(columns, z).where(keep & test)
+
+
+def resampled(rows, count, rng):
+    """`count` rows drawn with replacement, with each magnitude's own noise added."""
+    drawn = rows.where(rng.integers(len(rows.z), size=count))
+    for band in "ugriz":
+        drawn.table[band] += np.minimum(drawn.table[f"err_{band}"], 0.3) * rng.standard_normal(count)
+    return drawn
+
+
+def timed(function, repeats=1):
+    """The result, and the median time."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = function()
+        seconds.append(time.perf_counter() - start)
+    return result, float(np.median(seconds))
+
+
+# VmHWM starts afresh in a new program; ru_maxrss would inherit this process's peak.
+_PEAK = (
+    "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))\n"
+)
+
+
+def in_new_process(code, *arguments):
+    """Run Python code, on Linux. Returns the words it printed, its seconds, and its peak memory in GB."""
+    command = [sys.executable, "-c", _PEAK + code, *map(str, arguments)]
+    done, seconds = timed(
+        lambda: subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parent)
+    )
+    *words, peak = done.stdout.split()
+    return words, seconds, int(peak) * 1024 / 1e9
+
+
+def train(folder, *overrides):
+    """Run `photoz train`, and return its metrics."""
+    command = [sys.executable, "-m", "photoz_torch", "train", f"hydra.run.dir='{folder}'", "overwrite=true", *overrides]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return json.loads((Path(folder) / "metrics.json").read_text())
+
+
+class Scorecard:
+    def __init__(self, name):
+        self.name, self.figures, self.missed = name, {}, []
+
+    def add(self, label, value, *, least=None, most=None):
+        met = (least is None or value >= least) and (most is None or value <= most)
+        target = " and ".join(f"{word} {limit:g}" for word, limit in ((">=", least), ("<=", most)) if limit is not None)
+        print(f"{label:<62}{value:>12.5g}  {target}{'' if met else '  MISSED'}", flush=True)
+        self.figures[label] = float(value)
+        self.missed += [] if met else [label]
+
+    def finish(self):
+        """Save the figures, and exit with 1 if a target was missed."""
+        RESULTS.mkdir(exist_ok=True)
+        (RESULTS / f"{self.name}.json").write_text(json.dumps(self.figures, indent=1))
+        sys.exit(f"missed: {'; '.join(self.missed)}" if self.missed else 0)

@@ -1,0 +1,86 @@
+"""`photoz predict` on 3 and 30 million rows resampled from gg with noise. Needs 12 GB of scratch space."""
+
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from common import Scorecard, benchmark_set, in_new_process, resampled, timed, train
+
+from photoz_torch.catalog.write import write_chunks
+
+_PHOTOZ = "import sys; from photoz_torch.cli.main import main; sys.exit(main(sys.argv[1:]))"
+MILLION = 1_000_000
+
+
+def make_catalogue(path, millions):
+    rows = benchmark_set("gg")[0]
+
+    def chunks():
+        for index in range(millions):
+            drawn = resampled(rows, MILLION, np.random.default_rng(index)).table
+            ids = 1237645876861272065 + index * MILLION + np.arange(MILLION)
+            yield pa.table(
+                {"objID": ids} | {name: values.round(5).astype(np.float32) for name, values in drawn.items()}
+            )
+
+    write_chunks(path, next(chunks()).schema, chunks, {}, {})
+
+
+def rewrite(source, target):
+    with pq.ParquetFile(source) as file, pq.ParquetWriter(target, file.schema_arrow) as writer:
+        for batch in file.iter_batches(MILLION):
+            writer.write_batch(batch)
+
+
+def predict(folder, source, *options):
+    output = folder / f"out{source.suffix}"
+    _, seconds, peak = in_new_process(_PHOTOZ, "predict", folder / "run", source, "-o", output, "--mag", "%", *options)
+    output.unlink()
+    return seconds, peak
+
+
+def formats(card, folder):
+    for suffix in ("parquet", "fits", "csv"):
+        source, peaks = folder / f"in.{suffix}", []
+        for millions in (3, 30):
+            make_catalogue(source, millions)
+            seconds, peak = predict(folder, source)
+            peaks.append(peak)
+            card.add(f"{suffix}, {millions} million rows: seconds", seconds)
+            card.add(f"{suffix}, {millions} million rows: peak GB", peak, most=1)
+        card.add(f"{suffix}: growth of the peak", peaks[1] / peaks[0], most=1.2)
+        if suffix == "parquet":
+            baseline = timed(lambda source=source: rewrite(source, folder / "copy.parquet"))[1]
+            (folder / "copy.parquet").unlink()
+            card.add("pyarrow reads and rewrites that file: seconds", baseline)
+            card.add("parquet, 30 million rows: in units of that", seconds / baseline, most=12)
+        source.unlink()
+
+
+def with_pdf(card, folder):
+    peaks = []
+    for millions in (1, 4):
+        make_catalogue(folder / "in.parquet", millions)
+        seconds, peak = predict(folder, folder / "in.parquet", "--pdf", folder / "pdf.hdf5")
+        (folder / "pdf.hdf5").unlink()
+        peaks.append(peak)
+        card.add(f"with --pdf, {millions} million rows: seconds", seconds)
+        card.add(f"with --pdf, {millions} million rows: peak GB", peak, most=1)
+    card.add("with --pdf: growth of the peak", peaks[1] / peaks[0], most=1.2)
+
+
+if __name__ == "__main__":
+    card = Scorecard("scale")
+    command = [Path(sys.executable).with_name("photoz"), "--help"]
+    card.add(
+        "photoz --help: seconds", timed(lambda: subprocess.run(command, capture_output=True, check=True), 5)[1], most=1
+    )
+    with TemporaryDirectory() as scratch:
+        train(Path(scratch, "run"), "+experiment=gg", "data=sdss_galaxies", "report=false")
+        formats(card, Path(scratch))
+        with_pdf(card, Path(scratch))
+    card.finish()

@@ -1,0 +1,92 @@
+# Every option, with its default. docs/configuration.md explains them.
+defaults:
+  - _self_
+  - data: sample
+  - model: mixture_ensemble
+  - search: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+device: cpu # cuda, cuda:N or auto
+
+data:
+  name: null
+  path: null # a file, a glob or a list
+  test_path: null # test on this, and train on all of path
+  bands: [u, g, r, i, z] # blue to red
+  mag: "%" # % is the band; a list gives several magnitude types
+  mag_err: err_%
+  redshift: redshift
+  id: null
+  extinction: null # per-band columns, or one E(B-V) column with coefficients
+  extinction_coefficients: null # sfd98, sf11 or {band: A/E(B-V)}
+  flux_zero_point: null # the columns hold fluxes: 22.5 for nanomaggies
+  flux_ivar: false
+  mag_range: [0, 40] # a magnitude outside it is missing
+  features: null # colors+mag, colors or mags; null leaves it to the model
+  reference_band: null # r, or else the middle band
+  extra: [] # further input columns
+  groups: null # {name: [columns]}, for the ablation
+  galex_mag: {fuv: fuv_mag, nuv: nuv_mag}
+  galex_mag_err: null
+  ra: ra
+  dec: dec
+  target_flags: primTarget
+  petro_mag: null # these three, in r, complete the LRG colour cuts
+  petro_r50: null
+  psf_mag: null
+
+galex: null # use: add FUV and NUV; require: only keep the objects that have them
+
+selection:
+  z_min: null
+  z_max: null
+  mag_max: null
+  lrg: null # flag, colors or auto
+
+split:
+  seed: null # by default, the run's seed
+  validation: 0.2
+  test: 0.2
+  folds: null # K-fold cross-validation in place of one validation set
+  repeats: 1 # more adds that many random splits, reported as mean and deviation
+  validate: false # score the validation rows too; a sweep always does
+
+weights:
+  column: null
+  even: false # even out the training set's density
+  target: null # a catalogue that the training set should resemble
+
+search: null
+ablation:
+  repeats: 0
+objective: null # what a sweep's winner is chosen by; null leaves it to the model
+report: true
+overwrite: false
+
+hydra:
+  output_subdir: null
+  job:
+    name: photoz
+  run:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  callbacks:
+    summary:
+      _target_: photoz_torch.cli.hydra_app.SweepSummary
+  help:
+    template: |
+      Train a model, and report on it.
+
+        photoz train +experiment=gg_near
+        photoz train +experiment=pdf data=file data.path=spectra.fits data.mag=mag_% data.redshift=z_spec
+        photoz train -m +experiment=gg_near 'model.hidden=range(18,26)'
+
+      Choose one of each group with GROUP=NAME, and an experiment with +experiment=NAME:
+
+      $APP_CONFIG_GROUPS
+      Change any option with KEY=VALUE:
+
+      $CONFIG

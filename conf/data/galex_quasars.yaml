@@ -1,0 +1,4 @@
+name: galex_quasars
+mag_err: null
+extinction: ebv
+extinction_coefficients: sf11

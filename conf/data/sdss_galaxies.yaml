@@ -1,0 +1,4 @@
+name: sdss_galaxies
+id: objID
+mag: dered_%
+redshift: z

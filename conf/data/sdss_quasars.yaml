@@ -1,0 +1,5 @@
+name: sdss_quasars
+id: SDSS
+mag: "%_mag"
+mag_err: sig_%_mag
+redshift: z

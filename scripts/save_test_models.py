@@ -1,0 +1,29 @@
+"""Save one small model of each kind, with its predictions, for a new model format. Earlier formats' files stay."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from photoz_torch import save
+from photoz_torch.catalog import read_table, write_table
+from photoz_torch.datasets import load_dataset
+from photoz_torch.modelfile import FORMAT
+
+TESTS = Path(__file__).parents[1] / "tests"
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(TESTS))
+    from conftest import small_models
+
+    folder, table = TESTS / "saved_models" / f"format_{FORMAT}", load_dataset("sample").table
+    folder.mkdir(parents=True)
+    inputs = folder.with_name("inputs.parquet")
+    if not inputs.exists():
+        rows = np.append(np.arange(1, 10_000, 500), np.flatnonzero(np.isnan(table["u"]))[:2])
+        write_table(inputs, table.take(rows).select([*"ugriz", *(f"err_{band}" for band in "ugriz")]))
+    train = table.take(np.arange(0, 10_000, 8))
+    for kind, model in small_models().items():
+        save(model.fit(train, train["redshift"]), folder / f"{kind}.photoz")
+        write_table(folder / f"{kind}.parquet", pa.table(model.predict_columns(read_table(inputs))))

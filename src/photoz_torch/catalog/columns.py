@@ -1,0 +1,130 @@
+"""Named columns of any table: astropy, pandas, Arrow, a dict or a structured array."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from photoz_torch.catalog.values import is_text, text_to_floats
+from photoz_torch.errors import PhotozError, nearest
+
+_ELEMENT = re.compile(r"(.+)\[(\d+)\]")
+
+
+def column_names(table: Any) -> list[str] | None:
+    """The names of a table's columns, or None for a plain array."""
+    if isinstance(table, Mapping):
+        return list(table)
+    for attribute in ("column_names", "colnames"):
+        if hasattr(type(table), attribute):
+            return list(getattr(table, attribute))
+    names = getattr(getattr(table, "dtype", None), "names", None) or getattr(table, "columns", None)
+    return list(names) if names is not None and any(isinstance(name, str) for name in names) else None
+
+
+def locate(names: Sequence[str], wanted: str) -> tuple[str, int | None]:
+    """The column that `wanted` means, in any letter case, and its element if it reads `NAME[2]`.
+
+    >>> locate(["RA", "PSFMAG"], "psfmag[2]")
+    ('PSFMAG', 2)
+    """
+    element = _ELEMENT.fullmatch(wanted)
+    for name, index in [(wanted, None), *([(element[1], int(element[2]))] if element else [])]:
+        matches = [n for n in names if n == name] or [n for n in names if str(n).lower() == name.lower()]
+        if len(matches) > 1:
+            raise PhotozError(f"several columns could be {name!r}: {', '.join(matches)}; rename all but one")
+        if matches:
+            return matches[0], index
+    raise MissingColumnError(f"there is no column {wanted!r}; the nearest are {nearest(wanted, map(str, names))}")
+
+
+class MissingColumnError(PhotozError):
+    """A column that was asked for is not in the table."""
+
+
+def has_column(names: Sequence[str], wanted: str) -> bool:
+    try:
+        locate(names, wanted)
+    except MissingColumnError:
+        return False
+    return True
+
+
+def to_arrow(values: Any) -> pa.Array:
+    """A NumPy or astropy column as Arrow, keeping its mask; a vector column becomes a fixed-size list."""
+    data, mask = np.asarray(values), np.ma.getmaskarray(values)
+    if data.ndim > 1:
+        return pa.FixedSizeListArray.from_arrays(to_arrow(np.ma.ravel(values)), int(np.prod(data.shape[1:])))
+    if data.dtype.kind == "S":
+        data = np.char.decode(data, "utf-8")
+    if data.dtype.kind == "O":
+        return pa.array([None if hidden else _plain(value) for value, hidden in zip(data, mask, strict=True)])
+    return pa.array(data.astype(data.dtype.newbyteorder("="), copy=False), mask=mask if mask.any() else None)
+
+
+def _plain(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray, null: Any) -> np.ndarray:
+    """An Arrow column as NumPy with `null` in its gaps; a vector column gains an axis."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if not pa.types.is_nested(column.type):
+        return (column.fill_null(null) if column.null_count else column).to_numpy(zero_copy_only=False)
+    present = column.is_valid().to_numpy(zero_copy_only=False)
+    values = to_numpy(column.flatten(), null)
+    lengths = column.value_lengths().drop_null().unique().to_pylist() or [getattr(column.type, "list_size", 0)]
+    if len(lengths) > 1:
+        raise PhotozError("a vector column's rows differ in length")
+    result = np.empty((len(column), lengths[0]), values.dtype)
+    result[present] = values.reshape(present.sum(), lengths[0])
+    if not present.all():
+        result[~present] = null
+    return result
+
+
+def numbers(table: Any, wanted: str) -> np.ndarray:
+    """One column as float64, with NaN wherever it is masked, null or empty."""
+    name, index = locate(column_names(table) or [], wanted)
+    values = _floats(table[name], name)
+    if index is None and values.ndim == 1:
+        return values
+    if not values.size:
+        return np.full(len(values), np.nan)
+    if index is None:
+        raise PhotozError(f"column {name!r} is a vector: name one element, as in {name}[0]")
+    if values.ndim == 1 or index >= values.shape[1]:
+        raise PhotozError(
+            f"column {name!r} has no element {index}: a pattern without % must name a vector with one value a band"
+        )
+    return values[:, index]
+
+
+def _floats(column: Any, name: str) -> np.ndarray:
+    try:
+        if hasattr(column, "iloc"):
+            native = column.dtype.kind in "iufb"
+            column = column.to_numpy(float, na_value=np.nan) if native else pa.array(column, from_pandas=True)
+        if not isinstance(column, pa.Array | pa.ChunkedArray):
+            column = column if isinstance(column, np.ndarray) else np.asarray(column)
+            if column.dtype.kind in "iufb":
+                return np.asarray(np.ma.filled(column.astype(np.float64), np.nan))
+            column = to_arrow(column)
+        if is_text(column.type):
+            return text_to_floats(column, name).to_numpy(zero_copy_only=False)
+        kind = pa.list_(pa.float64()) if pa.types.is_nested(column.type) else pa.float64()
+        return to_numpy(column.cast(kind, safe=False), np.nan)
+    except pa.ArrowException as error:
+        raise PhotozError(f"column {name!r} does not hold numbers: {error}") from error
+
+
+def position_columns(names: Sequence[str], given: Sequence[str] | None, option: str) -> tuple[str, str]:
+    """The RA and Dec columns: those `given` by the `option`, or a pair with one of the usual names."""
+    usual = [("ra", "dec"), ("RAJ2000", "DEJ2000"), ("RA_ICRS", "DE_ICRS"), ("RAdeg", "DEdeg")]
+    found = given or next((pair for pair in usual if all(has_column(names, name) for name in pair)), ())
+    if len(found) != 2:
+        raise PhotozError(f"name the two position columns with {option} RA,DEC; the nearest are {nearest('ra', names)}")
+    return locate(names, found[0])[0], locate(names, found[1])[0]

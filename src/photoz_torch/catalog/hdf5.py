@@ -1,0 +1,78 @@
+"""HDF5 tables: a group of equally long datasets (RAIL's layout) or one compound dataset (astropy's)."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow as pa
+
+from photoz_torch.catalog.columns import to_arrow
+from photoz_torch.catalog.plain import measure
+from photoz_torch.catalog.source import Source, row_ranges
+from photoz_torch.catalog.values import Chunks
+from photoz_torch.errors import PhotozError
+
+
+def describe(path: Path) -> list[Source]:
+    sources = []
+
+    def visit(name: str, node: h5py.HLObject) -> None:
+        if isinstance(node, h5py.Dataset):
+            if node.dtype.names and node.ndim == 1:
+                sources.append(Source(path, "hdf5", node.dtype.names, len(node), name))
+        elif isinstance(node, h5py.Group):
+            lengths = {
+                key: len(item)
+                for key, item in node.items()
+                if isinstance(item, h5py.Dataset) and item.ndim and not item.dtype.names
+            }
+            for rows, _ in Counter(lengths.values()).most_common(1):
+                sources.append(Source(path, "hdf5", tuple(k for k, n in lengths.items() if n == rows), rows, name))
+
+    with h5py.File(path) as file:
+        visit("/", file)
+        file.visititems(visit)
+    return sources
+
+
+def read(source: Source, columns: Sequence[str], start: int, stop: int | None) -> Iterator[pa.Table]:
+    with h5py.File(source.path) as file:
+        node = file[source.part]
+        for first, last in row_ranges(start, (source.rows or 0) if stop is None else stop):
+            if isinstance(node, h5py.Dataset):
+                masks = {name: f"{name}.mask" for name in columns if f"{name}.mask" in source.names}  # astropy's
+                block = node.fields(list(dict.fromkeys([*columns, *masks.values()])))[first:last]
+                arrays = [np.ma.array(block[name], mask=name in masks and block[masks[name]]) for name in columns]
+            else:
+                arrays = [_masked(node[name], first, last) for name in columns]
+            yield pa.table([to_arrow(array) for array in arrays], names=list(columns))
+
+
+def _masked(dataset: h5py.Dataset, first: int, last: int) -> np.ndarray:
+    values = dataset[first:last]
+    return np.ma.masked_equal(values, dataset.attrs["null"]) if "null" in dataset.attrs else values
+
+
+def write(path: Path, schema: pa.Schema, chunks: Chunks, descriptions: Mapping[str, str], provenance: Mapping) -> None:
+    columns, rows = measure(schema, chunks)
+    if any("/" in name for name in schema.names):
+        raise PhotozError("HDF5 cannot hold a column with / in its name; write Parquet instead")
+    # Through a Python file, a full disk raises OSError; HDF5's own driver can crash on closing.
+    with path.open("w+b") as raw, h5py.File(raw, "w", track_order=True) as file:
+        file.attrs["photoz"] = json.dumps(provenance)
+        for column in columns:
+            dtype = h5py.string_dtype(length=column.dtype.itemsize) if column.dtype.kind == "S" else column.dtype
+            attributes = file.create_dataset(column.name, (rows, *column.shape), dtype).attrs
+            if column.name in descriptions:
+                attributes["description"] = descriptions[column.name]
+            if column.has_nulls and column.dtype.kind in "iu":
+                attributes["null"] = column.dtype.type(column.null)
+        start = 0
+        for chunk in chunks():
+            for column in columns:
+                dataset = file[column.name]
+                dataset[start : start + len(chunk)] = column.values(chunk).view(dataset.dtype)
+            start += len(chunk)

@@ -1,0 +1,99 @@
+"""Sky geometry: matching by position, and SDSS stripes. Angles are in degrees unless named otherwise."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from photoz_torch.errors import check_choice, check_number
+
+
+class Matches(NamedTuple):
+    left: np.ndarray  # matched rows of the left catalogue, ascending
+    right: np.ndarray  # their partners
+    separation_arcsec: np.ndarray
+    several: np.ndarray  # left rows with more than one candidate
+
+
+def unit_vectors(ra: ArrayLike, dec: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have a position, and their unit vectors."""
+    ra, dec = np.asarray(ra, float), np.asarray(dec, float)
+    rows = np.flatnonzero((np.abs(ra) <= 360) & (np.abs(dec) <= 90))
+    ra, dec = np.radians(ra[rows]), np.radians(dec[rows])
+    return rows, np.column_stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)])
+
+
+def crossmatch(
+    left_ra: ArrayLike,
+    left_dec: ArrayLike,
+    right_ra: ArrayLike,
+    right_dec: ArrayLike,
+    *,
+    radius_arcsec: float = 4.0,
+    several: str = "reject",
+) -> Matches:
+    """Find each left row's partner within a radius. Rows without a position match nothing.
+
+    A left row with several candidates is dropped, as in Ball et al. (2007), or takes the `"nearest"`.
+
+    >>> crossmatch([10.0, 359.9999], [0, 0], [0.0001], [0]).left
+    array([1])
+    """
+    check_number("radius_arcsec", radius_arcsec, 1e-6, 648_000)
+    check_choice("several", several, ("reject", "nearest"))
+    left_rows, left = unit_vectors(left_ra, left_dec)
+    right_rows, right = unit_vectors(right_ra, right_dec)
+    limit = 2 * np.sin(np.radians(radius_arcsec / 3600) / 2)
+    chord, index = KDTree(right, balanced_tree=False).query(left, k=2, distance_upper_bound=limit, workers=-1)
+    found, crowded = np.isfinite(chord).T
+    keep = found & ~crowded if several == "reject" else found
+    separation = np.degrees(2 * np.arcsin(chord[keep, 0] / 2)) * 3600
+    return Matches(left_rows[keep], right_rows[index[keep, 0]], separation, left_rows[crowded])
+
+
+def join(left: pa.Table, right: pa.Table, matches: Matches, keep_unmatched: bool = False) -> pa.Table:
+    """The left columns, the right ones and `separation_arcsec`. A name that is taken gains `_right`."""
+    partner, separation = np.full(len(left), -1), np.full(len(left), np.nan)
+    partner[matches.left], separation[matches.left] = matches.right, matches.separation_arcsec
+    rows = np.arange(len(left)) if keep_unmatched else matches.left
+    right = right.take(pa.array(partner[rows], mask=partner[rows] < 0))
+    result = left.take(rows)
+    for name, column in [
+        *zip(right.column_names, right.columns, strict=True),
+        ("separation_arcsec", pa.array(separation[rows])),
+    ]:
+        while name.lower() in map(str.lower, result.column_names):
+            name += "_right"
+        result = result.append_column(name, column)
+    return result
+
+
+def stripe(ra: ArrayLike, dec: ArrayLike) -> np.ndarray:
+    """The geometric SDSS stripe of each position, or 0 where there is none.
+
+    >>> stripe([185, 0], [0, 0]).tolist()
+    [10, 82]
+    """
+    result = np.zeros(np.shape(ra), np.int16)
+    rows, vectors = unit_vectors(np.asarray(ra, float), dec)
+    x, y, z = vectors.T
+    node = np.radians(95)
+    eta = (np.degrees(np.arctan2(z, y * np.cos(node) - x * np.sin(node))) - 32.5 + 180) % 360 - 180
+    result[rows] = np.maximum(np.floor((eta + 58.75) / 2.5), 0)
+    return result
+
+
+def same_place(ra: np.ndarray, dec: np.ndarray, radius_arcsec: float) -> np.ndarray:
+    """A number that rows share if they are linked by steps within the radius; -1 for a row without a position."""
+    rows, vectors = unit_vectors(ra, dec)
+    places, inverse = np.unique(vectors, axis=0, return_inverse=True)
+    _, near = KDTree(places).query(places, k=5, distance_upper_bound=np.radians(radius_arcsec / 3600))
+    first, rank = np.nonzero(near < len(places))
+    links = coo_array((np.ones(len(first), bool), (first, near[first, rank])), shape=(len(places),) * 2)
+    result = np.full(len(ra), -1)
+    result[rows] = connected_components(links, directed=False)[1][inverse.ravel()]
+    return result

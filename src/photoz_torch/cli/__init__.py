@@ -1,0 +1,1 @@
+"""Arguments, Hydra, run folders and exit codes."""

@@ -1,0 +1,22 @@
+"""`photoz compare`."""
+
+from argparse import Namespace
+from datetime import datetime
+from pathlib import Path
+
+from photoz_torch.cli import console
+from photoz_torch.cli.folders import check_unused, write_json
+from photoz_torch.evaluation.compare import compare
+from photoz_torch.report.comparison import comparison_tables, write_comparison
+
+
+def run(arguments: Namespace) -> None:
+    folder = arguments.output or Path("runs", f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
+    check_unused(folder, ("compare.html", "compare.json"), arguments.overwrite)
+    runs = compare(arguments.runs)
+    for table in comparison_tables(runs):
+        console.show(table)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_comparison(folder, runs)
+    write_json(folder / "compare.json", runs)
+    console.say([f"Page: {folder / 'compare.html'}"])

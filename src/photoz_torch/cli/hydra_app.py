@@ -1,0 +1,118 @@
+"""`photoz train`: Hydra composes the config, and hands it on as plain values."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, OverrideParseException
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from photoz_torch.cli import console
+from photoz_torch.errors import PhotozError, check_options, nearest, require_extra
+
+_PACKAGED = Path(__file__).parents[1] / "conf"
+CONF = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "conf"
+
+
+def _plain(config: Any) -> Any:
+    return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+
+
+def _check_keys(config: dict[str, Any]) -> None:
+    """With a +, or from an experiment file, Hydra accepts any key at all."""
+    base: Any = OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))
+    check_options("the config", config, [*base.keys() - {"defaults", "hydra"}, "model"])
+    for section, known in base.items():
+        if isinstance(known, dict) and section != "hydra":
+            if not isinstance(config.get(section), dict):
+                raise PhotozError(f"{section} is a group of options, such as {section}.{next(iter(known))}")
+            check_options(section, config[section], known)
+            if missing := known.keys() - config[section].keys():
+                raise PhotozError(f"{section}.{missing.pop()} cannot be deleted; set it to null")
+
+
+def task(config: DictConfig) -> None:
+    """One run; in a sweep, this may be another process."""
+    from photoz_torch.cli.train import train  # late, so that a mistyped option is reported at once
+
+    console.show_progress()
+    state = HydraConfig.get()
+    folder = Path(state.runtime.output_dir)
+    overrides = {key.lstrip("+"): value for key, _, value in (item.partition("=") for item in state.overrides.task)}
+    try:
+        plain = _plain(config)
+        _check_keys(plain)
+        train(plain, folder, overrides, in_sweep=state.mode == RunMode.MULTIRUN)
+    finally:
+        if not any(folder.iterdir()):
+            folder.rmdir()
+
+
+class SweepSummary(Callback):
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        from photoz_torch.cli.train import finish_sweep
+
+        finish_sweep(Path(config.hydra.sweep.dir))
+
+
+def _check_own_configs(argv: Sequence[str]) -> None:
+    """Hydra would silently prefer ours to a user's file of the same name."""
+    words = [word for item in argv for word in (item.split("=", 1) if item.startswith("-") else [item])]
+    for folder in (Path(value) for flag, value in pairwise(words) if flag in ("--config-dir", "-cd")):
+        for file in folder.glob("*/*.yaml"):
+            if (CONF / file.relative_to(folder)).exists() and folder.resolve() != CONF.resolve():
+                raise PhotozError(f"{file} has the name of a shipped config, which would be used instead; rename it")
+
+
+def _explain(error: Exception) -> str:
+    text = str(error).strip()
+    if isinstance(error, OverrideParseException) or "Ambiguous value" in text:
+        override = getattr(error, "override", None) or text.split("'")[1]
+        key, _, value = override.partition("=")
+        return (
+            f"cannot read the option {override!r}. Options are KEY=VALUE; a list is [a,b] and a sweep needs -m; "
+            f"a value with commas, = or other signs needs two pairs of quotes: \"{key}='{value or '...'}'\""
+        )
+    if found := re.match(r"Could not override '([^']+)'", text):
+        if (CONF / found[1]).is_dir():
+            return f"write +{found[1]}=NAME, with the plus"
+        return f"there is no option {found[1]!r}; the nearest are {nearest(found[1], _known_keys(), 3)}"
+    if found := re.search(r"Could not find '(\w+)/([^']+)'", text):
+        return f"there is no {found[1]} {found[2]!r}; choose from {', '.join(_choices(found[1]))}"
+    return text if isinstance(error, YAMLError) else text.partition("\n")[0]
+
+
+def _choices(group: str) -> list[str]:
+    return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
+
+
+def _known_keys() -> list[str]:
+    keys = []
+    for prefix, file in [("", CONF / "config.yaml"), *(("model.", file) for file in (CONF / "model").glob("*.yaml"))]:
+        values: Any = OmegaConf.to_container(OmegaConf.load(file))
+        for key, value in values.items():
+            keys += [f"{prefix}{key}.{inner}" for inner in value] if isinstance(value, dict) else [prefix + key]
+    return keys
+
+
+def run(argv: Sequence[str]) -> None:
+    _check_own_configs(argv)
+    if any(item.startswith("hydra/launcher=submitit") for item in argv):
+        require_extra("submitit", "slurm")
+    # Hydra reads sys.argv, and only lets an exception through if this variable is set.
+    with patch.object(sys, "argv", ["photoz train", *argv]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        try:
+            hydra.main(str(CONF), "config", version_base="1.3")(task)()
+        except (HydraException, OmegaConfBaseException, YAMLError) as error:
+            raise PhotozError(_explain(error)) from error

@@ -1,0 +1,1 @@
+"""Metrics, splits, searches and the analyses of the two papers."""

@@ -1,0 +1,61 @@
+"""Files that appear whole or not at all, and jobs that can be taken up again."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from photoz_torch.errors import PhotozError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch name beside `path`, and rename it to `path` if the block succeeds."""
+    scratch = path.with_name(f".{uuid4().hex[:8]}.{path.name}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the final name on an empty file
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def work_folder(output: Path, job: dict[str, Any], overwrite: bool) -> Iterator[Path]:
+    """A folder beside `output` for a job's finished pieces, named `part-*`. It outlives a failure if it holds any.
+
+    The pieces of a different `job` are refused, or with `overwrite` thrown away.
+    """
+    folder = output.with_name(f"{output.name}.partial").absolute()
+    marker = folder / "job.json"
+    if marker.exists():
+        earlier = json.loads(marker.read_text())
+        changed = [key for key, value in json.loads(json.dumps(job)).items() if earlier.get(key) != value]
+        if changed and not overwrite:
+            raise PhotozError(
+                f"{folder} holds unfinished results for a different {' and '.join(changed)}; "
+                "repeat that command to finish them, or add --overwrite to start again"
+            )
+        if changed:
+            shutil.rmtree(folder)
+    elif folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+        raise PhotozError(f"{folder} is in the way; move it, or choose another output")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        write_text(marker, json.dumps(job))
+        yield folder
+    except BaseException:
+        if not any(folder.glob("part-*")):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder)

@@ -1,0 +1,1 @@
+"""Thin adapters for other frameworks. Each needs the extra of its name."""

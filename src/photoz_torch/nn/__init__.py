@@ -1,0 +1,1 @@
+"""Tensor maths and the Lightning modules. Knows nothing of catalogues."""

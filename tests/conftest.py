@@ -1,0 +1,119 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+
+from photoz_torch import (
+    BayesianMLPClassifier,
+    BayesianMLPRegressor,
+    ColorRedshiftRelation,
+    MixtureEnsemble,
+    NeighborsRegressor,
+    TwoStepRegressor,
+    save,
+)
+from photoz_torch.catalog import write_table
+from photoz_torch.cli.main import main
+from photoz_torch.datasets import load_dataset
+
+ROOT = Path(__file__).parents[1]
+torch.set_num_threads(1)  # the tests run in several processes
+
+
+def small_models():
+    """A quick model of each kind."""
+    quick = {"max_rounds": 4}
+    return {
+        "mlp": BayesianMLPRegressor(6, **quick),
+        "mlp_classifier": BayesianMLPClassifier(4, threshold=0.12, **quick),
+        "two_step": TwoStepRegressor(
+            BayesianMLPClassifier(4, **quick),
+            BayesianMLPRegressor(5, **quick),
+            BayesianMLPRegressor(5, **quick),
+            BayesianMLPClassifier(3, **quick),
+            boundary=0.1,
+            near_range=(0, 0.12),
+            far_range=(0.08, 0.19),
+        ),
+        "knn": NeighborsRegressor(k=7),
+        "czr": ColorRedshiftRelation(0.02),
+        "mixture_ensemble": MixtureEnsemble(2, components=4, layers=2, hidden=16, epochs=8),
+    }
+
+
+def rows_of(table, rows):
+    return {name: column[rows].copy() for name, column in table.items()}
+
+
+@pytest.fixture(scope="session")
+def galaxies():
+    """Parts of the embedded sample as dicts of arrays, with no gaps."""
+    table = load_dataset("sample").table
+    names = ["id", "ra", "dec", *"ugriz", *(f"err_{band}" for band in "ugriz"), "redshift"]
+    columns = {name: table[name].to_numpy() for name in names}
+    columns = {name: values.astype(float) if name != "id" else values for name, values in columns.items()}
+    columns = rows_of(columns, np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(columns["u"]))))
+    train, test = rows_of(columns, slice(1500)), rows_of(columns, slice(1500, 2100))
+    return SimpleNamespace(all=columns, train=train, z=train["redshift"], test=test, z_test=test["redshift"])
+
+
+@pytest.fixture(scope="session")
+def fitted(galaxies):
+    return {kind: model.fit(galaxies.train, galaxies.z) for kind, model in small_models().items()}
+
+
+@pytest.fixture(scope="session")
+def model_files(fitted, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for kind, model in fitted.items():
+        save(model, folder / f"{kind}.photoz")
+    return {kind: folder / f"{kind}.photoz" for kind in fitted}
+
+
+@pytest.fixture
+def photoz(capsys, tmp_path, monkeypatch):
+    """Runs a command in an empty folder and returns what it printed; `photoz.fails` returns its one line of error."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words):
+        try:
+            status = main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        return status, capsys.readouterr()
+
+    def run(*words):
+        status, printed = call(*words)
+        assert not status, printed.err
+        return printed.out
+
+    def fails(*words):
+        status, printed = call(*words)
+        assert status
+        assert printed.err.startswith("error: ") and printed.err.count("\n") == 1, printed.err
+        return printed.err
+
+    run.fails, run.call = fails, call
+    return run
+
+
+@pytest.fixture
+def catalogue(tmp_path):
+    """Writes a dict of columns to a file of the given name."""
+
+    def write(name, columns):
+        write_table(tmp_path / name, pa.table(columns))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("PHOTOZ_DATA"):
+        pytest.skip("PHOTOZ_DATA does not name a folder with the public catalogues")
+    return Path(os.environ["PHOTOZ_DATA"])

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import torch
+from conftest import rows_of, small_models
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import kstest, norm
+
+from photoz_torch import Flag, MixtureEnsemble, Photometry, PhotozError
+from photoz_torch.estimators.ensemble import adapted_settings
+from photoz_torch.nn import mixture_network, mixture_training
+
+
+@pytest.fixture(scope="module")
+def trained(galaxies):
+    train, test = rows_of(galaxies.all, slice(3000)), rows_of(galaxies.all, slice(3000, None))
+    return MixtureEnsemble().fit(train, train["redshift"]), test
+
+
+def test_the_likelihood_against_scipy():
+    generator = torch.Generator().manual_seed(0)
+    parameters = mixture_network.initial_parameters([3, 8, 8], 2, torch.tensor([0.1, 1.0]), generator)
+    x, z = torch.randn(2, 3, 20, generator=generator), torch.rand(2, 20, generator=generator)
+    logits, means, log_sigmas = mixture_network.forward(parameters, x, True)
+    weights, parts = logits.softmax(1).numpy(), norm(means, log_sigmas.exp())
+    expected = np.log((weights * parts.pdf(z[:, None])).sum(1) / (weights * parts.sf(0)).sum(1))
+    assert_allclose(mixture_network.log_likelihood(parameters, x, z, True), expected, atol=1e-5)
+
+
+def test_defaults_are_calibrated_on_real_galaxies(trained):
+    model, test = trained
+    columns, pdf = model.predict_all(test)
+    assert kstest(pdf.cdf(test["redshift"]), "uniform").statistic < 0.04
+    assert np.std(columns["z_phot"] - test["redshift"]) < 0.021
+    assert_allclose(pdf.cdf(columns["z_q16"]), 0.16, atol=1e-4)
+    assert_array_equal(columns["z_phot"], columns["z_median"])
+    assert columns["z_q025"].min() >= 0
+
+
+@pytest.mark.parametrize("lost", ["u", "g", "z", "gr"])
+def test_a_missing_band_widens_a_calibrated_pdf(trained, lost):
+    model, test = trained
+    columns, pdf = model.predict_all(test | {band: np.full(len(test["r"]), 99.0) for band in lost})
+    assert (columns["flags"] & Flag.MISSING_BAND).all()
+    assert np.median(columns["z_err"]) > np.median(model.predict_pdf(test).std())
+    assert 0.62 < np.mean(np.abs(pdf.cdf(test["redshift"]) - 0.5) < 0.3413) < 0.76
+
+
+def test_missing_errors_are_flagged_and_calibrated(trained):
+    model, test = trained
+    columns, pdf = model.predict_all(test | {f"err_{band}": np.zeros(len(test["r"])) for band in "ugriz"})
+    assert (columns["flags"] & Flag.MISSING_ERROR).all()
+    assert 0.62 < np.mean(np.abs(pdf.cdf(test["redshift"]) - 0.5) < 0.3413) < 0.76
+
+
+def test_two_known_branches_come_back_as_peaks():
+    rng = np.random.default_rng(0)
+    x = rng.random((3000, 1))
+    z = x[:, 0] + np.where(rng.random(3000) < 0.7, 0.5, 2.5) + 0.05 * rng.normal(size=3000)
+    columns = MixtureEnsemble(2, components=4, layers=2).fit(x, z).predict_columns([[0.5]])
+    found = [columns[name][0] for name in ("z_peak1", "z_peak2", "p_peak1", "p_peak2")]
+    assert_allclose(found, [1, 3, 0.7, 0.3], atol=0.05)
+    assert columns["flags"][0] == Flag.SEVERAL_PEAKS
+
+
+def test_gaps_and_extra_columns_in_training(galaxies):
+    def with_hint(table):
+        return table | {"u": np.where(table["id"] % 2, 99, table["u"]), "hint": np.sqrt(table["redshift"])}
+
+    model = small_models()["mixture_ensemble"].set_params(photometry=Photometry(extra=["hint"]), epochs=30)
+    assert (
+        np.std(model.fit(with_hint(galaxies.train), galaxies.z).predict(with_hint(galaxies.test)) - galaxies.z_test)
+        < 0.012
+    )
+
+
+def test_faint_objects_are_outside_a_bright_training_set(galaxies):
+    bright, faint = (rows_of(galaxies.all, rows) for rows in (galaxies.all["r"] < 16.5, galaxies.all["r"] > 17))
+    model = small_models()["mixture_ensemble"].fit(bright, bright["redshift"])
+    for table in (faint, faint | {"u": np.full(len(faint["u"]), np.nan)}):
+        assert (model.predict_columns(table)["flags"] & Flag.OUTSIDE_COVERAGE).all()
+
+
+def test_a_stopped_fit_resumes_to_the_same_model(fitted, galaxies, tmp_path, monkeypatch):
+    model, epochs = small_models()["mixture_ensemble"].set_params(checkpoint=tmp_path / "state.pt"), []
+    step = mixture_training.EnsembleModule.training_step
+
+    def stop_once(module, epoch, index):
+        epochs.append(epoch)
+        if len(epochs) == 6:
+            raise KeyboardInterrupt
+        step(module, epoch, index)
+
+    monkeypatch.setattr(mixture_training.EnsembleModule, "training_step", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(galaxies.train, galaxies.z)
+    with pytest.raises(PhotozError, match="other data or settings"):
+        model.fit(galaxies.train, galaxies.z + 0.01)
+    model.fit(galaxies.train, galaxies.z)
+    assert epochs == [0, 1, 2, 3, 4, 5, 5, 6, 7] and not list(tmp_path.iterdir())
+    assert_array_equal(model.predict(galaxies.test), fitted["mixture_ensemble"].predict(galaxies.test))
+
+
+def test_work_grows_no_faster_than_the_rows():
+    epochs = [adapted_settings(rows)["epochs"] for rows in (10**4, 10**5, 10**6)]
+    assert epochs == sorted(epochs, reverse=True)
