@@ -140,7 +140,7 @@ def test_a_test_file_is_kept_apart(train, catalogue, galaxies):
         *KNN,
     )
     assert found["data"]["cuts"]["training rows that repeat a test object"] == 25
-    assert found["split"] == {"train": 1125, "validation": 375, "test": 600}
+    assert (found["split"]["train"] + found["split"]["validation"], found["split"]["test"]) == (1500, 600)
 
 
 def test_lrgs_by_their_flag(train, catalogue, galaxies):

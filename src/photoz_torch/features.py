@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from photoz_torch.catalog.columns import column_names, numbers
+from photoz_torch.catalog.columns import column_names, numbers, vector_width
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry import Photometry
 
@@ -78,6 +78,7 @@ def combine(inputs: np.ndarray, terms: Mapping[str, tuple[int, int | None]]) -> 
 def extract(table: Any, recipe: Photometry) -> Features:
     """Read a recipe's columns from a table."""
     recipe.check_columns(column_names(table) or [])
+    _check_vectors(table, recipe)
     inputs = _matrix(table, [*recipe.mag_columns, *recipe.extra])
     mags, extra = np.hsplit(inputs, [len(recipe.slots)])
     errors = np.full_like(mags, np.nan)
@@ -97,6 +98,17 @@ def extract(table: Any, recipe: Photometry) -> Features:
         errors[~((errors > 0) & (errors < 90)) | np.isnan(mags)] = np.nan
         extra[~(np.abs(extra) < 1e30) | (np.abs(extra + 9999) < 1)] = np.nan
     return Features(inputs, errors, foreign, recipe)
+
+
+def _check_vectors(table: Any, recipe: Photometry) -> None:
+    """A vector with more values than there are bands would silently give its first few."""
+    bands = len(recipe.bands) - len(recipe.band_mag)
+    for pattern in recipe.mag if bands else ():
+        if "%" not in pattern and "," not in pattern and (width := vector_width(table, pattern)) > bands:
+            raise PhotozError(
+                f"the column {pattern!r} has {width} values a row for {bands} bands; "
+                f"list the ones to use, as in {pattern}[1],{pattern}[2]"
+            )
 
 
 def _extinction(table: Any, recipe: Photometry) -> np.ndarray:

@@ -103,6 +103,11 @@ def numbers(table: Any, wanted: str) -> np.ndarray:
     return values[:, index]
 
 
+def vector_width(table: Any, wanted: str) -> int:
+    name = locate(column_names(table) or [], wanted)[0]
+    return int(np.prod(_floats(table[name][:100], name).shape[1:]))
+
+
 def _floats(column: Any, name: str) -> np.ndarray:
     try:
         if hasattr(column, "iloc"):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 from unittest.mock import patch
 
 import hydra
@@ -106,12 +106,26 @@ def _known_keys() -> list[str]:
     return keys
 
 
+class _WithoutPreamble:
+    """A stream that drops the line which Hydra puts before every error."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        return 0 if text.startswith("Error executing job") else self.stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
 def run(argv: Sequence[str]) -> None:
     _check_own_configs(argv)
     if any(item.startswith("hydra/launcher=submitit") for item in argv):
         require_extra("submitit", "slurm")
     # Hydra reads sys.argv, and only lets an exception through if this variable is set.
-    with patch.object(sys, "argv", ["photoz train", *argv]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+    arguments, stderr = ["photoz train", *argv], _WithoutPreamble(sys.stderr)
+    with patch.multiple(sys, argv=arguments, stderr=stderr), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
         try:
             hydra.main(str(CONF), "config", version_base="1.3")(task)()
         except (HydraException, OmegaConfBaseException, YAMLError) as error:

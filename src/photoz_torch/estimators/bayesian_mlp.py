@@ -124,7 +124,10 @@ class BayesianMLPRegressor(RegressorMixin, _BayesianMLP):
         self.history_["beta"] /= self.z_scale_**2
 
     def _point(self, features: Features) -> np.ndarray:
-        return np.maximum(self._network(features, variance=False) * self.z_scale_ + self.z_centre_, self.lower_)
+        # Far from its training set the network can say anything, so it is held near the redshifts that it has seen.
+        low, high = self.z_quantiles_[[0, -1]]
+        z = self._network(features, variance=False) * self.z_scale_ + self.z_centre_
+        return z.clip(max(low - 0.1 * (high - low), self.lower_), high + 0.1 * (high - low))
 
     def _variance(self, features: Features) -> np.ndarray:
         return 1 / self.beta_ + self._network(features, variance=True) * self.z_scale_**2

@@ -35,7 +35,8 @@ class EvidenceModule(LightningModule):
         generator = torch.Generator().manual_seed(seed)
         self.weights = initial_weights(x.shape[1], hidden, generator)
         self.groups = relevance_groups(x.shape[1], hidden) * ard
-        self.alpha = torch.full((int(self.groups[-1]) + 1,), 0.1, dtype=torch.float64)
+        # With few rows a weak first prior overfits, and the evidence updates do not find their way back.
+        self.alpha = torch.full((int(self.groups[-1]) + 1,), min(max(3000 / len(x), 0.1), 10), dtype=torch.float64)
         self.rows, self.tol = len(x), tol
         # Shuffled, so that the first block is a fair sample.
         order = torch.randperm(len(x), generator=generator).to(x.device)
@@ -137,7 +138,7 @@ class EvidenceModule(LightningModule):
 class RegressorModule(EvidenceModule):
     """Sum of squares, for a standardised target."""
 
-    beta = 10.0
+    beta = 3.0
 
     def loss(self, y: Tensor, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         miss = y - target

@@ -8,18 +8,19 @@ from collections.abc import Callable
 from copy import copy
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from photoz_torch.blocks import ALIGNMENT
 
 _CACHED = 100_000  # elements of a temporary that stays in the cache
-_ZERO = torch.zeros(())
+_LOG2_E = math.log2(math.e)
 
 
 def _bell(t: Tensor) -> Tensor:
     """exp(-t^2), through exp2, which is four times faster on some CPUs."""
-    return torch.addcmul(_ZERO, t, t, value=-math.log2(math.e)).exp2_()
+    return (t * t).mul_(-_LOG2_E).exp2_()
 
 
 def aligned(index: Tensor) -> Tensor:
@@ -36,49 +37,52 @@ class Gaussians:
         self.edge_erf = self.edge.erf()
         self.half = weights / (weights * (1 - self.edge_erf)).sum(0)  # half of each normalised weight
         self.height = self.half * self.rate * (2 / math.sqrt(math.pi))
+        with np.errstate(divide="ignore"):
+            self.log2_height = torch.from_numpy(np.log2(self.height.numpy()))  # NumPy's is the faster
+        self.shift = -self.means * self.rate
         self.below = (self.half * self.edge_erf).sum(0)
         self.narrowest = self.sigmas.amin(0)
 
     def take(self, rows: Tensor) -> Self:
         """Some rows, with just enough to evaluate the density and the cdf."""
         subset = copy(self)
-        for name in ("means", "rate", "half", "height", "below", "narrowest"):
+        for name in ("shift", "rate", "half", "log2_height", "below", "narrowest"):
             setattr(subset, name, torch.from_numpy(getattr(self, name).numpy().take(rows.numpy(), axis=-1)))
         return subset
 
-    def _at(self, x: Tensor, *terms: Callable[[Tensor], Tensor]) -> list[Tensor]:
-        """Each term of t = (x - mean) / (sigma sqrt 2), summed over the components. The last may overwrite t."""
-        offsets = (
-            (part[:, None] - self.means).mul_(self.rate) for part in x.split(max(1, _CACHED // self.means.numel()))
-        )
-        sums = [[term(t).sum(1) for term in terms] for t in offsets]
-        return [torch.cat(parts) for parts in zip(*sums, strict=True)]
+    def _at(self, x: Tensor, terms: Callable[[Tensor], list[Tensor]]) -> list[Tensor]:
+        """The `terms` of t = (x - mean) / (sigma sqrt 2), each summed over the components."""
+        parts = x.split(max(1, _CACHED // self.rate.numel()))
+        sums = [[term.sum(1) for term in terms(torch.addcmul(self.shift, part[:, None], self.rate))] for part in parts]
+        return [torch.cat(pieces) for pieces in zip(*sums, strict=True)]
 
     def _density(self, t: Tensor) -> Tensor:
-        return _bell(t).mul_(self.height)
+        return torch.addcmul(self.log2_height, t, t, value=-_LOG2_E).exp2_()
 
     def _mass(self, t: Tensor) -> Tensor:
+        """Overwrites t."""
         return t.erf_().mul_(self.half)
 
     def pdf(self, x: Tensor) -> Tensor:
         """For x >= lower."""
-        return self._at(x, self._density)[0]
+        return self._at(x, lambda t: [self._density(t)])[0]
 
     def log_pdf(self, x: Tensor) -> Tensor:
-        exponents = self.height.log() - ((x[:, None] - self.means) * self.rate) ** 2
+        exponents = self.log2_height / _LOG2_E - ((x[:, None] - self.means) * self.rate) ** 2
         return exponents.logsumexp(1).masked_fill_(x < self.lower, -math.inf)
 
     def cdf(self, x: Tensor) -> Tensor:
-        return (self._at(x, self._mass)[0] - self.below).masked_fill_(x <= self.lower, 0)
+        return (self._at(x, lambda t: [self._mass(t)])[0] - self.below).masked_fill_(x <= self.lower, 0)
 
     def derivatives(self, x: Tensor) -> list[Tensor]:
         """The density's first and second derivatives, halved."""
-        first, second = self.height * self.rate, self.height * self.rate**2
-        return self._at(
-            x,
-            lambda t: -_bell(t).mul_(t).mul_(first),
-            lambda t: _bell(t).mul_(t.square_().mul_(2).sub_(1)).mul_(second),
-        )
+
+        def terms(t: Tensor) -> list[Tensor]:
+            scaled = self._density(t).mul_(self.rate)
+            falling = scaled * t
+            return [falling, scaled.addcmul_(falling, t, value=-2).mul_(self.rate)]
+
+        return [-total for total in self._at(x, terms)]
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """The mean and the standard deviation."""
@@ -120,10 +124,10 @@ class Gaussians:
     def _solve(self, x: Tensor, q: Tensor, low: Tensor, high: Tensor, stride: Tensor) -> Tensor:
         """Newton's method on the logit of the cdf, inside a bracket that is halved when a step is unsound."""
         eps = torch.finfo(x.dtype).eps
-        close = self.narrowest * (1e-2 if x.dtype == torch.float32 else 1e-5)  # a last step then leaves its square
+        close = 1e-2 if x.dtype == torch.float32 else 1e-5  # a last step then leaves its square
         unsolved = torch.ones_like(x, dtype=torch.bool)
         while True:
-            density, mass = self._at(x, self._density, self._mass)
+            density, mass = self._at(x, lambda t: [self._density(t), self._mass(t)])
             mass = (mass - self.below).clamp_(eps, 1 - eps)
             low, high = torch.where(mass < q, x, low), torch.where(mass < q, high, x)
             miss = (q * (1 - mass) / (mass * (1 - q))).log_()
@@ -132,7 +136,7 @@ class Gaussians:
             settled = (mass - q).abs() <= 2 * eps
             moved = torch.where(unsolved & ~settled, torch.where(sound, x + step, (low + high) / 2), x)
             x, stride = moved, (moved - x).abs()
-            unsolved &= ~(sound & (stride < close) & (miss.abs() < 0.05)) & (
+            unsolved &= ~(sound & (stride < close * self.narrowest) & (miss.abs() < close)) & (
                 stride > 2 * eps * (x.abs() + self.narrowest)
             )
             left = unsolved.flatten().nonzero()[:, 0]

@@ -17,10 +17,13 @@ def _knots(mixture: Gaussians) -> Tensor:
     """Every peak lies near a mean, and every deep valley in one of the widest gaps between means. (G, n), ascending."""
     means = np.sort(np.ascontiguousarray(mixture.means.numpy().T))
     gaps = np.diff(means)
-    middles = means[:, :-1] + gaps / 2
+    starts = means[:, :-1]
     if gaps.shape[1] > _GAPS:
-        middles = np.take_along_axis(middles, gaps.argpartition(-_GAPS)[:, -_GAPS:], 1)
-    return torch.from_numpy(np.sort(np.hstack([means, middles]))).T.contiguous()
+        widest = gaps.argpartition(-_GAPS)[:, -_GAPS:]
+        starts, gaps = (np.take_along_axis(part, widest, 1) for part in (starts, gaps))
+    pieces = 2 + 24 // means.shape[1]  # few components leave time to look more closely
+    between = [starts + gaps * (piece / pieces) for piece in range(1, pieces)]
+    return torch.from_numpy(np.sort(np.hstack([means, *between]))).T.contiguous()
 
 
 def _separate(density: np.ndarray, top: np.ndarray) -> np.ndarray:
