@@ -31,7 +31,8 @@ def make_catalogue(path, millions):
 
 
 def rewrite(source, target):
-    with pq.ParquetFile(source) as file, pq.ParquetWriter(target, file.schema_arrow) as writer:
+    """Without dictionaries, which is pyarrow at its fastest for these columns."""
+    with pq.ParquetFile(source) as file, pq.ParquetWriter(target, file.schema_arrow, use_dictionary=False) as writer:
         for batch in file.iter_batches(MILLION):
             writer.write_batch(batch)
 

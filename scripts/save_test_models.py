@@ -1,4 +1,4 @@
-"""Save one small model of each kind, with its predictions, for a new model format. Earlier formats' files stay."""
+"""Save one small model of each kind, with its predictions, in the current format. Existing files stay."""
 
 import sys
 from pathlib import Path
@@ -18,12 +18,14 @@ if __name__ == "__main__":
     from conftest import small_models
 
     folder, table = TESTS / "saved_models" / f"format_{FORMAT}", load_dataset("sample").table
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     inputs = folder.with_name("inputs.parquet")
     if not inputs.exists():
         rows = np.append(np.arange(1, 10_000, 500), np.flatnonzero(np.isnan(table["u"]))[:2])
         write_table(inputs, table.take(rows).select([*"ugriz", *(f"err_{band}" for band in "ugriz")]))
     train = table.take(np.arange(0, 10_000, 8))
     for kind, model in small_models().items():
+        if (folder / f"{kind}.photoz").exists():
+            continue
         save(model.fit(train, train["redshift"]), folder / f"{kind}.photoz")
         write_table(folder / f"{kind}.parquet", pa.table(model.predict_columns(read_table(inputs))))

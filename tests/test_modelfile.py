@@ -16,9 +16,9 @@ SAVED = Path(__file__).parent / "saved_models"
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_released_model_files_still_give_their_predictions(kind):
-    for folder in SAVED.glob("format_*"):
-        expected = read_table(folder / f"{kind}.parquet")
-        columns = load(folder / f"{kind}.photoz").predict_columns(read_table(SAVED / "inputs.parquet"))
+    for file in SAVED.glob(f"format_*/{kind}.photoz"):
+        expected = read_table(file.with_suffix(".parquet"))
+        columns = load(file).predict_columns(read_table(SAVED / "inputs.parquet"))
         for name in expected.column_names:
             assert_allclose(columns[name], expected[name].to_numpy(), rtol=1e-3, atol=1e-5, err_msg=name)
     assert (SAVED / f"format_{modelfile.FORMAT}" / f"{kind}.photoz").exists()

@@ -130,7 +130,7 @@ def _matrix(table: Any, names: Sequence[str]) -> np.ndarray:
 def array_as_table(X: Any) -> dict[str, np.ndarray]:
     """Ready features under the names x0, x1 and so on."""
     try:
-        array = np.ma.filled(np.ma.asarray(X, float), np.nan)
+        array: np.ndarray = np.ma.filled(np.ma.asarray(X, float), np.nan)
     except (TypeError, ValueError) as error:
         raise PhotozError(f"X must be a table with named columns or a 2-D array of numbers: {error}") from error
     if array.ndim != 2 or not array.shape[1]:

@@ -1,7 +1,7 @@
 """N one-dimensional Gaussian mixtures: the one form that p(z) takes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -44,11 +44,15 @@ class Mixture:
         return len(self.weights)
 
     def __getitem__(self, rows: int | slice | np.ndarray) -> Self:
-        return type(self)(*(np.atleast_2d(array[rows]) for array in self._arrays), self.lower)
+        return self._with(np.atleast_2d(array[rows]) for array in self._arrays)
 
     @property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.weights, self.means, self.sigmas
+
+    def _with(self, arrays: Iterable[np.ndarray]) -> Self:
+        weights, means, sigmas = arrays
+        return type(self)(weights, means, sigmas, self.lower)
 
     def _map(self, function: Callable[..., Sequence[Tensor]], *more: np.ndarray) -> list[np.ndarray]:
         dtype = np.result_type(*self._arrays, np.float32)
@@ -99,7 +103,7 @@ class Mixture:
         """(N,) for one probability, (N, Q) for several."""
         levels = np.asarray(q, float)
         if not ((levels > 0) & (levels < 1)).all():
-            raise PhotozError(f"a quantile's probability must lie between 0 and 1; got {q}")
+            raise PhotozError(f"a quantile's probability must lie between 0 and 1; got {levels}")
         result = self._on_points(Gaussians.quantile, levels)
         return result if levels.ndim else result[:, 0]
 
@@ -142,11 +146,11 @@ class Mixture:
 
     def spread_over(self, rows: np.ndarray) -> Self:
         """These mixtures where the mask `rows` is set, and NaN elsewhere."""
-        return type(self)(*(spread(array, rows, math.nan) for array in self._arrays), self.lower)
+        return self._with(spread(array, rows, math.nan) for array in self._arrays)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate(same) for same in zip(*(p._arrays for p in parts), strict=True)), parts[0].lower)
+        return parts[0]._with(np.concatenate(same) for same in zip(*(p._arrays for p in parts), strict=True))
 
 
 def spread(values: np.ndarray, rows: np.ndarray, fill: float) -> np.ndarray:

@@ -94,7 +94,7 @@ def _decode(value: Any, archive: zipfile.ZipFile, unread: set[str], device: str)
         model = build(value["kind"], **each(value["settings"]))
         if "device" in model.get_params(deep=False):
             model.set_params(device=device)
-        vars(model).update({name: item for name, item in each(value["state"]).items() if name.endswith("_")})
+        model.__dict__.update({name: item for name, item in each(value["state"]).items() if name.endswith("_")})
         return model
     ((tag, content),) = value.items()
     if tag == "array":

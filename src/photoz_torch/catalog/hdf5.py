@@ -42,6 +42,7 @@ def read(source: Source, columns: Sequence[str], start: int, stop: int | None) -
     with h5py.File(source.path) as file:
         node = file[source.part]
         for first, last in row_ranges(start, (source.rows or 0) if stop is None else stop):
+            arrays: list[np.ndarray]
             if isinstance(node, h5py.Dataset):
                 masks = {name: f"{name}.mask" for name in columns if f"{name}.mask" in source.names}  # astropy's
                 block = node.fields(list(dict.fromkeys([*columns, *masks.values()])))[first:last]

@@ -119,7 +119,8 @@ def _parse(block: str, layout: _Layout, columns: Sequence[str]) -> pa.Table:
         split = _TOKEN.findall if '"' in block else str.split
         block = "\n".join(" ".join(split(line)) for line in block.split("\n") if not line.lstrip().startswith("#"))
     block = re.sub(rf'\n[ \t"{re.escape(delimiter)}]*(?<!\n")(?=\n)', "", f"\n{block}\n")
-    comments, ragged = [], []
+    comments: list[pacsv.InvalidRow] = []
+    ragged: list[pacsv.InvalidRow] = []
 
     def on_ragged(row: pacsv.InvalidRow) -> str:
         (comments if row.text.lstrip().startswith("#") else ragged).append(row)

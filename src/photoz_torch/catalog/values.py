@@ -5,6 +5,7 @@ large in a late chunk is not rounded.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +16,7 @@ UNTYPED = {b"untyped": b"1"}  # field metadata of a column that came from delimi
 NULL_WORDS = ("", "null", "none", "na", "n/a", "#n/a", "-", "--", "---", "\\n")
 NUMBER = r"[+-]?((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|(?i:nan|inf|infinity))"
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 Chunks = Callable[[], Iterable[pa.Table]]
 
 

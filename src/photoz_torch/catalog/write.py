@@ -19,7 +19,7 @@ _FORMULA = r"^\s*([=@]|[+-].*[^-+\d\s.,:eE])"
 
 def _flatten(table: pa.Table) -> pa.Table:
     """Vectors as one column an element, and formulas as text."""
-    columns = {}
+    columns: dict[str, pa.ChunkedArray] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_fixed_size_list(column.type):
             columns |= {f"{name}[{i}]": pc.list_element(column, i) for i in range(column.type.list_size)}

@@ -44,8 +44,9 @@ def load_files(
     """The user's own catalogue: only the columns that the recipe and the run need, however wide the files are."""
     parts = [find_sources(names, recipe.mag_columns) for names in (paths, test_paths) if names is not None]
     sources = [source for part in parts for source in part]
+    too_many = f"training and evaluation take at most {MAX_ROWS:,} rows; use a random part of the catalogue"
     if sum(source.rows or 0 for source in sources) > MAX_ROWS:
-        raise PhotozError(f"training and evaluation take at most {MAX_ROWS:,} rows; use a random part of the catalogue")
+        raise PhotozError(too_many)
     recipe = recipe.for_table(sources[0].names)
     for source in sources:
         with naming(source.path):
@@ -55,6 +56,8 @@ def load_files(
     tables = [read_sources(part, wanted, identifiers) for part in parts]
     names = tables[0].column_names
     table = stack([table.rename_columns(names) for table in tables], names[: len(identifiers)])
+    if len(table) > MAX_ROWS:
+        raise PhotozError(too_many)
     labels = [part[0].path.name + (f" and {len(part) - 1} more files" if len(part) > 1 else "") for part in parts]
     if test_paths is None:
         return Dataset(table, labels[0])

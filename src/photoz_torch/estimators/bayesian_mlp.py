@@ -29,8 +29,6 @@ class _BayesianMLP(Estimator):
     `relevance_` (each input's share of 1 / alpha, by name) and `history_`.
     """
 
-    chunk_rows = 1 << 17
-
     def __init__(
         self,
         hidden: int = 24,

@@ -129,7 +129,8 @@ class ColorRedshiftRelation(RegressorMixin, Estimator):
             self.edges_[inside.argmax(2)],
             self.edges_[p.shape[1] - inside[..., ::-1].argmax(2)],
         )
-        return Solutions(*(np.where(probability > 0, z, np.nan) for z in places), probability)
+        peak, low, high = (np.where(probability > 0, z, np.nan) for z in places)
+        return Solutions(peak, low, high, probability)
 
     def predict_solutions(self, X: Any, count: int = 3) -> Solutions:
         """Each object's `count` most probable solutions."""

@@ -73,7 +73,7 @@ class Coverage:
 
     def outside(self, features: Features) -> np.ndarray:
         x = features.locus
-        outside = self._beyond(x, 0.02 * (self.high - self.low) + 1e-9).any(1)
+        outside = self._beyond(x, 0.02 * (self.high - self.low) + 1e-9).sum(1) > 0
         return outside | (self._score(x) < self.threshold) if len(self.log_height) else outside
 
     def foreign(self, features: Features) -> np.ndarray:

@@ -124,7 +124,9 @@ class MixtureEnsemble(RegressorMixin, Estimator):
             target,
             weight,
             self.lower_ == 0,
-            mixture_training.Schedule(*(settings[name] for name in mixture_training.Schedule._fields[:-1]), seed),
+            mixture_training.Schedule(
+                settings["epochs"], settings["batch_size"], self.learning_rate, settings["weight_decay"], seed
+            ),
         )
         if self.checkpoint is not None:
             digest = hashlib.sha256(repr((settings, seed, features.recipe.feature_names)).encode())

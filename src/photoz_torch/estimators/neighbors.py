@@ -77,12 +77,12 @@ class NeighborsRegressor(RegressorMixin, Estimator):
         rng = np.random.default_rng(self.random_state)
         size = round(self.bag_fraction * len(z))
         self.bags_ = [np.sort(rng.permutation(len(z))[:size]).astype(np.int32) for _ in range(self.bags)]
-        vars(self).pop("_searches", None)
+        self.__dict__.pop("_searches", None)
         self.bandwidth_ = self._choose_bandwidth(rng)
 
     @cached_property
     def _searches(self) -> list[tuple[NeighborSearch, np.ndarray]]:
-        subsets = self.bags_ or [np.arange(len(self.z_))]
+        subsets: list[np.ndarray] = self.bags_ or [np.arange(len(self.z_))]
         return [(NeighborSearch(self.points_[rows], self.search, self.device), rows) for rows in subsets]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class TwoStepRegressor(RegressorMixin, Estimator):
     """
 
     kind = "two_step"
-    chunk_rows = 1 << 17
+    chunk_rows = 1 << 16
 
     def __init__(
         self,
@@ -127,7 +127,7 @@ class TwoStepRegressor(RegressorMixin, Estimator):
         z_phot = np.where(far, means[1], means[0])
         for side, (network, limits) in enumerate([(self.near_, self.near_range), (self.far_, self.far_range)]):
             # The network that was not chosen extrapolates, so its answer is held to the range that it knows.
-            means[side] = np.where(far == side, means[side], means[side].clip(*limits))
+            means[side] = np.where(far == side, means[side], means[side].clip(limits[0], limits[1]))
             rows = weights[side] > _NEGLIGIBLE
             variances[side] = 1 / network.beta_
             variances[side, rows] = network._variance(features[rows])

@@ -44,7 +44,7 @@ def compare(folders: Sequence[Path]) -> list[dict[str, Any]]:
     tables: list[Rows] = []
     distinct = len({folder.resolve().name for folder in folders}) == len(folders)
     for folder in folders:
-        run = read_results(folder) | {"name": folder.resolve().name if distinct else str(folder)}
+        run: dict[str, Any] = read_results(folder) | {"name": folder.resolve().name if distinct else str(folder)}
         table = read_table(folder / "predictions.parquet", _COLUMNS)
         rows = {name: numbers(table, name) for name in _COLUMNS}
         for other, other_rows in zip(runs, tables, strict=True):

@@ -47,8 +47,8 @@ def contamination(z_limit: float = 0.5, area_deg2: float = DR5_AREA_DEG2) -> dic
     for evolution in (False, True):
         for spectrum, slope in SPECTRA.items():
             near, far = (
-                area_deg2 * cumulative_trapezoid(number_counts(mag, *limits, slope, evolution), mag)
-                for limits in ((0, z_limit), (z_limit, Z_MAX))
+                area_deg2 * cumulative_trapezoid(number_counts(mag, low, high, slope, evolution), mag)
+                for low, high in ((0, z_limit), (z_limit, Z_MAX))
             )
             case = {"spectrum": spectrum, "slope": slope, "evolution": evolution}
             cases.append(case | {"beyond": far.tolist(), "fraction": (far / (near + far)).tolist()})

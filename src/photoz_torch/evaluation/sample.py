@@ -128,7 +128,8 @@ def _objects(table: Any, features: Features, labels: Labels, ids: Column | None,
 
 
 def select(dataset: Dataset, model: Estimator, features: Features, labels: Labels, selection: Selection) -> Sample:
-    table, notes = dataset.table, []
+    table = dataset.table
+    notes: list[str] = []
     if not len(table):
         raise PhotozError(f"{dataset.description} has no rows")
     _check_labels(labels, features, table.column_names)

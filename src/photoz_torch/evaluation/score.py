@@ -34,7 +34,8 @@ def control(model: Estimator, z: np.ndarray) -> metrics.Metrics:
     """The score for ignoring the photometry: every object gets the training set's n(z), and its median."""
     edges = model.z_quantiles_
     parts = np.ones(len(edges) - 1), (edges[1:] + edges[:-1]) / 2, np.maximum(np.diff(edges) / 2, 1e-4)
-    pdf = Mixture(*(np.broadcast_to(part.astype(np.float32), (len(z), len(part))) for part in parts), model.lower_)
+    weights, means, sigmas = (np.broadcast_to(part.astype(np.float32), (len(z), len(part))) for part in parts)
+    pdf = Mixture(weights, means, sigmas, model.lower_)
     z_phot = np.full(len(z), edges[len(edges) // 2])
     return metrics.all_metrics({"z_phot": z_phot, "z_spec": z} | metrics.density_scores(pdf, z))
 
@@ -50,11 +51,9 @@ def near_far_limits(model: Estimator) -> tuple[float, float, float] | None:
 def _by_magnitude(rows: metrics.Rows, mag: np.ndarray) -> list[metrics.Metrics]:
     """In up to six bins of equal numbers."""
     known = np.isfinite(mag) & np.isfinite(rows["z_phot"])
-    edges = (
-        np.unique(np.quantile(mag[known], np.linspace(0, 1, np.clip(known.sum() // 100, 1, 6) + 1)))
-        if known.any()
-        else []
-    )
+    if not known.any():
+        return []
+    edges = np.unique(np.quantile(mag[known], np.linspace(0, 1, np.clip(known.sum() // 100, 1, 6) + 1)))
     bins = [(low, high, known & (mag >= low) & ((mag < high) | (high == edges[-1]))) for low, high in pairwise(edges)]
     return [
         {"low": low, "high": high, "mag": np.median(mag[inside])} | metrics.all_metrics(rows, inside)

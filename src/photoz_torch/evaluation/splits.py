@@ -1,6 +1,6 @@
 """Training, validation and test rows, with every object on one side only."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,12 +39,15 @@ def _codes(key: np.ndarray | Column) -> np.ndarray:
 
 
 def find_objects(
-    fingerprints: np.ndarray, ids: Column | None = None, position: Iterable[np.ndarray] = ()
+    fingerprints: np.ndarray, ids: Column | None = None, position: Sequence[np.ndarray] = ()
 ) -> np.ndarray:
     """Number the objects: rows are one if they share their magnitudes, an ID, or a place within an arcsecond."""
     rows = len(fingerprints)
     keys = [_codes(fingerprints)]
-    for codes in [*([] if ids is None else [_codes(ids)]), *([same_place(*position, 1.0)] if position else [])]:
+    for codes in [
+        *([] if ids is None else [_codes(ids)]),
+        *([same_place(position[0], position[1], 1.0)] if position else []),
+    ]:
         # A value that very many rows share, such as 0, is a placeholder.
         keys.append(np.where(np.bincount(codes + 1)[codes + 1] > max(50, rows / 20), -1, codes))
     member = np.concatenate([np.flatnonzero(key >= 0) for key in keys])

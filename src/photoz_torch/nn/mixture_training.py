@@ -74,7 +74,10 @@ class EnsembleModule(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         layers = list(self.layers)
-        groups = [{"params": layers[::2], "weight_decay": self.schedule.weight_decay}, {"params": layers[1::2]}]
+        groups: list[dict] = [
+            {"params": layers[::2], "weight_decay": self.schedule.weight_decay},
+            {"params": layers[1::2]},
+        ]
         self.adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
         if self.optimizer_state:
             self.adam.load_state_dict(self.optimizer_state)

@@ -1,6 +1,7 @@
 """The main peaks of a block of Gaussian mixtures."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ def _separate(density: np.ndarray, top: np.ndarray) -> np.ndarray:
     cut_off = np.zeros(density.shape, bool)
     for side, order in ((place < top, slice(None)), (place > top, slice(None, None, -1))):
         lowest = (density + side * density.dtype.type(1e30))[order]
-        for before, here in zip(lowest[:-1], lowest[1:], strict=True):  # far faster than an accumulating ufunc
+        for before, here in pairwise(lowest):  # far faster than an accumulating ufunc
             np.minimum(before, here, out=here)
         cut_off |= lowest[order] < _VALLEY * density
     return cut_off

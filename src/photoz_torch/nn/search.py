@@ -24,7 +24,7 @@ Engine = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 def _faiss(points: np.ndarray, device: torch.device) -> Engine:
     import faiss  # late: on macOS its OpenMP runtime clashes with torch's
 
-    index = faiss.IndexFlatL2(points.shape[1])
+    index: faiss.Index = faiss.IndexFlatL2(points.shape[1])
     if device.type == "cuda":
         if not hasattr(faiss, "StandardGpuResources"):
             raise PhotozError("this build of faiss has no GPU index; use search=torch or search=auto")

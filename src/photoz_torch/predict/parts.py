@@ -19,7 +19,7 @@ from photoz_torch.files import atomic
 from photoz_torch.predict.chunk import Request, predict_chunk
 
 PART_ROWS = 1 << 21
-_GRID_CELLS = 1 << 21  # of p(z) in memory for each thread
+_GRID_CELLS = 1 << 20  # of p(z) in memory for each thread
 _THREADS = 4  # each holds a chunk; larger machines give each several torch threads
 
 

@@ -57,7 +57,7 @@ def against_truth(rows: Rows) -> Plot:
 def residual_slices(rows: Rows) -> Plot:
     z = rows["z_spec"]
     figure, axes = panels(3, 2, height=2.3)
-    cuts = np.linspace(*np.quantile(z, [0.001, 0.999]), 7)
+    cuts = np.linspace(np.quantile(z, 0.001), np.quantile(z, 0.999), 7)
     edges = _residual_edges(rows["z_phot"] - z)
     for ax, low, high in zip(axes, cuts[:-1], cuts[1:], strict=True):
         inside = (z >= low) & (z <= high)
