@@ -27,7 +27,7 @@ data:
   features: null # colors+mag, colors or mags; null leaves it to the model
   reference_band: null # r, or else the middle band
   extra: [] # further input columns
-  groups: null # {name: [columns]}, for the ablation
+  groups: null # what a named set offers to the ablation
   galex_mag: {fuv: fuv_mag, nuv: nuv_mag}
   galex_mag_err: null
   ra: ra
@@ -61,6 +61,7 @@ weights:
 search: null
 ablation:
   repeats: 0
+  groups: null # {name: [columns]}; by default those that the data offers
 objective: null # what a sweep's winner is chosen by; null leaves it to the model
 report: true
 overwrite: false

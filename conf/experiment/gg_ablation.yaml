@@ -1,5 +1,5 @@
 # @package _global_
-# The galaxy paper's Table 2, for the groups of columns in data.groups.
+# The galaxy paper's Table 2, for the groups of columns in ablation.groups.
 defaults:
   - override /model: mlp
 selection: {z_max: 0.5, mag_max: 21}

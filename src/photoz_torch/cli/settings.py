@@ -7,7 +7,7 @@ from photoz_torch.datasets import Dataset, load_dataset
 from photoz_torch.datasets.named import load_files
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_options
 from photoz_torch.estimators import Estimator, build
-from photoz_torch.evaluation.ablation import with_groups
+from photoz_torch.evaluation.ablation import Groups, with_groups
 from photoz_torch.evaluation.genetic import GeneticSearch
 from photoz_torch.evaluation.grid import GridSearch
 from photoz_torch.evaluation.sample import Labels, Selection
@@ -34,6 +34,10 @@ def labels(config: Config) -> Labels:
     return Labels(**{name: None if value is None else str(value) for name, value in given.items()})  # type: ignore[arg-type]
 
 
+def groups(config: Config) -> Groups:
+    return config["ablation"]["groups"] or config["data"]["groups"]
+
+
 def photometry(config: Config) -> Photometry:
     data = config["data"]
     given = _given(Photometry, data)
@@ -42,7 +46,7 @@ def photometry(config: Config) -> Photometry:
         bands = [*data["galex_mag"], *Photometry(bands=data["bands"]).bands]
         given |= {"bands": bands, "band_mag": data["galex_mag"], "band_mag_err": data["galex_mag_err"] or {}}
     recipe = Photometry(**given)
-    return with_groups(recipe, data["groups"]) if config["ablation"]["repeats"] else recipe
+    return with_groups(recipe, groups(config)) if config["ablation"]["repeats"] else recipe
 
 
 def selection(config: Config) -> Selection:

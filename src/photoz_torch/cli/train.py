@@ -57,7 +57,7 @@ def train(config: settings.Config, folder: Path, overrides: dict[str, str], in_s
     )
     fitted, rows, score, results = experiment.run()
     if config["ablation"]["repeats"]:
-        results["ablation"] = ablate(experiment, config["data"]["groups"], config["ablation"]["repeats"])
+        results["ablation"] = ablate(experiment, settings.groups(config), config["ablation"]["repeats"])
 
     used = rows.train | rows.validation
     fitted.provenance_ = {

@@ -125,9 +125,9 @@ class TwoStepRegressor(RegressorMixin, Estimator):
         means = np.array([self.near_._point(features), self.far_._point(features)])
         variances = np.empty_like(means)
         z_phot = np.where(far, means[1], means[0])
-        for side, (network, limits) in enumerate([(self.near_, self.near_range), (self.far_, self.far_range)]):
+        for side, (network, (low, high)) in enumerate([(self.near_, self.near_range), (self.far_, self.far_range)]):
             # The network that was not chosen extrapolates, so its answer is held to the range that it knows.
-            means[side] = np.where(far == side, means[side], means[side].clip(limits[0], limits[1]))
+            means[side] = np.where(far == side, means[side], np.clip(means[side], low, high))
             rows = weights[side] > _NEGLIGIBLE
             variances[side] = 1 / network.beta_
             variances[side, rows] = network._variance(features[rows])

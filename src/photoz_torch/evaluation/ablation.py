@@ -23,7 +23,7 @@ def with_groups(recipe: Photometry, groups: Groups) -> Photometry:
         or not all(isinstance(g, list | tuple) and g for g in groups.values())
     ):
         raise PhotozError(
-            "the ablation needs named groups of columns, as in '+data.groups={size:[petroR50_r,petroR90_r]}'"
+            "the ablation needs named groups of columns, as in 'ablation.groups={size:[petroR50_r,petroR90_r]}'"
         )
     members = dict.fromkeys(str(name) for group in groups.values() for name in group)
     return replace(recipe, extra=[*recipe.extra, *(name for name in members if name not in recipe.feature_names)])
