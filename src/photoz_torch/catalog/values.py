@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from photoz_torch.errors import PhotozError
 
 UNTYPED = {b"untyped": b"1"}  # field metadata of a column that came from delimited text
-NULL_WORDS = ("", "null", "none", "na", "n/a", "#n/a", "-", "--", "---", "\\n")
+NULL_WORDS = ("", "null", "none", "na", "n/a", "#n/a", "#num!", "#div/0!", "#value!", "-", "--", "---", "\\n")
 NUMBER = r"[+-]?((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|(?i:nan|inf|infinity))"
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
@@ -55,7 +55,7 @@ def _fitting_types(column: Column, kinds: list[pa.DataType]) -> list[pa.DataType
         try:
             if kind == pa.float64():
                 text_to_floats(text, "")
-                exact = not pc.any(_matches(text, r"[+-]?(\d{16,}|0\d+)")).as_py()
+                exact = not pc.any(_matches(text, r"[+-]?(\d{16,}([.,]\d*)?|0\d+)")).as_py()
             else:
                 exact = pc.all(pc.equal(text.cast(kind).cast(text.type), text), min_count=0).as_py()
         except (pa.ArrowInvalid, PhotozError):

@@ -142,7 +142,8 @@ class TwoStepRegressor(RegressorMixin, Estimator):
     def offset(self, z: np.ndarray, far: np.ndarray) -> np.ndarray:
         """The mean of z_phot - z_spec at `z` on the near or far side, held constant outside the fitted range."""
         near_offset, far_offset = (
-            Polynomial(trend["coefficients"], trend["domain"])(z.clip(*trend["domain"])) for trend in self.trends_
+            Polynomial(trend["coefficients"], trend["domain"])(z.clip(min(trend["domain"]), max(trend["domain"])))
+            for trend in self.trends_
         )
         return np.where(far, far_offset, near_offset)
 

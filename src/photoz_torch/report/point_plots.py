@@ -16,7 +16,7 @@ def _estimates(rows: Rows) -> dict[str, np.ndarray]:
 
 
 def _residual_edges(dz: np.ndarray) -> np.ndarray:
-    return np.linspace(-1, 1, 41) * max(1.3 * np.quantile(np.abs(dz), 0.97), 1e-3)
+    return np.linspace(-1, 1, 41) * max(3 * np.quantile(np.abs(dz), 0.8), 1e-3)
 
 
 def _binned(z: np.ndarray, dz: np.ndarray, bins: int) -> np.ndarray:

@@ -56,17 +56,13 @@ def _calibration(test: Results) -> list[str]:
     if abs(overall["coverage_68"] - 0.683) > max(0.03, 3 * test["errors"].get("coverage_68", 0)):
         verdict = "too narrow" if overall["coverage_68"] < 0.683 else "too wide"
         found.append(f"The 68% intervals hold the truth {overall['coverage_68']:.0%} of the time: p(z) is {verdict}.")
-    off = [
-        row
-        for row in test.get("by_magnitude", [])
-        if abs(row["coverage_68"] - overall["coverage_68"]) > 0.05 + 1.4 / row["rows"] ** 0.5
-    ]
-    if off:
-        worst = max(off, key=lambda row: abs(row["coverage_68"] - overall["coverage_68"]))
-        found.append(
-            f"The errors do not follow brightness: at magnitudes {worst['low']:.1f} to {worst['high']:.1f} the 68% "
-            f"intervals hold the truth {worst['coverage_68']:.0%} of the time."
-        )
+    if bins := sorted(test.get("by_magnitude", []), key=lambda row: row["coverage_68"]):
+        low, high = bins[0], bins[-1]
+        if high["coverage_68"] - low["coverage_68"] > 0.05 + 2 / low["rows"] ** 0.5:
+            found.append(
+                f"The errors do not follow brightness: the 68% intervals hold the truth {low['coverage_68']:.0%} of "
+                f"the time at magnitude {low['mag']:.1f}, and {high['coverage_68']:.0%} at {high['mag']:.1f}."
+            )
     if overall["pit_outliers"] > max(0.003, 3 / overall["rows"]):
         found.append(f"For {overall['pit_outliers']:.1%} of objects p(z) all but excludes the truth (0.02% is ideal).")
     return found

@@ -36,21 +36,28 @@ def progress(networks: Mapping[str, Any]) -> Plot:
         axes[0].plot(rounds, history["loss"], label=label)
         if bayesian:
             axes[1].plot(rounds, history["log_evidence"] - history["log_evidence"].max())
-    axes[0].set(xlabel="round", ylabel="training loss a row")
+    axes[0].set(xlabel="round" if bayesian else "epoch", ylabel="training loss a row")
     if bayesian:
         axes[1].set_yscale("symlog", linthresh=10)
         axes[1].set(xlabel="round", ylabel="log evidence, less its maximum")
         axes[1].set_ylim(top=2)
     if len(networks) > 1:
         axes[0].legend(ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
-    return finish(figure, "training", "Training", "The curves should level off before the last round.")
+    return finish(
+        figure,
+        "training",
+        "Training",
+        "The loss should level off; the evidence is on a logarithmic scale."
+        if bayesian
+        else "The loss should level off.",
+    )
 
 
 def surface(results: dict[str, Any]) -> Plot:
     search, repeats = results["search"], results.get("repeats")
     values, powers = np.array((repeats or search)["surface"]), np.array(search["powers"], float)
     figure, (ax,) = panels(1, height=3.8)
-    order, top = np.argsort(powers), min(values.max(), 1.25 * values.min())
+    order, top = np.argsort(powers), min(values.max(), 1.6 * values.min())
     mesh = ax.pcolormesh(np.arange(1, len(values) + 1), powers[order], values.T[order], vmax=top, cmap="cividis_r")
     figure.colorbar(mesh, label="var(dz) on validation rows", extend="max")
     figure.subplots_adjust(right=0.93)
