@@ -8,7 +8,7 @@ from common import RESULTS, train
 from photoz_torch.evaluation.contamination import contamination
 from photoz_torch.report.contamination import ASSUMPTIONS, contamination_plot, contamination_table
 from photoz_torch.report.prose import about_choices
-from photoz_torch.report.tables import QUASAR, cell, label
+from photoz_torch.report.tables import cell, label
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -17,7 +17,8 @@ PAPER_GALAXIES = {
     "gg": (("0.0208", "0.0197", "0.0245", "-0.0036"), "0.0197"),
     "lrg": (("0.0163", "0.0154", "0.0189", "-0.0029"), "0.0164"),
 }
-# Ball et al. (2007), Table 1.
+# Ball et al. (2007), Table 1, whose dz is an absolute value. var(dz) is ours alone.
+BALL = ("var_dz", "var_abs_dz", "var_abs_e", "mean_abs_e", "within_0.1", "within_0.2", "within_0.3")
 PAPER_QUASARS = {
     ("SDSS", "kNN"): "0.123 ± 0.002, 0.034, 0.095, 54.9%, 73.3%, 80.7%",
     ("SDSS+GALEX", "kNN"): "0.054 ± 0.005, 0.014, 0.060, 70.8%, 85.8%, 90.8%",
@@ -98,13 +99,13 @@ def quasars():
     for (sample, method), paper in PAPER_QUASARS.items():
         experiment = "qso_knn_grid" if method == "kNN" else "qso_czr"
         found = run(f"{experiment}_{sample}", f"+experiment={experiment} {data[sample]} split.repeats=10")["repeats"]
-        ours = [cell(found["mean"], name, found["std"] if "dz" in name else None) for name in QUASAR]
+        ours = [cell(found["mean"], name, found["std"] if "dz" in name else None) for name in BALL]
         chosen = ", ".join(cell(found["mean"], name, found["std"]) for name in "kp" if name in found["mean"])
         best = (
             {"SDSS": "22 ± 5, 3.7 ± 0.5", "SDSS+GALEX": "17 ± 5, 4.4 ± 0.8"}.get(sample, "") if method == "kNN" else ""
         )
         rows += [[f"**{sample}, {method}**: paper", "", *paper.split(", "), best], ["ours", *ours, chosen]]
-    return table(["", *map(label, QUASAR), "k, p"], rows)
+    return table(["", *map(label, BALL), "k, p"], rows)
 
 
 if __name__ == "__main__":

@@ -121,13 +121,21 @@ def test_scikit_learn_drives_it_on_ready_features(kind, galaxies):
     assert cross_val_score(make_pipeline(StandardScaler(), model), x, y, cv=2, error_score="raise").min() > 0.15
 
 
+def test_score_skips_what_cannot_be_scored(kind, fitted, galaxies):
+    table, z = rows_of(galaxies.test, slice(None)), np.append(-9999, galaxies.z_test[1:])
+    for band in "ugriz":
+        table[band][1] = 99
+    assert fitted[kind].score(table, z) == pytest.approx(fitted[kind].score(rows_of(table, slice(2, None)), z[2:]))
+
+
 def test_bad_arguments_are_explained(kind, fitted, galaxies):
     model, table, z = small_models()[kind], galaxies.train, galaxies.z
     for arguments, message in [
         ((rows_of(table, slice(0)), z[:0]), "usable"),
         ((table, z[1:]), "one value for each"),
         ((table, z, -np.ones(len(z))), "not negative"),
-        ((table | {"z": z}, z), "the redshift itself"),
+        ((table | {"z": z + 0.1}, z), "the redshift itself"),
+        (({"a": table["g"], "b": z.round(4)}, z), "the redshift itself"),
         (({f"dered_{name}": column for name, column in table.items()}, z), "Photometry"),
     ]:
         with pytest.raises(PhotozError, match=message):

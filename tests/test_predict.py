@@ -4,6 +4,7 @@ import errno
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import h5py
@@ -13,8 +14,9 @@ import pytest
 from astropy.io import fits
 from conftest import rows_of
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
-from photoz_torch import Flag, NeighborsRegressor, Photometry, save
+from photoz_torch import Flag, NeighborsRegressor, Photometry, PhotozError, save
 from photoz_torch.catalog import read_table, stripe
 from photoz_torch.predict import job, parts
 
@@ -23,7 +25,7 @@ FORMATS = ["parquet", "fits", "hdf5", "csv"]
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(job, "PART_ROWS", 256)
+    monkeypatch.setattr(parts, "PART_ROWS", 256)
     monkeypatch.setattr(parts, "CHUNK_ROWS", 100)
     monkeypatch.setattr("photoz_torch.catalog.text._BLOCK", 20_000)
 
@@ -117,6 +119,56 @@ def test_extinction_is_never_silently_omitted(photoz, catalogue, galaxies):
 def test_a_catalogue_unlike_the_training_set_is_called_out(photoz, model, catalogue, galaxies):
     path = catalogue("in.csv", galaxies.test | {band: galaxies.test[band] + 3 for band in "ugriz"})
     assert "lie outside the training set" in photoz("predict", model, path, "-o", "out.csv")
+
+
+def test_a_file_of_fluxes_gets_no_redshifts_at_all(photoz, model, catalogue, galaxies):
+    lucky = np.arange(600) % 5 == 0  # these happen to look like magnitudes
+    table = {band: np.where(lucky, galaxies.test[band], 10 ** (9 - 0.4 * galaxies.test[band])) for band in "ugriz"}
+    assert "fluxes" in photoz("predict", model, catalogue("in.fits", table), "-o", "out.parquet")
+    assert np.isnan(read_table("out.parquet")["z_phot"]).all()
+
+
+def test_inverse_variances_are_never_confused_with_errors(photoz, fitted, catalogue, galaxies):
+    def as_fluxes(table):
+        fluxes = {band: 10 ** (9 - 0.4 * table[band]) for band in "ugriz"}
+        errors = {f"e_{band}": table[f"err_{band}"] * flux * np.log(10) / 2.5 for band, flux in fluxes.items()}
+        return fluxes | errors | {f"w{name[1:]}": error**-2 for name, error in errors.items()}
+
+    recipe = Photometry(mag_err="w_%", flux_zero_point=22.5, flux_ivar=True)
+    model = clone(fitted["czr"]).set_params(photometry=recipe).fit(as_fluxes(galaxies.train), galaxies.z)
+    save(model, "m.photoz")
+    command = "predict", "m.photoz", catalogue("in.csv", as_fluxes(galaxies.test)), "-o", "a.csv", "--overwrite"
+    assert "--no-flux-ivar" in photoz.fails(*command, "--mag-err", "e_%")
+    for options in (["--flux-zero-point", 22.5], ["--mag-err", "e_%", "--no-flux-ivar"]):
+        photoz(*command, *options)
+        assert_allclose(
+            read_table("a.csv")["z_err"], model.predict_columns(as_fluxes(galaxies.test))["z_err"], rtol=1e-5
+        )
+
+
+def test_a_short_grid_says_what_it_cuts_off(photoz, model, fitted, catalogue, galaxies):
+    path = catalogue("in.csv", galaxies.test)
+    assert "cut off" in photoz("predict", model, path, "-o", "a.csv", "--pdf", "p.hdf5", "--pdf-zmax", 0.1)
+    expected = fitted["two_step"].predict_pdf(galaxies.test).cdf(0.1)
+    assert_allclose(read_table("p.hdf5", ["grid_mass"])["grid_mass"], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["knn", "mixture_ensemble"])
+def test_threads_keep_the_order_and_the_answers(kind, fitted, catalogue, galaxies, tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "PART_ROWS", 10**6)
+    monkeypatch.setattr(job, "chunk_threads", lambda: nullcontext(4))
+    job.predict_files(fitted[kind], catalogue("in.parquet", galaxies.train), tmp_path / "out.parquet")
+    assert_allclose(read_table(tmp_path / "out.parquet")["z_phot"], fitted[kind].predict(galaxies.train), rtol=1e-6)
+
+
+def test_two_jobs_cannot_share_an_output(fitted, catalogue, galaxies, tmp_path):
+    arguments = fitted["mlp"], catalogue("in.csv", galaxies.test), tmp_path / "out.csv"
+
+    def intrude(rows, total):
+        with pytest.raises(PhotozError, match="another job"):
+            job.predict_files(*arguments)
+
+    assert job.predict_files(*arguments, progress=intrude).rows == 600
 
 
 def test_by_stripe(photoz, model, catalogue, galaxies):

@@ -31,6 +31,16 @@ def test_rows_without_a_position_match_nothing():
     assert len(crossmatch([1], [1], [], []).left) == len(crossmatch([], [], [1], [1]).left) == 0
 
 
+def test_a_heap_of_equal_positions_is_still_several():
+    ra = [5, 0, 0, 0, 0, 7]
+    matches = crossmatch([0, 7], [0, 0], ra, np.zeros(6))
+    assert (matches.several.tolist(), matches.right.tolist()) == ([0], [5])
+
+
+def test_astropy_units_are_honoured():
+    assert crossmatch([1, 2] * units.hourangle, [0.5, 0] * units.rad, [30], [0]).left.tolist() == [1]
+
+
 def test_stripes():
     ra = [185, 185, 180, 180, 180, 194.953, 0, 330, 2.023446, 10, 185, np.nan]
     dec = [32.5, 0, 1.2, 1.3, -2.5, 27.981, 0, -1.2, 14.839824, -10, -60, 0]

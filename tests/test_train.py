@@ -90,7 +90,7 @@ def test_the_front_door(train):
             "selection.z_max=null",
             "model.boundary=0.1",
             "model.far_range=[0.08,0.19]",
-            "+model.far.max_rounds=3",
+            "model.far.max_rounds=3",
         ],
         ["+experiment=pdf", "model.epochs=1"],
     ],
@@ -143,6 +143,24 @@ def test_a_test_file_is_kept_apart(train, catalogue, galaxies):
     assert (found["split"]["train"] + found["split"]["validation"], found["split"]["test"]) == (1500, 600)
 
 
+def test_repeats_never_train_on_the_test_file(train, catalogue, galaxies):
+    files = f"data.path={catalogue('a.csv', galaxies.train)}", f"data.test_path={catalogue('b.csv', galaxies.test)}"
+    found = train("data=file", *files, "split.repeats=2", *KNN)
+    assert found["repeats"]["mean"]["rms"] == pytest.approx(found["test"]["all"]["rms"])
+
+
+def test_a_redshift_cut_holds_for_the_two_step_model_too(train):
+    train("+experiment=gg", "selection.z_max=0.35", "report=false")
+    assert load("run").far_.z_quantiles_[-1] < 0.35
+
+
+def test_a_sweep_ignores_an_earlier_ones_runs(photoz):
+    photoz("train", "-m", *KNN, "model.k=1,2,20", "hydra.sweep.dir=sweep")
+    printed = photoz("train", "-m", *KNN, "split.seed=1,2", "hydra.sweep.dir=sweep", "overwrite=true")
+    assert list(json.loads(Path("sweep/sweep.json").read_text())["runs"]) == ["0", "1"]
+    assert "not like for like" in printed
+
+
 def test_lrgs_by_their_flag(train, catalogue, galaxies):
     flags = np.where(galaxies.train["id"] % 2, np.int32(-(2**31) + 32), 64)
     found = train(
@@ -189,6 +207,12 @@ def test_seeds_and_folders(photoz):
         (["data=file", "data.path=nowhere.csv"], "no file nowhere.csv"),
         (["data=file", "data.path=a,b.csv"], "two pairs of quotes"),
         (["data=file", "data.path=a=b.csv"], "two pairs of quotes"),
+        (["data.redshift=petro_z"], "is that column a magnitude"),
+        (["data.extinction_coefficients=sf11"], "need an E(B-V) column"),
+        (["data.extinction=err_r"], "give its coefficients"),
+        (["data.extra=[r]"], "named like a feature"),
+        (["data.bands=null"], "cannot be null"),
+        (["model=knn", "model.epochs=3"], "another model"),
         (["search=grid"], "needs model=knn"),
         (["+experiment=gg_ablation", "data.groups=null"], "named groups"),
     ],

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from conftest import small_models
@@ -44,6 +46,11 @@ def test_the_correction_is_equation_9_and_never_extrapolates(fitted, galaxies):
     columns = model.predict_columns(galaxies.test)
     offset = model.offset(columns["z_phot"], columns["p_far"] > 0.5)
     assert_allclose(columns["z_phot_corr"], np.maximum(columns["z_phot"] - offset, 0))
+    z_phot, edges = model.predict(galaxies.train), np.array([0.02, 0.05, 0.085, 0.1, 0.115, 0.16, 0.19])
+    for low, high in pairwise(edges):  # each side's polynomial follows that side's residuals
+        rows = (galaxies.z > low) & (galaxies.z <= high)
+        z = galaxies.z[rows]
+        assert model.offset(z, z > 0.1).mean() == pytest.approx((z_phot[rows] - z).mean(), abs=0.003)
     assert np.ptp(model.offset(np.array([0.2, 1, 50]), np.ones(3, bool))) == 0
 
 

@@ -14,6 +14,8 @@ TABLE = pa.table(
         "big": pa.array([2**64 - 1, 0, 1237645876861272065], pa.uint64()),
         "gaps": [1237645876861272065, None, -3],
         "small": pa.array([-128, 0, 127], pa.int8()),
+        "bytes": pa.array([255, None, 0], pa.uint8()),
+        "signed": pa.array([-128, None, 0], pa.int8()),
         "x": [0.1, 1e-300, -2.5],
         "name": ["a", 'say "hi", twice', "Ångström"],
     }
@@ -38,7 +40,7 @@ def test_astropy_accepts_our_fits(tmp_path):
     )
     with fits.open(tmp_path / "a.fits") as hdus:
         hdus.verify("exception")
-        assert hdus[1].header["TCOMM4"] == "a value"
+        assert hdus[1].header["TCOMM6"] == "a value"
     table = Table.read(tmp_path / "a.fits")
     assert table["big"][0] == 2**64 - 1 and table["gaps"].mask.tolist() == [False, True, False]
     assert table["v"][2].tolist() == [4, 5] and table["ok"].tolist() == [True, False, True]

@@ -95,7 +95,7 @@ def extract(table: Any, recipe: Photometry) -> Features:
         mags[~((mags > low) & (mags < high))] = np.nan
         if recipe.extinction is not None:
             mags -= _extinction(table, recipe)
-        errors[~((errors > 0) & (errors < 90)) | np.isnan(mags)] = np.nan
+        errors[~((errors > 0) & (errors < 9.9)) | np.isnan(mags)] = np.nan
         extra[~(np.abs(extra) < 1e30) | (np.abs(extra + 9999) < 1)] = np.nan
     return Features(inputs, errors, foreign, recipe)
 
@@ -112,6 +112,9 @@ def _check_vectors(table: Any, recipe: Photometry) -> None:
 
 
 def _extinction(table: Any, recipe: Photometry) -> np.ndarray:
+    first = recipe.extinction_columns[0]
+    if first == f"{recipe.extinction}[0]" and vector_width(table, first) == 1:
+        raise PhotozError(f"the extinction {recipe.extinction!r} is one column: give its coefficients too")
     values = _matrix(table, recipe.extinction_columns)
     values[~((values > -1) & (values < 30))] = np.nan
     if (coefficients := recipe.extinction_per_ebv) is not None:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from filelock import FileLock, Timeout
+
 from photoz_torch.errors import PhotozError
 
 
@@ -38,24 +40,41 @@ def work_folder(output: Path, job: dict[str, Any], overwrite: bool) -> Iterator[
     """
     folder = output.with_name(f"{output.name}.partial").absolute()
     marker = folder / "job.json"
-    if marker.exists():
-        earlier = json.loads(marker.read_text())
-        changed = [key for key, value in json.loads(json.dumps(job)).items() if earlier.get(key) != value]
-        if changed and not overwrite:
-            raise PhotozError(
-                f"{folder} holds unfinished results for a different {' and '.join(changed)}; "
-                "repeat that command to finish them, or add --overwrite to start again"
-            )
-        if changed:
-            shutil.rmtree(folder)
-    elif folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+    if folder.exists() and not marker.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
         raise PhotozError(f"{folder} is in the way; move it, or choose another output")
     folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        earlier = json.loads(marker.read_text()) if marker.exists() else None
+        if changed := [
+            key for key, value in json.loads(json.dumps(job)).items() if earlier and earlier.get(key) != value
+        ]:
+            if not overwrite:
+                raise PhotozError(
+                    f"{folder} holds unfinished results for a different {' and '.join(changed)}; "
+                    "repeat that command to finish them, or add --overwrite to start again"
+                )
+            for part in folder.glob("part-*"):
+                part.unlink()
+        try:
+            write_text(marker, json.dumps(job))
+            yield folder
+        except BaseException:
+            if not any(folder.glob("part-*")):
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = FileLock(folder / ".lock", blocking=False)
     try:
-        write_text(marker, json.dumps(job))
-        yield folder
-    except BaseException:
-        if not any(folder.glob("part-*")):
-            shutil.rmtree(folder, ignore_errors=True)
-        raise
-    shutil.rmtree(folder)
+        lock.acquire()
+    except Timeout as error:
+        raise PhotozError(f"another job is at work in {folder}; wait for it, or choose another output") from error
+    except NotImplementedError:
+        pass  # some cluster file systems have no locks
+    try:
+        yield
+    finally:
+        lock.release()

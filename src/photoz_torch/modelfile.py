@@ -120,10 +120,15 @@ def _read(archive: zipfile.ZipFile, device: str) -> Estimator:
     return model
 
 
+def model_path(path: str | PathLike) -> Path:
+    return Path(path, "model.photoz") if Path(path).is_dir() else Path(path)
+
+
 def load(path: str | PathLike, device: str = "cpu") -> Estimator:
-    """Open a model file, to predict on `device`."""
+    """Open a model file, or the one in a run folder, to predict on `device`."""
     pick_device(device)
-    if not Path(path).is_file():
+    path = model_path(path)
+    if not path.is_file():
         raise PhotozError(f"there is no model file {path}")
     try:
         with zipfile.ZipFile(path) as archive:

@@ -57,9 +57,13 @@ class Photometry:
                 object.__setattr__(self, name, tuple(items if name == "mag_range" else map(str, items)))
         check_range("mag_range", self.mag_range)
         check_choice("features", self.features, ("colors+mag", "colors", "mags", None))
-        check_choice("reference_band", self.reference_band, (*self.bands, None))
+        if self.bands is None or self.mag is None or self.extra is None:
+            raise PhotozError("bands, mag and extra cannot be null")
+        if self.extinction_coefficients is not None and self.extinction is None:
+            raise PhotozError("extinction coefficients need an E(B-V) column: name it as the extinction")
         if len(set(self.bands)) < len(self.bands) or not ((self.mag and self.bands) or self.extra):
             raise PhotozError(f"bands must name each band once; got {list(self.bands)}")
+        check_choice("reference_band", self.reference_band, (*self.bands, None))
         if self.flux_zero_point is not None:
             check_number("flux_zero_point", self.flux_zero_point, -100, 100)
         elif self.flux_ivar:
@@ -150,6 +154,8 @@ class Photometry:
             terms[position[0, self.reference], None] = self.reference
         terms |= {(len(position) + i, None): name for i, name in enumerate(self.extra)}
         named = {name: term for term, name in terms.items()}
+        if len(named) < len(terms):
+            raise PhotozError(f"an extra column is repeated, or named like a feature: {', '.join(terms.values())}")
         if self.only is None or features:
             return named
         for name in self.only:
@@ -159,6 +165,20 @@ class Photometry:
     @property
     def feature_names(self) -> list[str]:
         return list(self.terms())
+
+    @property
+    def used_inputs(self) -> list[int]:
+        """The inputs that the features are made of."""
+        return sorted({place for term in self.terms().values() for place in term if place is not None})
+
+    def describe(self) -> str:
+        """How the columns are read, in words."""
+        kind = "magnitudes" if self.flux_zero_point is None else f"fluxes with zero point {self.flux_zero_point}"
+        parts = [f"{kind} from {', '.join(self.mag_columns)}"] if self.bands else []
+        errors = ", ".join(self.error_columns.values())
+        parts.append(f"{'inverse variances' if self.flux_ivar else 'errors'} from {errors}" if errors else "no errors")
+        parts += [f"extinction from {self.extinction}"] if self.extinction else []
+        return "; ".join(parts + ([f"also {', '.join(self.extra)}"] if self.extra else []))
 
     def for_table(self, names: Sequence[str]) -> Self:
         """The recipe without its default error columns, if a table with these `names` has none of them."""

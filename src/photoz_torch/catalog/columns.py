@@ -92,6 +92,8 @@ def numbers(table: Any, wanted: str) -> np.ndarray:
     values = _floats(table[name], name)
     if index is None and values.ndim == 1:
         return values
+    if not values.ndim:
+        raise PhotozError(f"column {name!r} is a single value: give a table, even for one object, as in table[:1]")
     if not values.size:
         return np.full(len(values), np.nan)
     if index is None:
@@ -104,8 +106,10 @@ def numbers(table: Any, wanted: str) -> np.ndarray:
 
 
 def vector_width(table: Any, wanted: str) -> int:
+    """The number of values in a row of a column; 0 if there are no rows."""
     name = locate(column_names(table) or [], wanted)[0]
-    return int(np.prod(_floats(table[name][:100], name).shape[1:]))
+    values = _floats(table[name][:100], name)
+    return int(np.prod(values.shape[1:])) if len(values) else 0
 
 
 def _floats(column: Any, name: str) -> np.ndarray:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -57,23 +58,34 @@ def _masked(dataset: h5py.Dataset, first: int, last: int) -> np.ndarray:
     return np.ma.masked_equal(values, dataset.attrs["null"]) if "null" in dataset.attrs else values
 
 
-def write(path: Path, schema: pa.Schema, chunks: Chunks, descriptions: Mapping[str, str], provenance: Mapping) -> None:
-    columns, rows = measure(schema, chunks)
-    if any("/" in name for name in schema.names):
-        raise PhotozError("HDF5 cannot hold a column with / in its name; write Parquet instead")
+@contextmanager
+def created(path: Path, provenance: Mapping) -> Iterator[h5py.File]:
     # Through a Python file, a full disk raises OSError; HDF5's own driver can crash on closing.
     with path.open("w+b") as raw, h5py.File(raw, "w", track_order=True) as file:
         file.attrs["photoz"] = json.dumps(provenance)
+        yield file
+
+
+def add_columns(file: h5py.File, places: Mapping[str, str], schema: pa.Schema, chunks: Chunks) -> None:
+    """One dataset for each column, at its path in `places`."""
+    columns, rows = measure(schema, chunks)
+    for column in columns:
+        dtype = h5py.string_dtype(length=column.dtype.itemsize) if column.dtype.kind == "S" else column.dtype
+        dataset = file.create_dataset(places[column.name], (rows, *column.shape), dtype)
+        if column.has_nulls and column.dtype.kind in "iu":
+            dataset.attrs["null"] = column.dtype.type(column.null)
+    start = 0
+    for chunk in chunks():
         for column in columns:
-            dtype = h5py.string_dtype(length=column.dtype.itemsize) if column.dtype.kind == "S" else column.dtype
-            attributes = file.create_dataset(column.name, (rows, *column.shape), dtype).attrs
-            if column.name in descriptions:
-                attributes["description"] = descriptions[column.name]
-            if column.has_nulls and column.dtype.kind in "iu":
-                attributes["null"] = column.dtype.type(column.null)
-        start = 0
-        for chunk in chunks():
-            for column in columns:
-                dataset = file[column.name]
-                dataset[start : start + len(chunk)] = column.values(chunk).view(dataset.dtype)
-            start += len(chunk)
+            dataset = file[places[column.name]]
+            dataset[start : start + len(chunk)] = column.values(chunk).view(dataset.dtype)
+        start += len(chunk)
+
+
+def write(path: Path, schema: pa.Schema, chunks: Chunks, descriptions: Mapping[str, str], provenance: Mapping) -> None:
+    if any("/" in name for name in schema.names):
+        raise PhotozError("HDF5 cannot hold a column with / in its name; write Parquet instead")
+    with created(path, provenance) as file:
+        add_columns(file, {name: name for name in schema.names}, schema, chunks)
+        for name in descriptions.keys() & schema.names:
+            file[name].attrs["description"] = descriptions[name]

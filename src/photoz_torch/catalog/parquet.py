@@ -14,7 +14,8 @@ from photoz_torch.catalog.values import Chunks, is_text
 
 def describe(path: Path) -> list[Source]:
     with pq.ParquetFile(path) as file:
-        return [Source(path, "parquet", tuple(file.schema_arrow.names), file.metadata.num_rows)]
+        block = max((file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)), default=0)
+        return [Source(path, "parquet", tuple(file.schema_arrow.names), file.metadata.num_rows, block=block)]
 
 
 def read(source: Source, columns: Sequence[str], start: int, stop: int | None) -> Iterator[pa.Table]:
@@ -39,6 +40,7 @@ def read(source: Source, columns: Sequence[str], start: int, stop: int | None) -
 def _decoded(table: pa.Table) -> pa.Table:
     """Categories as plain values, since their dictionaries differ from chunk to chunk."""
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types]
+    kinds = [pa.string() if kind == pa.string_view() else kind for kind in kinds]  # few of Arrow's kernels take views
     return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
 
 

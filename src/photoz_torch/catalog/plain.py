@@ -28,7 +28,11 @@ class PlainColumn:
         return {"f": np.nan, "b": False, "S": b""}[self.dtype.kind]
 
     def values(self, chunk: pa.Table) -> np.ndarray:
-        values = to_numpy(_simplify(chunk[self.name], self.name), self.null)
+        column = _simplify(chunk[self.name], self.name)
+        if self.has_nulls and self.dtype.kind in "iu":
+            kind = pa.from_numpy_dtype(self.dtype)
+            column = column.cast(pa.list_(kind) if self.shape else kind)
+        values = to_numpy(column, self.null)
         return values.astype(self.dtype, copy=False).reshape(len(chunk), *self.shape)
 
 
@@ -62,4 +66,7 @@ def measure(schema: pa.Schema, chunks: Chunks) -> tuple[list[PlainColumn], int]:
             elif column.shape:
                 column.shape = to_numpy(values, column.null).shape[1:]
                 column.has_nulls |= pc.list_flatten(values).null_count > 0
+    for column in columns:
+        if column.has_nulls and column.dtype.kind in "iu" and column.dtype.itemsize < 8:
+            column.dtype = np.dtype(f"i{2 * column.dtype.itemsize}")  # so that the mark for a gap is no real value
     return columns, rows

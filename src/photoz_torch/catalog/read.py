@@ -1,5 +1,6 @@
 """One reader for every format: paths in, chunks of Arrow out."""
 
+import csv
 import glob
 import re
 import zlib
@@ -36,7 +37,7 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError as error:
         raise PhotozError(f"{path}: not a known table format, or text that is not UTF-8; save it as UTF-8") from error
-    except (ValueError, KeyError, OSError, EOFError, zlib.error, pa.ArrowException, VerifyError) as error:
+    except (ValueError, KeyError, csv.Error, OSError, EOFError, zlib.error, pa.ArrowException, VerifyError) as error:
         reason = error if isinstance(error, PhotozError) else f"cannot be read: {error}"
         raise PhotozError(f"{path}: {reason}") from error
 
@@ -89,7 +90,7 @@ def _choose(path: Path, part: str, needs: Sequence[str]) -> Source:
 def find_sources(paths: Paths, needs: Sequence[str] = ()) -> list[Source]:
     """The tables at `paths`. Of several in a file: the one named after #, or the one with the columns `needs`."""
     sources = []
-    for name in [paths] if isinstance(paths, str | PathLike) else paths:
+    for name in paths if isinstance(paths, list | tuple) else [paths]:
         for path, part in _expand(str(name)):
             with naming(path):
                 sources.append(_choose(path, part, needs))

@@ -1,6 +1,6 @@
 """Sky geometry: matching by position, and SDSS stripes. Angles are in degrees unless named otherwise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +19,16 @@ class Matches(NamedTuple):
     several: np.ndarray  # left rows with more than one candidate
 
 
+def _degrees(angles: Any) -> np.ndarray:
+    """An astropy column or quantity may have another unit, or a mask."""
+    unit = getattr(angles, "unit", None)
+    scale = unit.to("deg") if unit is not None and unit.is_equivalent("deg") else 1
+    return np.where(np.ma.getmaskarray(angles), np.nan, np.asarray(angles, float) * scale)
+
+
 def unit_vectors(ra: ArrayLike, dec: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The rows that have a position, and their unit vectors."""
-    ra, dec = np.asarray(ra, float), np.asarray(dec, float)
+    ra, dec = _degrees(ra), _degrees(dec)
     rows = np.flatnonzero((np.abs(ra) <= 360) & (np.abs(dec) <= 90))
     ra, dec = np.radians(ra[rows]), np.radians(dec[rows])
     return rows, np.column_stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)])
@@ -47,6 +54,11 @@ def crossmatch(
     check_choice("several", several, ("reject", "nearest"))
     left_rows, left = unit_vectors(left_ra, left_dec)
     right_rows, right = unit_vectors(right_ra, right_dec)
+    # A heap of equal positions, such as a placeholder, would make the search quadratic; two of them say the same.
+    key = right[:, 0] + np.pi * right[:, 1] + np.e * right[:, 2]
+    order = np.argsort(key, kind="stable")
+    spare = order[2:][(right[order[2:]] == right[order[:-2]]).all(1)]
+    right_rows, right = np.delete(right_rows, spare), np.delete(right, spare, axis=0)
     limit = 2 * np.sin(np.radians(radius_arcsec / 3600) / 2)
     chord, index = KDTree(right, balanced_tree=False).query(left, k=2, distance_upper_bound=limit, workers=-1)
     found, crowded = np.isfinite(chord).T
@@ -61,15 +73,13 @@ def join(left: pa.Table, right: pa.Table, matches: Matches, keep_unmatched: bool
     partner[matches.left], separation[matches.left] = matches.right, matches.separation_arcsec
     rows = np.arange(len(left)) if keep_unmatched else matches.left
     right = right.take(pa.array(partner[rows], mask=partner[rows] < 0))
-    result = left.take(rows)
-    for name, column in [
-        *zip(right.column_names, right.columns, strict=True),
-        ("separation_arcsec", pa.array(separation[rows])),
-    ]:
-        while name.lower() in map(str.lower, result.column_names):
+    names, taken = left.column_names, {name.lower() for name in left.column_names}
+    for name in (*right.column_names, "separation_arcsec"):
+        while name.lower() in taken:
             name += "_right"
-        result = result.append_column(name, column)
-    return result
+        names.append(name)
+        taken.add(name.lower())
+    return pa.table([*left.take(rows).columns, *right.columns, pa.array(separation[rows])], names=names)
 
 
 def stripe(ra: ArrayLike, dec: ArrayLike) -> np.ndarray:
@@ -79,7 +89,7 @@ def stripe(ra: ArrayLike, dec: ArrayLike) -> np.ndarray:
     [10, 82]
     """
     result = np.zeros(np.shape(ra), np.int16)
-    rows, vectors = unit_vectors(np.asarray(ra, float), dec)
+    rows, vectors = unit_vectors(ra, dec)
     x, y, z = vectors.T
     node = np.radians(95)
     eta = (np.degrees(np.arctan2(z, y * np.cos(node) - x * np.sin(node))) - 32.5 + 180) % 360 - 180

@@ -16,6 +16,7 @@ class Source:
     rows: int | None = None  # known where the format can start reading at any row
     part: str = ""  # an HDU, an HDF5 group or a VOTable's table
     label: str = ""  # the part's other name, if it has one
+    block: int = 0  # the most rows that must be decoded to reach a given one
 
 
 def is_gzipped(path: Path) -> bool:

@@ -20,7 +20,7 @@ _DELIMITERS = "\t;|, "  # in order of preference; the space stands for any run o
 _BLOCK = 1 << 23
 _LONGEST_LINE = 1 << 20
 _BLANK = re.compile(r'[\s,;|"]*')
-_RULE = re.compile(r"[\s,;|+]*[-=]{2,}[-=\s,;|+]*")
+_RULE = re.compile(r"[\s,;|+]*[-=]{3,}[-=\s,;|+]*")
 _TOKEN = re.compile(r'"(?:[^"]|"")*"|\S+')
 
 

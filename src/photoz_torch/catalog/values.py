@@ -16,6 +16,9 @@ UNTYPED = {b"untyped": b"1"}  # field metadata of a column that came from delimi
 NULL_WORDS = ("", "null", "none", "na", "n/a", "#n/a", "#num!", "#div/0!", "#value!", "-", "--", "---", "\\n")
 NUMBER = r"[+-]?((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|(?i:nan|inf|infinity))"
 
+# Too long for a float, padded with zeros, or with a comma that may separate thousands.
+_FRAGILE = r"[+-]?(\d{16,}([.,]\d*)?|0\d+|\d{1,3},\d{3})"
+
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 Chunks = Callable[[], Iterable[pa.Table]]
 
@@ -48,14 +51,14 @@ def text_to_floats(text: Column, name: str) -> Column:
 
 
 def _fitting_types(column: Column, kinds: list[pa.DataType]) -> list[pa.DataType]:
-    """Those of `kinds` that hold every value of a text column without changing it."""
+    """Those of `kinds` that hold every value of a text column without loss or doubt."""
     text = _tidy(column)
     fitting = []
     for kind in kinds:
         try:
             if kind == pa.float64():
                 text_to_floats(text, "")
-                exact = not pc.any(_matches(text, r"[+-]?(\d{16,}([.,]\d*)?|0\d+)")).as_py()
+                exact = not pc.any(_matches(text, _FRAGILE)).as_py()
             else:
                 exact = pc.all(pc.equal(text.cast(kind).cast(text.type), text), min_count=0).as_py()
         except (pa.ArrowInvalid, PhotozError):
@@ -75,6 +78,8 @@ def settle_schema(schemas: Sequence[pa.Schema], chunks: Chunks, identifiers: Seq
             fields[name] = kinds.pop()
         elif all(map(pa.types.is_floating, kinds)):
             fields[name] = pa.float64()
+        elif any(map(pa.types.is_nested, kinds)):
+            raise PhotozError(f"the column {name!r} has different types in different files: {sorted(map(str, kinds))}")
         else:
             fields[name] = pa.string()
             if untyped or not all(map(is_text, kinds)):

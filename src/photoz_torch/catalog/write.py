@@ -74,10 +74,15 @@ def write_chunks(
     """Stream to `path`. FITS and HDF5 call `chunks` twice: first to learn the widths."""
     check_format(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic(path) as scratch:
-        _WRITERS[path.suffix.lower()](scratch, schema, chunks, descriptions, provenance)
+    try:
+        with atomic(path) as scratch:
+            _WRITERS[path.suffix.lower()](scratch, schema, chunks, descriptions, provenance)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise PhotozError(f"a column does not fit a {path.suffix} file ({error}); write Parquet instead") from error
 
 
-def write_table(path: str | Path, table: pa.Table, descriptions: Mapping[str, str] | None = None) -> None:
+def write_table(
+    path: str | Path, table: pa.Table, descriptions: Mapping[str, str] | None = None, provenance: Mapping | None = None
+) -> None:
     """Write an Arrow table as Parquet, FITS, HDF5 or CSV."""
-    write_chunks(Path(path), table.schema, lambda: [table], descriptions or {}, {})
+    write_chunks(Path(path), table.schema, lambda: [table], descriptions or {}, provenance or {})

@@ -1,19 +1,13 @@
 """A saved model, pointed at a catalogue whose columns may have other names."""
 
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from photoz_torch.cli import console
-from photoz_torch.errors import PhotozError, check_choice
+from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.modelfile import load
 from photoz_torch.photometry import Photometry
-
-
-def model_path(arguments: Namespace) -> Path:
-    path: Path = arguments.model
-    return path / "model.photoz" if path.is_dir() else path
 
 
 def _or_none(text: str) -> str | None:
@@ -26,7 +20,7 @@ def _changes(recipe: Photometry, arguments: Namespace) -> dict[str, Any]:
         changes["mag_err"] = arguments.mag_err if _or_none(arguments.mag_err[0]) else None
     if arguments.extinction:
         changes["extinction"] = _or_none(arguments.extinction)
-        if "%" in arguments.extinction:
+        if "%" in arguments.extinction or not changes["extinction"]:
             changes["extinction_coefficients"] = None
     if arguments.extinction_coefficients:
         changes["extinction_coefficients"] = _or_none(arguments.extinction_coefficients)
@@ -37,14 +31,19 @@ def _changes(recipe: Photometry, arguments: Namespace) -> dict[str, Any]:
             raise PhotozError(
                 f"--flux-zero-point must be a number or none; got {arguments.flux_zero_point!r}"
             ) from error
-        changes |= {"flux_zero_point": zero_point, "flux_ivar": False}
-    if arguments.flux_ivar:
-        changes["flux_ivar"] = True
+        changes |= {"flux_zero_point": zero_point, "flux_ivar": recipe.flux_ivar and zero_point is not None}
+    if arguments.flux_ivar is not None:
+        changes["flux_ivar"] = arguments.flux_ivar
+    elif changes.get("mag_err") not in (None, list(recipe.mag_err or ())) and changes.get(
+        "flux_ivar", recipe.flux_ivar
+    ):
+        raise PhotozError(
+            "the model was trained on inverse variances: with --mag-err, add --flux-ivar or --no-flux-ivar"
+        )
     if names := {old: new for old, _, new in (item.partition("=") for item in arguments.column)}:
         for old in names:
-            check_choice(
-                "--column's old name", old, [*recipe.extra, *recipe.band_mag.values(), *recipe.band_mag_err.values()]
-            )
+            if old not in (*recipe.extra, *recipe.band_mag.values(), *recipe.band_mag_err.values()):
+                raise PhotozError(f"{old!r} is no extra or GALEX column of the model; name magnitudes with --mag")
         changes["extra"] = [names.get(name, name) for name in recipe.extra]
         for field in ("band_mag", "band_mag_err"):
             changes[field] = {band: names.get(name, name) for band, name in getattr(recipe, field).items()}
@@ -53,11 +52,8 @@ def _changes(recipe: Photometry, arguments: Namespace) -> dict[str, Any]:
 
 def open_model(arguments: Namespace) -> Estimator:
     """The model, set to read the columns that the options name."""
-    model = load(model_path(arguments), arguments.device)
+    model = load(arguments.model, arguments.device)
     recipe = model.photometry_ = model.photometry_.renamed(**_changes(model.photometry_, arguments))
     trained = f", trained on {model.provenance_['description']}" if "description" in model.provenance_ else ""
-    correction = f", less the extinction from {recipe.extinction}" if recipe.extinction else ""
-    console.say(
-        [f"Model: {model.kind}{trained}.", f"Reading {', '.join([*recipe.mag_columns, *recipe.extra])}{correction}."]
-    )
+    console.say([f"Model: {model.kind}{trained}.", f"Reading {recipe.describe()}."])
     return model

@@ -1,6 +1,6 @@
 """The commands and their options."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 from typing import NoReturn
 
@@ -41,7 +41,7 @@ def _model_and_catalogue(command: ArgumentParser) -> None:
     group.add_argument("--extinction-coefficients", choices=("sfd98", "sf11", "none"), help="for an E(B-V) column")
     group.add_argument("--flux-zero-point", metavar="ZP", help="the columns are fluxes: 22.5 for nanomaggies; or none")
     group.add_argument(
-        "--flux-ivar", action="store_true", help="with --flux-zero-point: the errors are inverse variances"
+        "--flux-ivar", action=BooleanOptionalAction, help="whether the fluxes' errors are inverse variances"
     )
     group.add_argument(
         "--column", action="append", default=[], metavar="OLD=NEW", help="rename an extra or GALEX column"

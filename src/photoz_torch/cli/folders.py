@@ -41,6 +41,13 @@ def check_unused(folder: Path, names: Iterable[str], overwrite: bool, how: str =
         raise PhotozError(f"{folder} already holds {taken[0]}; choose another folder, or add {how}")
 
 
+def mark_unfinished(folder: Path) -> None:
+    """Before a run is overwritten: remove what would pass for a description of the new one."""
+    for name in ("metrics.json", "report.html"):
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / "tensorboard", ignore_errors=True)
+
+
 def write_json(path: Path, document: Any) -> None:
     # Through a first pass, so that NaN and infinity become null: JSON has no words for them.
     plain = json.loads(json.dumps(document, default=lambda value: value.tolist()), parse_constant=lambda word: None)
@@ -73,16 +80,12 @@ def write_results(
         console.show(table)
     console.say(["", *prose.about_choices(results), "To keep in mind:", *(f"- {text}" for text in results["concerns"])])
 
+    columns = {output_name(sample.ids[0], _SCORES): sample.ids[1].filter(test)} if sample.ids else {}
+    predictions = pa.table(columns | score.rows | {"row": np.flatnonzero(test)})
+    provenance = {"model": model.kind, "data": {key: results["data"][key] for key in ("description", "simulated")}}
     folder.mkdir(parents=True, exist_ok=True)
-    for name in ("metrics.json", "report.html"):
-        (folder / name).unlink(missing_ok=True)
-    shutil.rmtree(folder / "tensorboard", ignore_errors=True)
-    columns = {output_name(sample.ids[0]): sample.ids[1].filter(test)} if sample.ids else {}
-    write_table(
-        folder / "predictions.parquet",
-        pa.table(columns | score.rows | {"row": np.flatnonzero(test)}),
-        DESCRIPTIONS | _SCORES,
-    )
+    mark_unfinished(folder)
+    write_table(folder / "predictions.parquet", predictions, DESCRIPTIONS | _SCORES, provenance)
     plots = write_report(folder, model, sample, test, score, results) if report else []
     write_board(folder / "tensorboard", model, results, plots)
     write_json(folder / "metrics.json", results)

@@ -4,10 +4,10 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TextIO
-from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -60,10 +60,19 @@ def task(config: DictConfig) -> None:
 
 
 class SweepSummary(Callback):
+    """Summarises the runs that this sweep wrote; its folder may also hold an earlier one's."""
+
+    @staticmethod
+    def _finished(config: DictConfig) -> set[tuple[Path, int]]:
+        return {(file.parent, file.stat().st_mtime_ns) for file in Path(config.hydra.sweep.dir).glob("*/metrics.json")}
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        self.earlier = self._finished(config)
+
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         from photoz_torch.cli.train import finish_sweep
 
-        finish_sweep(Path(config.hydra.sweep.dir))
+        finish_sweep(Path(config.hydra.sweep.dir), [run for run, _ in self._finished(config) - self.earlier])
 
 
 def _check_own_configs(argv: Sequence[str]) -> None:
@@ -82,11 +91,13 @@ def _explain(error: Exception) -> str:
         key, _, value = override.partition("=")
         return (
             f"cannot read the option {override!r}. Options are KEY=VALUE; a list is [a,b] and a sweep needs -m; "
-            f"a value with commas, = or other signs needs two pairs of quotes: \"{key}='{value or '...'}'\""
+            f"a value with commas, =, ~ or other signs needs two pairs of quotes: \"{key}='{value or '...'}'\""
         )
     if found := re.match(r"Could not override '([^']+)'", text):
         if (CONF / found[1]).is_dir():
             return f"write +{found[1]}=NAME, with the plus"
+        if found[1] in _known_keys():
+            return f"{found[1]} is an option of another model than this run's; photoz train --help lists its own"
         return f"there is no option {found[1]!r}; the nearest are {nearest(found[1], _known_keys(), 3)}"
     if found := re.search(r"Could not find '(\w+)/([^']+)'", text):
         return f"there is no {found[1]} {found[2]!r}; choose from {', '.join(_choices(found[1]))}"
@@ -115,6 +126,9 @@ class _WithoutPreamble:
     def write(self, text: str) -> int:
         return 0 if text.startswith("Error executing job") else self.stream.write(text)
 
+    def flush(self) -> None:
+        self.stream.flush()
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)
 
@@ -124,9 +138,12 @@ def run(argv: Sequence[str]) -> None:
     if any(item.startswith("hydra/launcher=submitit") for item in argv):
         require_extra("submitit", "slurm")
     # Hydra reads sys.argv, and only lets an exception through if this variable is set.
-    arguments, stderr = ["photoz train", *argv], _WithoutPreamble(sys.stderr)
-    with patch.multiple(sys, argv=arguments, stderr=stderr), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
-        try:
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    saved, sys.argv = sys.argv, ["photoz train", *argv]
+    try:
+        with redirect_stderr(_WithoutPreamble(sys.stderr)):
             hydra.main(str(CONF), "config", version_base="1.3")(task)()
-        except (HydraException, OmegaConfBaseException, YAMLError) as error:
-            raise PhotozError(_explain(error)) from error
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise PhotozError(_explain(error)) from error
+    finally:
+        sys.argv = saved

@@ -5,8 +5,9 @@ from argparse import Namespace
 from photoz_torch.catalog.columns import position_columns
 from photoz_torch.catalog.read import find_sources
 from photoz_torch.cli import console
-from photoz_torch.cli.applying import model_path, open_model
+from photoz_torch.cli.applying import open_model
 from photoz_torch.errors import PhotozError
+from photoz_torch.modelfile import model_path
 from photoz_torch.predict import Request, default_grid, predict_files
 from photoz_torch.report import prose, tables
 
@@ -29,7 +30,7 @@ def run(arguments: Namespace) -> None:
             pdf=arguments.pdf,
             overwrite=arguments.overwrite,
             cluster=arguments.scheduler or arguments.workers,
-            protect=[model_path(arguments)],
+            protect=[model_path(arguments.model)],
             progress=progress,
         )
     console.show(tables.flags(summary.flags, summary.rows))

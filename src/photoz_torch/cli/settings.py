@@ -38,11 +38,18 @@ def groups(config: Config) -> Groups:
     return config["ablation"]["groups"] or config["data"]["groups"]
 
 
+def _galex_columns(config: Config) -> dict[str, str]:
+    check_choice("galex", config["galex"], ("use", "require", None))
+    columns = config["data"]["galex_mag"] if config["galex"] else {}
+    if not isinstance(columns, dict):
+        raise PhotozError(f"data.galex_mag must be {{fuv: COLUMN, nuv: COLUMN}}; got {columns!r}")
+    return columns
+
+
 def photometry(config: Config) -> Photometry:
     data = config["data"]
     given = _given(Photometry, data)
-    check_choice("galex", config["galex"], ("use", "require", None))
-    if config["galex"] == "use":
+    if _galex_columns(config) and config["galex"] == "use":
         bands = [*data["galex_mag"], *Photometry(bands=data["bands"]).bands]
         given |= {"bands": bands, "band_mag": data["galex_mag"], "band_mag_err": data["galex_mag_err"] or {}}
     recipe = Photometry(**given)
@@ -50,8 +57,7 @@ def photometry(config: Config) -> Photometry:
 
 
 def selection(config: Config) -> Selection:
-    detected = list(config["data"]["galex_mag"].values()) if config["galex"] else []
-    return Selection(**config["selection"], detected=detected)
+    return Selection(**config["selection"], detected=list(_galex_columns(config).values()))
 
 
 def model(config: Config) -> Estimator:

@@ -1,12 +1,13 @@
 """One training run, from plain settings to a run folder."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
 from photoz_torch.cli import console, settings
-from photoz_torch.cli.folders import RESULTS, check_unused, write_json, write_results
+from photoz_torch.cli.folders import RESULTS, check_unused, mark_unfinished, write_json, write_results
 from photoz_torch.errors import PhotozError, check_choice
 from photoz_torch.estimators import MixtureEnsemble
 from photoz_torch.evaluation.ablation import ablate
@@ -67,6 +68,7 @@ def train(config: settings.Config, folder: Path, overrides: dict[str, str], in_s
         "id": labels.id,
         "sketch": sketch(sample.features[used]),
     }
+    mark_unfinished(folder)
     save(fitted, folder / "model.photoz")
     write_text(folder / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
     results |= {"objective": objective, "overrides": overrides}
@@ -74,11 +76,9 @@ def train(config: settings.Config, folder: Path, overrides: dict[str, str], in_s
     console.say([f"Model: {folder / 'model.photoz'}"])
 
 
-def finish_sweep(folder: Path) -> None:
-    finished = sorted((file.parent for file in folder.glob("*/metrics.json")), key=lambda run: run.name.zfill(20))
-    runs = {run.name: results for run in finished if "validation" in (results := read_results(run))}
-    if runs:
-        table, record = summarize_sweep(folder, runs)
-        write_json(folder / "sweep.json", record)
-        console.show(table)
-        console.say([f"Summary: {folder / 'sweep.html'}"])
+def finish_sweep(folder: Path, runs: Sequence[Path]) -> None:
+    ordered = sorted(runs, key=lambda run: run.name.zfill(20))
+    table, record = summarize_sweep(folder, {run.name: read_results(run) for run in ordered})
+    write_json(folder / "sweep.json", record)
+    console.show(table)
+    console.say([f"Summary: {folder / 'sweep.html'}"])

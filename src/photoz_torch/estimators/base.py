@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from photoz_torch.catalog.columns import column_names
-from photoz_torch.errors import PhotozError, check_count
+from photoz_torch.errors import PhotozError, check_count, check_number
 from photoz_torch.estimators.coverage import Coverage
-from photoz_torch.estimators.inputs import check_no_leak, choose_recipe, is_redshift, per_row
+from photoz_torch.estimators.inputs import check_redshifts, choose_recipe, is_redshift, per_row
 from photoz_torch.features import Features, array_as_table, extract
 from photoz_torch.flags import Flag, flag_where
 from photoz_torch.mixture import Mixture, spread
@@ -92,16 +93,16 @@ class Estimator(BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from a table, or a 2-D array of ready features. Rows that cannot be used are left out."""
         check_count("random_state", self.random_state, 0, 2**32 - 1)
+        check_number("outside_fraction", self.outside_fraction, 0, 0.5)
         features = self.training_features(X)
         z = per_row("y", y, len(features))
         weight = np.ones(len(z)) if sample_weight is None else per_row("sample_weight", sample_weight, len(z))
         if not (np.isfinite(weight) & (weight >= 0)).all():
             raise PhotozError("sample weights must be finite and not negative")
+        check_redshifts(features, z)
         # Ready features may come with a signed target, such as a standardised one. A stray negative is a bad redshift.
-        signed = not features.recipe.bands and np.mean((z < 0) & (z > -9)) > 0.1
-        keep = self.complete(features) & np.isfinite(z) & (weight > 0)
-        if not signed:
-            keep &= is_redshift(z) if features.recipe.bands else z >= 0
+        signed = not features.recipe.bands and bool(np.mean((z < 0) & (z > -9)) > 0.1)
+        keep = self.complete(features) & _valid_targets(z, features.recipe, signed) & (weight > 0)
         if keep.sum() < MIN_ROWS:
             raise PhotozError(
                 f"only {keep.sum()} of {len(z)} training rows are usable: {(~self.complete(features)).sum()} lack "
@@ -110,13 +111,16 @@ class Estimator(BaseEstimator):
         if not keep.all():
             log.info("left out %d of %d rows that lack photometry, a valid redshift or a weight", (~keep).sum(), len(z))
         features, z, weight = features[keep], z[keep], weight[keep]
-        check_no_leak(features, z)
 
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.photometry_ = features.recipe
         self.z_quantiles_ = np.quantile(z[self._in_range(z)] if self._in_range(z).any() else z, np.linspace(0, 1, 33))
-        self.error_slots_ = [i for i in features.recipe.error_columns if np.isfinite(features.errors[:, i]).any()]
+        self.error_slots_ = [
+            place
+            for place in features.recipe.used_inputs
+            if place in features.recipe.error_columns and np.isfinite(features.errors[:, place]).any()
+        ]
         self.lower_ = -np.inf if signed else 0.0
         self._fit(features, z, weight / weight.mean())
         self.coverage_ = Coverage.fit(features[self._in_range(z)], self.outside_fraction, self.random_state)
@@ -156,11 +160,17 @@ class Estimator(BaseEstimator):
         features = self.features(X)
         for start in range(0, max(len(features), 1), self.chunk_rows):
             chunk = features[start : start + self.chunk_rows]
-            foreign = chunk.foreign | self.coverage_.foreign(chunk)
+            foreign = self.coverage_.foreign(chunk)
             yield chunk, self.complete(chunk) & ~foreign, foreign
 
     def _on_usable(self, X: Any, function: Callable[[Features], np.ndarray]) -> np.ndarray:
         return np.concatenate([spread(function(c[ok]).astype(float), ok, np.nan) for c, ok, _ in self._chunks(X)])
+
+    def _score_with(self, metric: Callable[..., float], predicted: np.ndarray, y: Any, sample_weight: Any) -> float:
+        z = per_row("y", y, len(predicted))
+        rows = np.isfinite(predicted) & _valid_targets(z, self.photometry_, self.lower_ < 0)
+        weight = None if sample_weight is None else per_row("sample_weight", sample_weight, len(z))[rows]
+        return float(metric(z[rows], predicted[rows], sample_weight=weight))
 
     def predict_redshift(self, X: Any) -> np.ndarray:
         """`z_phot` for every row, NaN for an unusable one."""
@@ -191,7 +201,7 @@ class Estimator(BaseEstimator):
             flags = spread(own.pop("flags", 0) | derived.pop("flags"), usable, Flag.UNUSABLE)
             flags |= flag_where(foreign, Flag.NOT_MAGNITUDES)
             flags |= flag_where(foreign | self.coverage_.outside(chunk), Flag.OUTSIDE_COVERAGE)
-            needed = chunk.inputs if self.handles_missing else chunk.values
+            needed = chunk.inputs[:, self.photometry_.used_inputs] if self.handles_missing else chunk.values
             flags |= flag_where(np.isnan(needed).any(1), Flag.MISSING_BAND)
             if measured := self.error_slots_:
                 gaps = np.isnan(chunk.errors[:, measured]) & np.isfinite(chunk.mags[:, measured])
@@ -201,6 +211,16 @@ class Estimator(BaseEstimator):
                 {name: columns[name] for name in ("z_phot", "z_err")} | {"flags": flags} | columns,
                 pdf.spread_over(usable),
             )
+
+
+class Regressor(RegressorMixin, Estimator):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2 on the rows that have both a prediction and a valid redshift."""
+        return self._score_with(r2_score, self.predict(X), y, sample_weight)
+
+
+def _valid_targets(z: np.ndarray, recipe: Photometry, signed: bool) -> np.ndarray:
+    return is_redshift(z) if recipe.bands else np.isfinite(z) & ((z >= 0) | signed)
 
 
 def _join(chunks: list[Columns]) -> Columns:

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import expit
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from torch import Tensor
 
 from photoz_torch.blocks import map_blocks
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_number
-from photoz_torch.estimators.base import Columns, Estimator
+from photoz_torch.estimators.base import Columns, Estimator, Regressor
 from photoz_torch.estimators.inputs import standard_scaling
 from photoz_torch.features import Features
 from photoz_torch.mixture import Mixture
@@ -106,7 +107,7 @@ class _BayesianMLP(Estimator):
         return map_blocks(run, [self._scaled(features)], size)[0].astype(np.float64)
 
 
-class BayesianMLPRegressor(RegressorMixin, _BayesianMLP):
+class BayesianMLPRegressor(Regressor, _BayesianMLP):
     """A Bayesian tanh network for the redshift. p(z) is a Gaussian of variance 1 / `beta_` + g' A^-1 g."""
 
     kind = "mlp"
@@ -224,6 +225,15 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
             labels = labels.astype(float if labels.dtype.kind in "biuf" else object)
             labels[np.isnan(p)] = np.nan
         return labels
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on usable rows. `y` is as in `fit`."""
+
+        def accuracy(z: np.ndarray, p: np.ndarray, sample_weight: np.ndarray | None) -> float:
+            return float(accuracy_score(z > self.boundary, p > 0.5, sample_weight=sample_weight))
+
+        truth = np.asarray(y) == self.classes_[1] if self.threshold is None else y
+        return self._score_with(accuracy, self.predict_proba(X)[:, 1], truth, sample_weight)
 
     def predict_variance(self, X: Any) -> np.ndarray:
         """The Laplace variance of the logit."""

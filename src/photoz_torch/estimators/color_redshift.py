@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.base import RegressorMixin
 
 from photoz_torch.errors import PhotozError, check_count, check_number
-from photoz_torch.estimators.base import Columns, Estimator
+from photoz_torch.estimators.base import Columns, Regressor
 from photoz_torch.estimators.inputs import standard_scaling
 from photoz_torch.features import Features, combine
 from photoz_torch.flags import Flag, flag_where
@@ -26,7 +25,7 @@ class Solutions(NamedTuple):
     probability: np.ndarray
 
 
-class ColorRedshiftRelation(RegressorMixin, Estimator):
+class ColorRedshiftRelation(Regressor):
     """In each redshift bin, a Gaussian around the median colours, widened by the object's own errors.
 
     Bins are `bin_width` wide (by default 0.05, or a fiftieth of a short range), and merge until each has
@@ -77,6 +76,8 @@ class ColorRedshiftRelation(RegressorMixin, Estimator):
         floor = np.diag(1e-6 * standard_scaling(x)[1] ** 2)
         self.z_ = np.array([_median(z[rows], weight[rows]) for rows in members])
         self.colors_ = np.array([_median(x[rows], weight[rows]) for rows in members])
+        if any(weight[rows].max() > 0.999 * weight[rows].sum() for rows in members):
+            raise PhotozError("one object has nearly all the weight of its redshift bin; use less extreme weights")
         self.covariances_ = np.array([np.cov(x[rows].T, aweights=weight[rows]) + floor for rows in members])
 
     def _log_likelihood(self, features: Features) -> np.ndarray:

@@ -10,7 +10,6 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from photoz_torch.blocks import map_blocks
-from photoz_torch.errors import check_number
 from photoz_torch.estimators.inputs import robust_scaling
 from photoz_torch.features import Features
 
@@ -27,6 +26,7 @@ class Coverage:
 
     low: np.ndarray  # (D,)
     high: np.ndarray
+    largest_errors: np.ndarray  # (M,): far larger ones are another depth of survey, or not errors at all
     centre: np.ndarray
     whiten: np.ndarray  # (K, D, D + 1): takes [x - centre, 1] to each component's unit coordinates
     log_height: np.ndarray  # (K,); empty if there is no mixture
@@ -34,14 +34,15 @@ class Coverage:
 
     @classmethod
     def fit(cls, features: Features, fraction: float, seed: int) -> Self:
-        check_number("outside_fraction", fraction, 0, 0.5)
-        x = features[np.random.default_rng(seed).permutation(len(features))[: _FIT_ROWS + _THRESHOLD_ROWS]].locus
+        features = features[np.random.default_rng(seed).permutation(len(features))[: _FIT_ROWS + _THRESHOLD_ROWS]]
+        x, errors = features.locus, np.nan_to_num(features.errors)
+        largest = np.where(errors.any(0), 1.5 * np.quantile(errors, 0.999, axis=0), np.inf)
         centre, scale = robust_scaling(x)
         low, high = np.nanquantile(np.where(np.isnan(x).all(0), 0, x), [2e-4, 1 - 2e-4], axis=0)
         x, size = x[np.isfinite(x).all(1)], x.shape[1]
         rows = min(_FIT_ROWS, len(x) // 2)
         if not fraction or rows < 5 * size:
-            return cls(low, high, centre, np.empty((0, size, size + 1)), np.empty(0), 0.0)
+            return cls(low, high, largest, centre, np.empty((0, size, size + 1)), np.empty(0), 0.0)
 
         from sklearn.mixture import GaussianMixture  # late: prediction has no need of it
 
@@ -54,8 +55,10 @@ class Coverage:
         roots = mixture.precisions_cholesky_.transpose(0, 2, 1)
         whiten = np.concatenate([roots / scale, -roots @ mixture.means_[:, :, None]], axis=2)
         log_height = np.log(mixture.weights_) + np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(1)
-        held_out = cls(low, high, centre, whiten, log_height, 0.0)._score(x[rows:])
-        return cls(low, high, centre, whiten, log_height, float(np.quantile(held_out, fraction, method="lower")))
+        held_out = cls(low, high, largest, centre, whiten, log_height, 0.0)._score(x[rows:])
+        return cls(
+            low, high, largest, centre, whiten, log_height, float(np.quantile(held_out, fraction, method="lower"))
+        )
 
     def _score(self, x: np.ndarray) -> np.ndarray:
         """The log density of the likeliest component, up to a constant."""
@@ -74,12 +77,14 @@ class Coverage:
     def outside(self, features: Features) -> np.ndarray:
         x = features.locus
         outside = self._beyond(x, 0.02 * (self.high - self.low) + 1e-9).sum(1) > 0
+        if features.recipe.error_columns:
+            outside |= (features.errors > self.largest_errors).any(1)
         return outside | (self._score(x) < self.threshold) if len(self.log_height) else outside
 
     def foreign(self, features: Features) -> np.ndarray:
         """Rows so far out that they must be fluxes or the like: in magnitude, or in most colours at once."""
         if not features.recipe.bands:
-            return np.zeros(len(features), bool)
+            return features.foreign
         x = features.locus
         far = self._beyond(x, np.append(np.full(x.shape[1] - 1, 0.5), 5.0))
-        return far[:, -1] | (far[:, :-1].sum(1) > max(2, (x.shape[1] - 1) / 2))
+        return features.foreign | far[:, -1] | (far[:, :-1].sum(1) > max(2, (x.shape[1] - 1) / 2))

@@ -57,7 +57,9 @@ class Encoding:
         # Not a BLAS product, whose rounding would depend on the number of rows.
         squashed = np.einsum("ij,in->jn", self.whitening, np.nan_to_num(3 * np.arcsinh(scaled.T / 3)), order="C")
         no_error = np.isnan(features.errors[:, self.error_slots]) & ~np.isnan(features.mags[:, self.error_slots])
-        return np.hstack([squashed.T, np.isnan(features.inputs), no_error], dtype=np.float32)
+        return np.hstack(
+            [squashed.T, np.isnan(features.inputs[:, features.recipe.used_inputs]), no_error], dtype=np.float32
+        )
 
 
 def perturbed(features: Features, noise: float, rng: np.random.Generator) -> Features:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.base import RegressorMixin
 from torch import Tensor
 
 from photoz_torch.blocks import map_blocks
 from photoz_torch.errors import PhotozError, check_count, check_number
-from photoz_torch.estimators.base import Columns, Estimator
+from photoz_torch.estimators.base import Columns, Regressor
 from photoz_torch.estimators.encoding import Encoding, perturbed
 from photoz_torch.estimators.inputs import standard_scaling
 from photoz_torch.features import Features
@@ -38,7 +37,7 @@ def adapted_settings(rows: float) -> dict[str, Any]:
     }
 
 
-class MixtureEnsemble(RegressorMixin, Estimator):
+class MixtureEnsemble(Regressor):
     """`members` networks of `layers` residual layers, each giving `components` Gaussians; p(z) is their mean.
 
     Inputs are the colours, a magnitude, the errors if there are any, and the recipe's extra columns; any may be

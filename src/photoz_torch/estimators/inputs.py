@@ -15,6 +15,8 @@ def choose_recipe(X: Any, photometry: Photometry | Mapping[str, Any] | None) -> 
     """`X` as a table, and the recipe to read it with."""
     names = column_names(X)
     if names is None:
+        if photometry is not None:
+            raise PhotozError("a photometry recipe needs a table with named columns; an array is ready features")
         table = array_as_table(X)
         return table, Photometry(bands=(), mag_err=None, extra=list(table))
     if photometry is not None:
@@ -48,18 +50,21 @@ def per_row(name: str, values: Any, rows: int) -> np.ndarray:
 
 
 def is_redshift(z: np.ndarray) -> np.ndarray:
-    """Not NaN, negative, or a mark such as 99."""
-    return (z >= 0) & (z < 20)
+    """Not NaN, negative, or a mark such as 9.99 or 99."""
+    return (z >= 0) & (z < 20) & ~((z > 9.89) & (z < 10))
 
 
-def check_no_leak(features: Features, z: np.ndarray) -> None:
+def check_redshifts(features: Features, z: np.ndarray) -> None:
     """`z` is a band in one catalogue and the redshift in the next, and the two are easily confused."""
-    recipe = features.recipe
-    for name, column in zip([*recipe.mag_columns, *recipe.extra], features.inputs.T, strict=True):
-        if np.ptp(z) > 0 and np.mean(np.abs(column - z) <= 1e-6 * np.abs(z)) > 0.9:
-            raise PhotozError(
-                f"the input column {name!r} is the redshift itself; name the magnitudes and redshift apart"
-            )
+    recipe, positive = features.recipe, z[(z > 0) & ~np.isin(z, (9.9, 9.99, 9.999, 99, 999, 9999))]
+    if recipe.bands and len(positive) and (median := np.median(positive)) > 10:
+        raise PhotozError(f"the redshifts have a median of {median:.4g}: is that column a magnitude, or in km/s?")
+    for place, name in enumerate([*recipe.mag_columns, *recipe.extra]):
+        # A magnitude may have lost some extinction, and a copy may have been rounded.
+        tolerance = 0.5 if place < len(recipe.slots) else 0.02 * np.std(positive) if len(positive) else 0
+        named = recipe.bands or name != f"x{place}"
+        if named and np.sum(np.abs(features.inputs[:, place] - z) < tolerance) > 0.9 * max(len(positive), 1):
+            raise PhotozError(f"the input column {name!r} is the redshift itself; name the inputs and redshift apart")
 
 
 def standard_scaling(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

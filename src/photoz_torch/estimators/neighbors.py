@@ -1,13 +1,13 @@
 """The distance-weighted nearest neighbours of Ball et al. (2007)."""
 
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from photoz_torch.errors import check_choice, check_count, check_number
-from photoz_torch.estimators.base import Columns, Estimator
+from photoz_torch.estimators.base import Columns, Regressor
 from photoz_torch.estimators.inputs import standard_scaling
 from photoz_torch.features import Features
 from photoz_torch.mixture import Mixture
@@ -17,6 +17,7 @@ from photoz_torch.photometry import Photometry
 MAX_COMPONENTS = 2000  # k times bags: each row's p(z) has that many
 _BANDWIDTH_ROWS = 1000
 _TAIL = 0.002
+_BUILDING = Lock()  # so that prediction threads share one set of indexes
 
 
 def closeness(distance: np.ndarray) -> np.ndarray:
@@ -24,7 +25,7 @@ def closeness(distance: np.ndarray) -> np.ndarray:
     return np.divide(distance[:, :1], distance, out=np.ones_like(distance), where=distance > 0)
 
 
-class NeighborsRegressor(RegressorMixin, Estimator):
+class NeighborsRegressor(Regressor):
     """z = sum(z_i / x_i^p) / sum(1 / x_i^p) over the `k` nearest training objects, at distances x_i.
 
     Features are scaled to unit variance (`scaling="standard"`), to [0, 1] (`"minmax"`) or not at all (`"none"`).
@@ -93,7 +94,9 @@ class NeighborsRegressor(RegressorMixin, Estimator):
 
     def neighbors(self, features: Features) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each bag, the distances and training rows (N, k) of the neighbours of complete rows."""
-        found = [(search.query(self._scaled(features), self.k), rows) for search, rows in self._searches]
+        with _BUILDING:
+            searches = self._searches
+        found = [(search.query(self._scaled(features), self.k), rows) for search, rows in searches]
         return [(distance, rows[index]) for (distance, index), rows in found]
 
     def _shares(self, distance: np.ndarray, rows: np.ndarray) -> np.ndarray:

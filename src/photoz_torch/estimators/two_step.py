@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.polynomial import Polynomial
-from sklearn.base import RegressorMixin, clone
+from sklearn.base import clone
 
 from photoz_torch.errors import PhotozError, check_count, check_number, check_range
-from photoz_torch.estimators.base import Columns, Estimator
+from photoz_torch.estimators.base import Columns, Regressor
 from photoz_torch.estimators.bayesian_mlp import BayesianMLPClassifier, BayesianMLPRegressor
 from photoz_torch.features import Features
 from photoz_torch.flags import Flag, flag_where
@@ -26,7 +26,7 @@ _CORRECTION_BINS = 15
 _NEGLIGIBLE = 0.01  # below this probability, a network's uncertainty about its weights is not worth computing
 
 
-class TwoStepRegressor(RegressorMixin, Estimator):
+class TwoStepRegressor(Regressor):
     """`classifier` splits at `boundary`; `near` and `far` train on their redshift ranges and give `z_phot`.
 
     Training rows above the far range teach a third network, `beyond`, to recognise such galaxies. The stages

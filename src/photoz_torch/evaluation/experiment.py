@@ -1,5 +1,6 @@
 """One experiment: split, choose settings on validation rows, refit, and score on the test rows."""
 
+import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from photoz_torch.errors import PhotozError, check_count
+from photoz_torch.errors import PhotozError, check_count, check_range
 from photoz_torch.estimators import Estimator, TwoStepRegressor
 from photoz_torch.evaluation import metrics
 from photoz_torch.evaluation.genetic import GeneticSearch
@@ -59,13 +60,20 @@ class Experiment:
     search: GridSearch | GeneticSearch | None = None
     checkpoint: str | None = None  # for the final fit, if the model can resume
 
+    def _distant(self) -> np.ndarray:
+        """Rows that the selection removed, but from which a two-step model learns what lies beyond its range."""
+        if not isinstance(self.model, TwoStepRegressor):
+            return np.zeros_like(self.sample.beyond)
+        check_range("far_range", self.model.far_range)
+        return self.sample.beyond & (self.sample.z > self.model.far_range[1])
+
     def split(self, repeat: int | None = None) -> Split:
         """The main split, or a random one. Rows are split before any cut, so that experiments share their test rows."""
         check_count("seed", self.seed, 0, 2**31)
         sample = self.sample
-        fixed = sample.dataset.test if repeat is None else None
+        fixed = sample.dataset.test if repeat is None or sample.dataset.own_test_file else None
         whole = split_objects(sample.objects, self.seed + (repeat or 0), self.validation, self.test, fixed)
-        extra = sample.beyond & isinstance(self.model, TwoStepRegressor)
+        extra = self._distant()
         split = Split(
             whole.train & (sample.selected | extra),
             whole.validation & (sample.selected | extra),
@@ -125,7 +133,11 @@ class Experiment:
             fitted = self.fit(model, features, split.train | split.validation)
             results.append(self.measure(fitted, features, split.test) | found.get("chosen", {}))
             surfaces += [found["surface"]] if "surface" in found else []
-        summary = {"splits": self.repeats, **metrics.mean_and_std(results)}
+        summary = {
+            "splits": self.repeats,
+            "same_test_rows": self.sample.dataset.own_test_file,
+            **metrics.mean_and_std(results),
+        }
         return summary | ({"surface": np.mean(surfaces, axis=0).tolist()} if surfaces else {})
 
     def _against_all_features(self, split: Split, z_phot: np.ndarray) -> dict[str, Any]:
@@ -147,7 +159,7 @@ class Experiment:
     def _beyond(self, model: TwoStepRegressor, split: Split) -> dict[str, Any]:
         sample = self.sample
         whole = split_objects(sample.objects, self.seed, self.validation, self.test, sample.dataset.test)
-        rows = split.test | (whole.test & sample.beyond)
+        rows = split.test | (whole.test & self._distant())
         p = model.predict_columns(sample.features[rows])["p_beyond"]
         return {"boundary": model.far_range[1]} | metrics.classification(p, sample.z[rows] > model.far_range[1])
 
@@ -162,6 +174,8 @@ class Experiment:
         if self.validate or self.folds is not None:
             log.info("fitting the training rows, to score the validation rows")
             results["validation"] = self._validate(model, features, split)
+            held = (split.validation | split.train if self.folds else split.validation) & self.sample.selected
+            results["validation_rows"] = hashlib.sha256(self.sample.z[held].tobytes()).hexdigest()
         log.info("fitting the training and validation rows together")
         if "checkpoint" in model.get_params(deep=False):
             model = clone(model).set_params(checkpoint=self.checkpoint)

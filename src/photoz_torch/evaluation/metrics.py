@@ -30,8 +30,8 @@ def clipped_sigma(dz: np.ndarray, passes: int = 100) -> tuple[float, float]:
 
 
 def point_metrics(z_phot: np.ndarray, z: np.ndarray) -> Metrics:
-    """Rows without a `z_phot` are left out; `rows` counts the others."""
-    known = np.isfinite(z_phot)
+    """Rows without a `z_phot` or a redshift are left out; `rows` counts the others."""
+    known = np.isfinite(z_phot) & (z > -1)
     dz, z = (z_phot - z)[known], z[known]
     if not len(dz):
         return {"rows": 0}
@@ -53,6 +53,7 @@ def point_metrics(z_phot: np.ndarray, z: np.ndarray) -> Metrics:
         "var_dz": dz.var(),
         "var_abs_dz": size.var(),
         "var_e": e.var(),
+        "var_abs_e": np.abs(e).var(),
         "mean_abs_e": np.abs(e).mean(),
         **{f"within_{limit}": np.mean(size < limit) for limit in (0.1, 0.2, 0.3)},
     }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from photoz_torch.catalog.columns import has_column, locate, numbers
 from photoz_torch.catalog.values import Column, ruined_id
@@ -13,7 +14,7 @@ from photoz_torch.datasets import Dataset
 from photoz_torch.datasets.selections import has_lrg_bands, lrg_by_colors, lrg_by_flag
 from photoz_torch.errors import PhotozError, check_choice, check_number
 from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.inputs import check_no_leak, is_redshift
+from photoz_torch.estimators.inputs import check_redshifts, is_redshift
 from photoz_torch.evaluation.splits import find_objects
 from photoz_torch.features import Features
 
@@ -66,6 +67,7 @@ class Sample:
 
     dataset: Dataset
     features: Features
+    redshift: str  # the column
     z: np.ndarray
     weight: np.ndarray
     objects: np.ndarray
@@ -83,6 +85,11 @@ class Sample:
             "rows_read": len(self.z) + sum(self.dataset.cuts.values()),
             "cuts": self.dataset.cuts | self.cuts,
             "rows_selected": int(self.selected.sum()),
+            "columns": self.features.recipe.describe(),
+            "redshifts": {
+                "column": self.redshift,
+                "range": [float(f(self.z[self.selected])) for f in (np.min, np.max)],
+            },
             "features": self.features.recipe.feature_names,
             # Of the redshifts alone, so that runs with other features or cuts can be paired row by row.
             "checksum": hashlib.sha256(np.nan_to_num(self.z).tobytes()).hexdigest(),
@@ -109,6 +116,8 @@ def _check_labels(labels: Labels, features: Features, names: list[str]) -> None:
 
 
 def _objects(table: Any, features: Features, labels: Labels, ids: Column | None, notes: list[str]) -> np.ndarray:
+    if ids is not None and pa.types.is_nested(ids.type):
+        raise PhotozError(f"the ID column {labels.id!r} must have one value a row")
     if ids is not None and (example := ruined_id(ids)):
         notes.append(
             f"IDs such as {example} have been rounded, probably by a spreadsheet, so they are not used to find repeats."
@@ -124,6 +133,8 @@ def _objects(table: Any, features: Features, labels: Labels, ids: Column | None,
     fingerprints = np.where(
         np.isnan(features.inputs).all(1), np.arange(len(table), dtype=np.uint64), features.fingerprints()
     )
+    if features.mags.shape[1] < 4:  # so few rounded magnitudes also agree by chance
+        fingerprints ^= numbers(table, labels.redshift).round(3).view(np.uint64)
     return find_objects(fingerprints, ids, position)
 
 
@@ -134,7 +145,7 @@ def select(dataset: Dataset, model: Estimator, features: Features, labels: Label
         raise PhotozError(f"{dataset.description} has no rows")
     _check_labels(labels, features, table.column_names)
     z = numbers(table, labels.redshift)
-    check_no_leak(features, z)
+    check_redshifts(features, z)
     weight = numbers(table, labels.weight) if labels.weight else np.ones(len(z))
     lrg, method = _lrg(table, features, labels, selection.lrg)
     ids = None
@@ -144,6 +155,8 @@ def select(dataset: Dataset, model: Estimator, features: Features, labels: Label
     objects = _objects(table, features, labels, ids and ids[1], notes)
 
     tests = {"no valid redshift": is_redshift(z), "missing photometry": model.complete(features)}
+    if (z == 0).any():
+        tests["a redshift of exactly 0"] = z != 0  # a placeholder, not a measurement
     for name in selection.detected:
         tests[f"no detection in {name}"] = np.abs(numbers(table, name) - 20) < 20
     if labels.weight:
@@ -157,14 +170,15 @@ def select(dataset: Dataset, model: Estimator, features: Features, labels: Label
     if selection.z_min is not None:
         tests[f"z < {selection.z_min}"] = z >= selection.z_min
     z_max = min(dataset.z_max, np.inf if selection.z_max is None else selection.z_max)
+    beyond = np.all(list(tests.values()), axis=0) & (z >= z_max)
     if np.isfinite(z_max):
         tests[f"z >= {z_max}"] = z < z_max
 
     selected, cuts = np.ones(len(z), bool), {}
     for reason, passed in tests.items():
-        before, selected = selected, selected & passed
-        cuts[reason] = int(before.sum() - selected.sum())
+        cuts[reason] = int((selected & ~passed).sum())
+        selected &= passed
     if not selected.any():
         removed = "; ".join(f"{reason}: {count:,}" for reason, count in cuts.items() if count)
         raise PhotozError(f"the selection leaves none of the {len(z):,} rows ({removed})")
-    return Sample(dataset, features, z, weight, objects, selected, before & (z >= z_max), lrg, ids, cuts, notes)
+    return Sample(dataset, features, labels.redshift, z, weight, objects, selected, beyond, lrg, ids, cuts, notes)

@@ -33,7 +33,8 @@ def score_rows(model: Estimator, features: Features, z: np.ndarray) -> tuple[dic
 def control(model: Estimator, z: np.ndarray) -> metrics.Metrics:
     """The score for ignoring the photometry: every object gets the training set's n(z), and its median."""
     edges = model.z_quantiles_
-    parts = np.ones(len(edges) - 1), (edges[1:] + edges[:-1]) / 2, np.maximum(np.diff(edges) / 2, 1e-4)
+    narrowest = max((edges[-5] - edges[4]) / 100, 1e-4)
+    parts = np.ones(len(edges) - 1), (edges[1:] + edges[:-1]) / 2, np.maximum(np.diff(edges) / 2, narrowest)
     weights, means, sigmas = (np.broadcast_to(part.astype(np.float32), (len(z), len(part))) for part in parts)
     pdf = Mixture(weights, means, sigmas, model.lower_)
     z_phot = np.full(len(z), edges[len(edges) // 2])

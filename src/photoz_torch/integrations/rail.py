@@ -11,7 +11,7 @@ from photoz_torch.errors import require_extra
 from photoz_torch.estimators import Estimator, build
 from photoz_torch.modelfile import load, to_bytes
 from photoz_torch.photometry import Photometry
-from photoz_torch.predict.chunk import on_cells
+from photoz_torch.predict.chunk import check_grid, grid_columns
 
 require_extra("rail", "rail")
 
@@ -61,12 +61,12 @@ class PhotozTorchEstimator(CatEstimator):
             path = Path(folder, "model.photoz")
             path.write_bytes(self.model)
             self._estimator = load(path)
+        check_grid(self._estimator, self.config.zmax)
 
     def _process_chunk(self, start: int, end: int, data: Any, first: bool) -> None:
         columns, pdf = self._estimator.predict_all(data)
         grid = np.linspace(self.config.zmin, self.config.zmax, self.config.nzbins)
-        density = on_cells(pdf, grid)
-        ensemble = qp.Ensemble(qp.interp, data={"xvals": grid, "yvals": density, "norm": False})
-        mode = np.where(np.isnan(density[:, 0]), np.nan, grid[density.argmax(1)])
-        ensemble.set_ancil({"zmode": mode[:, None], **{name: columns[name] for name in ("z_phot", "z_err", "flags")}})
+        ancillary = grid_columns(columns, pdf, grid)
+        ensemble = qp.Ensemble(qp.interp, data={"xvals": grid, "yvals": ancillary.pop("yvals"), "norm": False})
+        ensemble.set_ancil(ancillary | {name: columns[name] for name in ("z_phot", "z_err", "flags")})
         self._do_chunk_output(ensemble, start, end, first, data=data)

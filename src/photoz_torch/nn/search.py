@@ -6,7 +6,9 @@ candidates: these are ranked again in float64, and a row whose answer rounding c
 
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
+from threading import Lock
 
 import numpy as np
 import torch
@@ -71,6 +73,8 @@ class NeighborSearch:
         self.reference = np.ascontiguousarray(reference, np.float64)
         self.device = pick_device(device)
         self.method = _fastest(reference.shape[1], self.device) if method == "auto" else method
+        # faiss's GPU index is not thread-safe, even for searching.
+        self._engine_lock = Lock() if self.device.type == "cuda" else nullcontext()
         self.centre = np.median(self.reference, axis=0)
 
     @cached_property
@@ -102,7 +106,10 @@ class NeighborSearch:
 
     def _by_brute_force(self, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         centred = points - self.centre
-        rough, index = self._engine(centred.clip(-1e15, 1e15).astype(np.float32), min(k + _SPARE, len(self.reference)))
+        with self._engine_lock:
+            rough, index = self._engine(
+                centred.clip(-1e15, 1e15).astype(np.float32), min(k + _SPARE, len(self.reference))
+            )
         index.sort()  # so that equally distant rows come in one order
         offsets = self.reference.take(index, axis=0)
         offsets -= points[:, None]

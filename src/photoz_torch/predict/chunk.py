@@ -1,7 +1,8 @@
 """One chunk of a catalogue to output columns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.flags import Flag
 from photoz_torch.mixture import Mixture
 
+log = logging.getLogger(__name__)
+
 MAX_GRID_POINTS = 10_001
-GRID_COLUMNS = ("yvals", "zmode")  # qp's names
+GRID_COLUMNS = ("yvals", "zmode", "grid_mass")
 
 DESCRIPTIONS = {
     "z_phot": "photometric redshift",
@@ -59,13 +62,25 @@ def default_grid(model: Estimator, z_max: float | None = None, points: int | Non
     return z_max, points
 
 
-def on_cells(pdf: Mixture, grid: np.ndarray) -> np.ndarray:
-    """The mean density around each grid point, so that no peak is missed and the trapezoid integral is 1."""
+def grid_columns(columns: dict[str, np.ndarray], pdf: Mixture, grid: np.ndarray) -> dict[str, np.ndarray]:
+    """p(z) for qp: the mean density around each grid point, so that no peak is missed, normalised on the grid."""
     edges = np.concatenate([grid[:1], (grid[1:] + grid[:-1]) / 2, grid[-1:]])
-    mass = pdf.in_bins(edges)
+    density = pdf.in_bins(edges)
+    mass = density.sum(1)
     with np.errstate(invalid="ignore"):
-        mass /= mass.sum(1, keepdims=True)
-    return (mass / np.diff(edges)).astype(np.float32)
+        density /= mass[:, None] * np.diff(edges)
+    mode = np.where(mass > 0, columns.get("z_mode", grid[density.argmax(1)]), np.nan)
+    return {"yvals": density.astype(np.float32), "zmode": mode[:, None], "grid_mass": mass}
+
+
+def check_grid(model: Estimator, z_max: float) -> None:
+    if z_max < (highest := model.z_quantiles_[-1]):
+        log.warning(
+            "The p(z) grid ends at %g, but the training redshifts reach %.3g. What lies beyond it is cut off; "
+            "grid_mass says how much of each p(z) is left.",
+            z_max,
+            highest,
+        )
 
 
 def narrowed(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -73,20 +88,22 @@ def narrowed(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: values.astype(np.float32) if values.dtype.kind == "f" else values for name, values in columns.items()}
 
 
-def output_name(name: str) -> str:
+def output_name(name: str, also: Collection[str] = ()) -> str:
     """A copied column gives way if it is named like one of ours, as SDSS's `flags` is."""
-    return f"input_{name}" if name.lower() in (*DESCRIPTIONS, *GRID_COLUMNS) else name
+    return f"input_{name}" if name.lower() in (*DESCRIPTIONS, *GRID_COLUMNS, *also) else name
 
 
-def predict_chunk(model: Estimator, chunk: pa.Table, request: Request, names: Sequence[str]) -> pa.Table:
-    """The ID, the model's columns, then the kept ones. `names` are the copied columns, as the output spells them."""
-    parts = []
-    for columns, pdf in model.predict_chunks(chunk):
+def predict_chunk(
+    model: Estimator, chunk: pa.Table, request: Request, names: Sequence[str], foreign: bool = False
+) -> pa.Table:
+    """The ID, the model's columns, then the kept ones. `names` are the copied columns, as the output spells them.
+
+    With `foreign`, no row is taken for magnitudes.
+    """
+    features, parts = model.features(chunk), []
+    for columns, pdf in model.predict_chunks(replace(features, foreign=features.foreign | foreign)):
         if request.grid:
-            grid = np.linspace(0, *request.grid)
-            density = on_cells(pdf, grid)
-            mode = np.where(np.isnan(density[:, 0]), np.nan, columns.get("z_mode", grid[density.argmax(1)]))
-            columns |= {"yvals": density, "zmode": mode[:, None]}
+            columns |= grid_columns(columns, pdf, np.linspace(0, *request.grid))
         parts.append(pa.table({name: to_arrow(values) for name, values in narrowed(columns).items()}))
     result: Any = pa.concat_tables(parts)
     if request.position:

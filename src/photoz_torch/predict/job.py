@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from photoz_torch import __version__
-from photoz_torch.catalog.columns import has_column
+from photoz_torch.catalog.columns import has_column, locate
 from photoz_torch.catalog.read import Paths, find_sources, naming, read_chunks, stored_names
 from photoz_torch.catalog.source import Source
 from photoz_torch.catalog.values import ruined_id
@@ -21,9 +21,9 @@ from photoz_torch.files import work_folder
 from photoz_torch.flags import count_flags
 from photoz_torch.modelfile import to_bytes
 from photoz_torch.predict.assemble import assemble, check_stripe_folder
-from photoz_torch.predict.chunk import Request, default_grid, output_name, predict_chunk
+from photoz_torch.predict.chunk import Request, check_grid, default_grid, output_name, predict_chunk
 from photoz_torch.predict.cluster import run_on_cluster
-from photoz_torch.predict.parts import PART_ROWS, Part, chunk_threads, plan, read_back, run_part
+from photoz_torch.predict.parts import Part, chunk_threads, plan, read_back, run_part
 
 log = logging.getLogger(__name__)
 
@@ -108,6 +108,12 @@ def predict_files(
             model.photometry_.check_columns(source.names)
         stored_names(source, request.copied)
     names = stored_names(sources[0], request.copied)
+    if len({output_name(name).lower() for name in names}) < len(names):
+        raise PhotozError(f"two of the copied columns would get the same name: {', '.join(names)}")
+    if elements := [name for name in request.copied if locate(sources[0].names, name)[1] is not None]:
+        raise PhotozError(f"only whole columns can be copied, not {elements[0]}")
+    if request.grid:
+        check_grid(model, request.grid[0])
     for name in names:
         if output_name(name) != name:
             log.info("the input column %s is written as %s", name, output_name(name))
@@ -119,7 +125,7 @@ def predict_files(
     total = None if any(source.rows is None for source in sources) else sum(source.rows or 0 for source in sources)
     with work_folder(output, job, overwrite) as folder:
         _rehearse(model, sources[0], request, names, folder / f"trial{'.fits' if request.position else output.suffix}")
-        parts = plan(sources, folder, PART_ROWS if cluster is None else PART_ROWS // 8)
+        parts = plan(sources, folder)
         waiting = list({part.file: part for part in parts if not part.file.exists()}.values())
         if done := [part for part in parts if part.file.exists()]:
             log.info("resuming: %d of %d parts are already done", len(done), len(parts))

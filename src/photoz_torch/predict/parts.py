@@ -18,8 +18,9 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.files import atomic
 from photoz_torch.predict.chunk import Request, predict_chunk
 
-PART_ROWS = 1 << 21
+PART_ROWS = 1 << 20
 _GRID_CELLS = 1 << 20  # of p(z) in memory for each thread
+_SAMPLE_ROWS = 1000
 _THREADS = 4  # each holds a chunk; larger machines give each several torch threads
 
 
@@ -30,11 +31,12 @@ class Part(NamedTuple):
     file: Path
 
 
-def plan(sources: Sequence[Source], folder: Path, rows: int) -> list[Part]:
+def plan(sources: Sequence[Source], folder: Path) -> list[Part]:
     """A part's file is named after what it was made from, so that a changed input is done again."""
     parts = []
     for source in sources:
         path, status = source.path.resolve(), source.path.stat()
+        rows = max(PART_ROWS, source.block // 8)  # each part of a huge row group decodes it from its start
         for start, stop in [(0, None)] if source.rows is None else row_ranges(0, source.rows, rows):
             key = repr((str(path), source.part, status.st_size, status.st_mtime_ns, start, stop))
             parts.append(Part(source, start, stop, folder / f"part-{hashlib.sha256(key.encode()).hexdigest()[:20]}"))
@@ -65,6 +67,14 @@ def _in_order(function: Callable[[pa.Table], pa.Table], chunks: Iterable[pa.Tabl
             yield future.result()
 
 
+def _holds_no_magnitudes(source: Source, model: Estimator) -> bool:
+    """If most of a file's first rows are fluxes or the like, the rest are too, however plausible they look."""
+    stop = None if source.rows is None else min(source.rows, _SAMPLE_ROWS)
+    chunk = next(read_chunks(source, model.photometry_.columns, 0, stop))[:_SAMPLE_ROWS]
+    with naming(source.path):
+        return len(chunk) >= 20 and bool(model.coverage_.foreign(model.features(chunk)).mean() > 0.5)
+
+
 def run_part(
     part: Part,
     model: Estimator,
@@ -73,9 +83,11 @@ def run_part(
     threads: int = 1,
     advance: Callable[[int], None] = lambda rows: None,
 ) -> None:
+    foreign = _holds_no_magnitudes(part.source, model)
+
     def predict(chunk: pa.Table) -> pa.Table:
         with naming(part.source.path):
-            return predict_chunk(model, chunk, request, names)
+            return predict_chunk(model, chunk, request, names, foreign)
 
     size = _GRID_CELLS // request.grid[1] if request.grid else CHUNK_ROWS
     chunks = read_chunks(part.source, [*model.photometry_.columns, *names], part.start, part.stop)

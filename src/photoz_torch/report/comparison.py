@@ -36,7 +36,12 @@ def comparison_tables(runs: Sequence[Results]) -> list[Table]:
         rows.append([f"{label(name)}, {side}", *(cell(run["test"].get(side, {}), name) for run in runs)])
     if any("z_phot_corr" in run["test"] for run in runs):
         rows.append(["sigma_3, corrected", *(cell(run["test"].get("z_phot_corr", {}), "sigma_3") for run in runs)])
-    note = "Errors are the standard deviation over splits where a run has several, and from the bootstrap otherwise."
+    for name in ("nmad", "cde_loss", "ks"):
+        rows.append([f"{label(name)}, control", *(cell(run["test"]["control"], name) for run in runs)])
+    note = (
+        "Errors are the standard deviation over splits where a run has several, and from the bootstrap otherwise. "
+        "The control ignores the photometry."
+    )
     tables = [Table("Test results", ["", *map(_name, runs)], rows, note)]
 
     if paired := [(run["name"], run["paired"]) for run in runs if "paired" in run]:

@@ -9,6 +9,8 @@ def about_data(data: Results) -> list[str]:
     return [
         f"Data: {data['description']}, {data['rows_read']:,} rows.",
         f"Rows removed: {cuts}. That leaves {data['rows_selected']:,}.",
+        f"Reading {data['columns']}.",
+        "Redshifts from {column}: {range[0]:.4g} to {range[1]:.4g}.".format(**data["redshifts"]),
         f"Features: {', '.join(data['features'])}.",
         *data["notes"],
     ]

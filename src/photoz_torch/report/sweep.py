@@ -39,7 +39,8 @@ def summarize_sweep(folder: Path, runs: dict[str, Results]) -> tuple[Table, Resu
     swept = (
         [key for key in keys if len({run["overrides"].get(key) for run in results}) > 1] or list(keys)[-1:] or ["run"]
     )
-    objective = results[0]["objective"]
+    objectives = {run["objective"] for run in results}
+    objective = objectives.pop() if len(objectives) == 1 else "var_dz"
     sign = -1 if objective in HIGHER_IS_BETTER else 1
     winner = min(runs, key=lambda name: sign * runs[name]["validation"].get(objective, sign * float("inf")))
     wanted = dict.fromkeys([objective, "sigma_3", "interquartile", "log_evidence"])
@@ -51,10 +52,7 @@ def summarize_sweep(folder: Path, runs: dict[str, Results]) -> tuple[Table, Resu
     )
     if score := cell(runs[winner]["test"]["all"], objective, runs[winner]["test"]["errors"]):
         verdict += f" Refitted on training and validation rows, it scores {score} on the test rows."
-    if (
-        len({(run["data"]["checksum"], run["split"]["validation"], run["overrides"].get("seed")) for run in results})
-        > 1
-    ):
+    if len({run["validation_rows"] for run in results}) > 1:
         verdict += " The runs do not all have the same validation rows, so the ranking is not like for like."
     rows = [
         [name, *(run["overrides"].get(key, "") for key in swept), *(cell(run["validation"], n) for n in names)]

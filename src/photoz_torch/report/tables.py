@@ -22,6 +22,7 @@ FIGURES = {
     "var_dz": ("var(dz)", "#.4g"),
     "var_abs_dz": ("var(|dz|)", "#.4g"),
     "var_e": ("var(dz/(1+z))", "#.3g"),
+    "var_abs_e": ("var(|dz|/(1+z))", "#.3g"),
     "mean_abs_e": ("mean |dz|/(1+z)", ".4f"),
     "within_0.1": ("|dz| < 0.1", ".1%"),
     "within_0.2": ("|dz| < 0.2", ".1%"),
@@ -40,7 +41,7 @@ FIGURES = {
     "features": ("features kept", ".1f"),
 }
 GALAXY = ("sigma_3", "rejected", "sigma_3_one_pass", "bias", "rms", "interquartile", "nmad", "outliers")
-QUASAR = ("var_dz", "var_abs_dz", "var_e", "mean_abs_e", "within_0.1", "within_0.2", "within_0.3")
+QUASAR = ("var_dz", "var_abs_dz", "var_e", "var_abs_e", "mean_abs_e", "within_0.1", "within_0.2", "within_0.3")
 DENSITY = ("cde_loss", "log_likelihood", "crps", "ks", "pit_outliers", "coverage_68", "coverage_95")
 
 
@@ -106,10 +107,12 @@ def confusion(title: str, found: Results, sides: Sequence[str]) -> Table:
         for side, row in zip(sides, found["confusion"], strict=True)
     ]
     rows.append(["found", *(f"{value:.1%}" for value in found["recall"])])
+    totals = [sum(column) for column in zip(*found["confusion"], strict=True)]
     return Table(
         f"{title} at z = {found['boundary']}: accuracy {found['accuracy']:.2%}",
         ["", *(f"truly {s}" for s in sides)],
         rows,
+        f"Always naming the commoner class would score {max(totals) / max(sum(totals), 1):.2%}.",
     )
 
 
@@ -127,8 +130,11 @@ def _repeats(results: Results) -> Table:
     names = [
         n for n in ("k", "p", "features", "accuracy", *point_names(results["test"]), *DENSITY) if n in found["mean"]
     ]
-    rows = [[label(name), cell(found["mean"], name, found["std"])] for name in names]
-    return Table(f"Over {found['splits']} random splits", ["", "mean ± standard deviation"], rows)
+    rows = [
+        [label(name), cell(found["mean"], name, found["std"]), cell(results["test"]["control"], name)] for name in names
+    ]
+    note = "The test file is the same in each; only the validation rows change." if found["same_test_rows"] else ""
+    return Table(f"Over {found['splits']} random splits", ["", "mean ± standard deviation", "control"], rows, note)
 
 
 def _ablation(found: Results) -> Table:
