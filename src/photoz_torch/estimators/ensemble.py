@@ -28,12 +28,15 @@ def adapted_settings(rows: float) -> dict[str, Any]:
     """Defaults for a training set of this size: the smaller it is, the more it is regularised."""
     batch_size = int(2 ** np.clip(np.round(np.log2(2.5 * rows**0.5)), 5, 12))
     epochs = 60 * np.clip((rows / 8000) ** 0.3, 0.6, 1) * min(1, (100_000 / rows) ** 0.5)
+    small, large = max(1, 10_000 / rows), max(1, rows / 10_000)
+    learning_rate = max(0.02 / large**0.43, 0.005)
     return {
         "hidden": 64 if rows < 200_000 else 128,
         "batch_size": batch_size,
         "epochs": max(round(epochs), 10),
-        "weight_decay": min(0.02 * max(1, 10_000 / rows) ** 1.4 * min(1, 50_000 / rows), 0.5),
-        "noise": 0.4 * min(1, 10_000 / rows) ** 0.5,
+        "learning_rate": learning_rate,
+        "weight_decay": min(4e-4 / learning_rate * small**1.4 * min(1, 50_000 / rows), 0.5),
+        "noise": 0.4 / large**0.85,
     }
 
 
@@ -60,7 +63,7 @@ class MixtureEnsemble(Regressor):
         hidden: int | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
-        learning_rate: float = 0.02,
+        learning_rate: float | None = None,
         weight_decay: float | None = None,
         noise: float | None = None,
         checkpoint: str | PathLike | None = None,
@@ -88,7 +91,7 @@ class MixtureEnsemble(Regressor):
         effective = float(weight.sum() ** 2 / np.square(weight).sum())
         settings = adapted_settings(effective)
         settings["epochs"] = max(1, round(settings["epochs"] * effective / len(weight)))
-        for name in (*settings, "members", "components", "layers", "learning_rate"):
+        for name in (*settings, "members", "components", "layers"):
             settings[name] = settings[name] if getattr(self, name) is None and name in settings else getattr(self, name)
         for name, most in {
             "members": 32,
@@ -124,7 +127,7 @@ class MixtureEnsemble(Regressor):
             weight,
             self.lower_ == 0,
             mixture_training.Schedule(
-                settings["epochs"], settings["batch_size"], self.learning_rate, settings["weight_decay"], seed
+                settings["epochs"], settings["batch_size"], settings["learning_rate"], settings["weight_decay"], seed
             ),
         )
         if self.checkpoint is not None:
