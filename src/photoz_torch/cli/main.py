@@ -29,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments = parser().parse_args(argv)
             import_module("photoz_torch.cli.console").show_progress()
             import_module(f"photoz_torch.cli.{arguments.command}").run(arguments)
+    except BrokenPipeError:  # whoever read the output, such as head, has had enough
+        return 1
     except (PhotozError, OSError, MemoryError) as error:
         print(f"error: {_explain(error)}", file=sys.stderr)
         return 1

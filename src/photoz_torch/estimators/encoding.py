@@ -11,6 +11,8 @@ from photoz_torch.features import Features, combine
 _FIT_ROWS = 100_000
 _WHITENING_FLOOR = 0.02  # directions with less variance than this are not blown up any further
 _NOISE_CAP = 0.3  # mag; a larger error is no longer Gaussian
+# Without these two, the networks memorise bright objects by their exact magnitudes and errors.
+_NOISE_FLOOR, _ERROR_SCATTER = 0.01, 0.25
 
 # Shares of the rows in each epoch.
 _LOSE_ONE, _LOSE_SEVERAL, _LOSE_ERRORS = 0.11, 0.04, 0.02
@@ -63,11 +65,13 @@ class Encoding:
 
 
 def perturbed(features: Features, noise: float, rng: np.random.Generator) -> Features:
-    """A copy with `noise` times each magnitude's error added, and with some bands and errors hidden."""
+    """A copy with `noise` times each magnitude's error added, the errors scattered, and some bands and errors hidden."""
     recipe, rows = features.recipe, len(features)
     inputs, errors = features.inputs.copy(order="F"), features.errors.copy(order="F")
     mags = inputs[:, : errors.shape[1]]
-    mags += noise * np.nan_to_num(np.minimum(errors, _NOISE_CAP)) * rng.standard_normal(errors.shape, np.float32)
+    sigma = np.sqrt(np.nan_to_num(np.minimum(errors, _NOISE_CAP)) ** 2 + _NOISE_FLOOR**2)
+    mags += noise * sigma * rng.standard_normal(errors.shape, np.float32)
+    errors *= np.exp(noise * _ERROR_SCATTER * rng.standard_normal(errors.shape, np.float32))
 
     # A band goes in all magnitude types at once; an extra column is a band of its own.
     count = len(recipe.bands) + len(recipe.extra)
