@@ -73,7 +73,7 @@ class EvidenceModule(LightningModule):
         """J' diag(d2E/dy2) J: over all rows in float64 if `exact`, else scaled up from a sample."""
         total, rows = torch.zeros((), dtype=torch.float64), 0
         for block, _, weights in self.blocks:
-            size = len(weights) if block.is_cuda else 1024
+            size = (1 << 26) // len(self.weights) if block.is_cuda else 1024  # bounds the Jacobian
             for x, weight in zip(block.split(size, 1), weights.split(size), strict=True):
                 x = x.double() if exact else x
                 layers = Layers.of(self.weights, x)
