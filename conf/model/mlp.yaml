@@ -2,5 +2,5 @@ kind: mlp
 hidden: 24
 ard: true
 max_rounds: 60
-tol: 5.0e-4
+tol: 1.0e-3
 outside_fraction: 0.01

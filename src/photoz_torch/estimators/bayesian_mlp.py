@@ -36,7 +36,7 @@ class _BayesianMLP(Estimator):
         *,
         ard: bool = True,
         max_rounds: int = 60,
-        tol: float = 5e-4,
+        tol: float = 1e-3,
         device: str = "cpu",
         photometry: Photometry | None = None,
         outside_fraction: float = 0.01,

@@ -18,7 +18,7 @@ from photoz_torch.photometry import Photometry
 
 log = logging.getLogger(__name__)
 
-Stage = TypeVar("Stage", BayesianMLPClassifier, BayesianMLPRegressor)
+Stage = TypeVar("Stage", BayesianMLPClassifier(), BayesianMLPRegressor)
 
 MIN_STAGE_ROWS = 10
 MIN_BEYOND_ROWS = 50
@@ -89,23 +89,24 @@ class TwoStepRegressor(Regressor):
     def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
         self._check(z)
 
-        def stage(name: str, kind: type[Stage], rows: np.ndarray, **settings: Any) -> Stage:
-            given = getattr(self, name)
+        def stage(name: str, default: Stage, rows: np.ndarray, **settings: Any) -> Stage:
+            given, kind = getattr(self, name), type(default)
             if given is not None and not isinstance(given, kind):
                 raise PhotozError(f"the two-step model's {name} must be a {kind.__name__}; got {given!r}")
             log.info("%s network, on %s rows", name, f"{rows.sum():,}")
-            model = kind() if given is None else clone(given)
+            model = clone(default if given is None else given)
             model.set_params(device=self.device, random_state=self.random_state, outside_fraction=0, **settings)
             return model.fit(features[rows], z[rows], weight[rows])
 
+        regressor = BayesianMLPRegressor(tol=5e-4)  # a few more rounds still lower sigma_3 here
         inside = self._in_range(z)
         near, far = ((z >= low) & (z <= high) for low, high in (self.near_range, self.far_range))
-        self.classifier_ = stage("classifier", BayesianMLPClassifier, inside, threshold=self.boundary)
-        self.near_ = stage("near", BayesianMLPRegressor, near)
-        self.far_ = stage("far", BayesianMLPRegressor, far)
+        self.classifier_ = stage("classifier", BayesianMLPClassifier(), inside, threshold=self.boundary)
+        self.near_ = stage("near", regressor, near)
+        self.far_ = stage("far", regressor, far)
         self.beyond_ = None
         if (~inside).sum() >= MIN_BEYOND_ROWS:
-            self.beyond_ = stage("beyond", BayesianMLPClassifier, np.ones(len(z), bool), threshold=self.far_range[1])
+            self.beyond_ = stage("beyond", BayesianMLPClassifier(), np.ones(len(z), bool), threshold=self.far_range[1])
 
         z_phot = self._point(features)
         sides = inside & (z <= self.boundary), inside & (z > self.boundary)
