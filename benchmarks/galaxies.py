@@ -16,7 +16,7 @@ from photoz_torch import TwoStepRegressor
 rows = benchmark_set("gg")[0]
 TwoStepRegressor().fit(*rows.where(slice(None, None, 50)))  # for the imports
 rows = resampled(rows, int(sys.argv[1]), np.random.default_rng(0))
-print(timed(lambda: TwoStepRegressor().fit(*rows))[1])
+print(timed(lambda: TwoStepRegressor().fit(*rows), 5)[1])
 """
 
 
