@@ -134,15 +134,22 @@ def test_even_weights_flatten_a_density(rng):
     assert_allclose(counts / counts.mean(), 1, atol=0.06)
 
 
-def test_target_weights_predict_the_targets_accuracy(fitted, galaxies, rng):
+def test_target_weights_recover_a_real_targets_mean_redshift(galaxies, rng):
     source, target = rows_of(galaxies.all, slice(1500, 5000)), rows_of(galaxies.all, slice(5000, None))
     target = rows_of(target, rng.random(len(target["r"])) < 1 / (1 + np.exp(3 * (target["u"] - target["r"] - 2))))
-    features, model = extract(source, Photometry()), fitted["mixture_ensemble"]
-    weight = target_weights(features, extract(target, Photometry()))
+    weight = target_weights(extract(source, Photometry()), extract(target, Photometry()))
     assert np.average(source["redshift"], weights=weight) == pytest.approx(target["redshift"].mean(), abs=0.006)
-    found = score(model, features, source["redshift"], weight).metrics
-    truth = metrics.point_metrics(model.predict(target), target["redshift"])["nmad"]
-    assert abs(found["target"]["nmad"] - truth) < 0.5 * abs(found["all"]["nmad"] - truth)
+
+
+def test_target_weights_predict_the_targets_accuracy(rng):
+    x, target = rng.random((16_000, 1)), rng.beta(4, 1, (8000, 1))
+    z = 1 + x[:, 0] + 0.1 * x[:, 0] * rng.normal(size=len(x))
+    model = NeighborsRegressor(50, 0).fit(x[:8000], z[:8000])
+    features = model.features(x[8000:])
+    found = score(model, features, z[8000:], target_weights(features, model.features(target))).metrics
+    # The noise is 0.1 x, and the mean of x^2 is 1/3 in the source and 2/3 in the target.
+    assert found["all"]["rms"] == pytest.approx(0.1 * np.sqrt(1 / 3), rel=0.05)
+    assert found["target"]["rms"] == pytest.approx(0.1 * np.sqrt(2 / 3), rel=0.05)
 
 
 def test_evolution_finds_a_hidden_string_and_tries_each_once(rng):
