@@ -65,7 +65,7 @@ class Encoding:
 
 
 def perturbed(features: Features, noise: float, rng: np.random.Generator) -> Features:
-    """A copy with `noise` times each magnitude's error added, the errors scattered, and some bands and errors hidden."""
+    """A copy with magnitudes and errors scattered in proportion to `noise`, and some of each hidden."""
     recipe, rows = features.recipe, len(features)
     inputs, errors = features.inputs.copy(order="F"), features.errors.copy(order="F")
     mags = inputs[:, : errors.shape[1]]
