@@ -18,7 +18,7 @@ from photoz_torch.photometry import Photometry
 
 log = logging.getLogger(__name__)
 
-Stage = TypeVar("Stage", BayesianMLPClassifier(), BayesianMLPRegressor)
+Stage = TypeVar("Stage", BayesianMLPClassifier, BayesianMLPRegressor)
 
 MIN_STAGE_ROWS = 10
 MIN_BEYOND_ROWS = 50
