@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from conftest import rows_of
 from numpy.testing import assert_allclose, assert_array_equal
@@ -131,6 +132,7 @@ def test_a_cluster_survives_losing_a_worker(fitted, catalogue, galaxies, tmp_pat
 
     monkeypatch.setattr(parts, "PART_ROWS", 250)
     model, path, request = fitted["two_step"], catalogue("in.parquet", galaxies.all), Request(id="id")
+    pq.write_table(pq.read_table(path), path, row_group_size=1000)
     predict_files(model, path, tmp_path / "alone.parquet", request, pdf=tmp_path / "alone.hdf5")
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
