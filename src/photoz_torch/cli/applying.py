@@ -32,11 +32,10 @@ def _changes(recipe: Photometry, arguments: Namespace) -> dict[str, Any]:
                 f"--flux-zero-point must be a number or none; got {arguments.flux_zero_point!r}"
             ) from error
         changes |= {"flux_zero_point": zero_point, "flux_ivar": recipe.flux_ivar and zero_point is not None}
+    other_errors = changes.get("mag_err") not in (None, list(recipe.mag_err or ()))
     if arguments.flux_ivar is not None:
         changes["flux_ivar"] = arguments.flux_ivar
-    elif changes.get("mag_err") not in (None, list(recipe.mag_err or ())) and changes.get(
-        "flux_ivar", recipe.flux_ivar
-    ):
+    elif other_errors and changes.get("flux_ivar", recipe.flux_ivar):
         raise PhotozError(
             "the model was trained on inverse variances: with --mag-err, add --flux-ivar or --no-flux-ivar"
         )

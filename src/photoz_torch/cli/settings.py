@@ -49,9 +49,10 @@ def _galex_columns(config: Config) -> dict[str, str]:
 def photometry(config: Config) -> Photometry:
     data = config["data"]
     given = _given(Photometry, data)
-    if _galex_columns(config) and config["galex"] == "use":
-        bands = [*data["galex_mag"], *Photometry(bands=data["bands"]).bands]
-        given |= {"bands": bands, "band_mag": data["galex_mag"], "band_mag_err": data["galex_mag_err"] or {}}
+    ultraviolet = _galex_columns(config)
+    if ultraviolet and config["galex"] == "use":
+        bands = [*ultraviolet, *Photometry(bands=data["bands"]).bands]
+        given |= {"bands": bands, "band_mag": ultraviolet, "band_mag_err": data["galex_mag_err"] or {}}
     recipe = Photometry(**given)
     return with_groups(recipe, groups(config)) if config["ablation"]["repeats"] else recipe
 

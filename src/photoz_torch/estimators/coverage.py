@@ -1,7 +1,7 @@
 """Which objects are unlike the training set."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -55,10 +55,8 @@ class Coverage:
         roots = mixture.precisions_cholesky_.transpose(0, 2, 1)
         whiten = np.concatenate([roots / scale, -roots @ mixture.means_[:, :, None]], axis=2)
         log_height = np.log(mixture.weights_) + np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(1)
-        held_out = cls(low, high, largest, centre, whiten, log_height, 0.0)._score(x[rows:])
-        return cls(
-            low, high, largest, centre, whiten, log_height, float(np.quantile(held_out, fraction, method="lower"))
-        )
+        uncut = cls(low, high, largest, centre, whiten, log_height, 0.0)
+        return replace(uncut, threshold=float(np.quantile(uncut._score(x[rows:]), fraction, method="lower")))
 
     def _score(self, x: np.ndarray) -> np.ndarray:
         """The log density of the likeliest component, up to a constant."""

@@ -96,7 +96,8 @@ class NeighborsRegressor(Regressor):
         """For each bag, the distances and training rows (N, k) of the neighbours of complete rows."""
         with _BUILDING:
             searches = self._searches
-        found = [(search.query(self._scaled(features), self.k), rows) for search, rows in searches]
+        points = self._scaled(features)
+        found = [(search.query(points, self.k), rows) for search, rows in searches]
         return [(distance, rows[index]) for (distance, index), rows in found]
 
     def _shares(self, distance: np.ndarray, rows: np.ndarray) -> np.ndarray:
