@@ -14,7 +14,7 @@ from photoz_torch.catalog import read_table
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.datasets import load_dataset
 from photoz_torch.datasets.selections import lrg_by_colors
-from photoz_torch.features import extract
+from photoz_torch.photometry import extract
 
 RESULTS = Path(__file__).parent / "results"
 

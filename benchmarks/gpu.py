@@ -6,7 +6,7 @@ from common import Scorecard, benchmark_set, resampled, timed
 
 from photoz_torch import MixtureEnsemble, TwoStepRegressor
 from photoz_torch.evaluation.metrics import point_metrics
-from photoz_torch.nn.search import NeighborSearch
+from photoz_torch.neighbors import NeighborSearch
 
 
 def fits(card):

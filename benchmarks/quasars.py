@@ -12,10 +12,10 @@ from photoz_torch.catalog.columns import numbers
 from photoz_torch.datasets import load_dataset
 from photoz_torch.datasets.public import fetch
 from photoz_torch.datasets.simulated import simulated_quasars
-from photoz_torch.evaluation.genetic import GeneticSearch
+from photoz_torch.papers.genetic import GeneticSearch
 from photoz_torch.evaluation.grid import GridSearch
 from photoz_torch.evaluation.splits import Fold
-from photoz_torch.features import extract
+from photoz_torch.photometry import extract
 
 PAPER_ROWS = 55_746
 _MANY_QUERIES = """

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from common import RESULTS, train
 
-from photoz_torch.evaluation.contamination import contamination
+from photoz_torch.papers.contamination import contamination
 from photoz_torch.report.contamination import ASSUMPTIONS, contamination_plot, contamination_table
 from photoz_torch.report.prose import about_choices
 from photoz_torch.report.tables import cell, label

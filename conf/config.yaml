@@ -21,9 +21,17 @@ data:
   id: null
   extinction: null # per-band columns, or one E(B-V) column with coefficients
   extinction_coefficients: null # sfd98, sf11 or {band: A/E(B-V)}
+  extinction_kind: null # mag or transmission; null goes by the columns' names
+  mag_system: null # pogson, sdss for asinh magnitudes, or {band: softening}
+  ab_offsets: null # {band: AB less the catalogue's magnitude}, as for Vega's
+  mag_ivar: false # the magnitudes' errors are inverse variances
   flux_zero_point: null # the columns hold fluxes: 22.5 for nanomaggies
-  flux_ivar: false
-  mag_range: [0, 40] # a magnitude outside it is missing
+  flux_ivar: false # the fluxes' errors are inverse variances
+  use_units: true # follow the file's own units
+  mag_range: [0, 40] # a value outside it is no magnitude
+  undetected: null # values that mean looked for and not seen, besides 99
+  unobserved: null # values that mean nothing is known, besides NaN and -99
+  limit_error: -1 # the error that marks an upper limit
   features: null # colors+mag, colors or mags; null leaves it to the model
   reference_band: null # r, or else the middle band
   extra: [] # further input columns

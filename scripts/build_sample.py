@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.catalog.read import read_table
 from photoz_torch.datasets.named import SAMPLE
-from photoz_torch.features import extract
+from photoz_torch.photometry import extract
 from photoz_torch.photometry import Photometry
 
 

@@ -33,8 +33,8 @@ def test_gradient_and_gauss_newton_against_autograd(classify, monkeypatch):
     assert found[0] == pytest.approx(float(error))
     assert_allclose(found[1], gradient, atol=1e-12)
     jacobian = torch.autograd.functional.jacobian(lambda w: network(w, x, 4), module.weights)
-    stiffness = torch.autograd.functional.hessian(loss, network(module.weights, x, 4))
-    assert_allclose(module.gauss_newton(exact=True), jacobian.T @ stiffness @ jacobian, atol=1e-12)
+    loss_curvature = torch.autograd.functional.hessian(loss, network(module.weights, x, 4))
+    assert_allclose(module.gauss_newton(exact=True), jacobian.T @ loss_curvature @ jacobian, atol=1e-12)
 
 
 def test_evidence_against_bayesian_linear_regression():

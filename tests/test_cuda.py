@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from photoz_torch import load, save
 from photoz_torch.catalog import read_table
 from photoz_torch.datasets.named import SAMPLE
-from photoz_torch.nn.search import NeighborSearch
+from photoz_torch.neighbors import NeighborSearch
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 

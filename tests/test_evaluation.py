@@ -13,12 +13,12 @@ from sklearn.metrics import confusion_matrix
 from photoz_torch import ColorRedshiftRelation, Mixture, NeighborsRegressor, Photometry
 from photoz_torch.evaluation import contamination, metrics
 from photoz_torch.evaluation.compare import paired_difference
-from photoz_torch.evaluation.genetic import GeneticSearch
+from photoz_torch.papers.genetic import GeneticSearch
 from photoz_torch.evaluation.nz import stacked_nz
 from photoz_torch.evaluation.score import score
 from photoz_torch.evaluation.splits import Fold, find_objects, k_folds, split_objects
 from photoz_torch.evaluation.weights import even_weights, target_weights
-from photoz_torch.features import extract
+from photoz_torch.photometry import extract
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from photoz_torch import Photometry, PhotozError
-from photoz_torch.features import extract
+from photoz_torch.photometry import extract
 
 GRI = {"bands": "gri", "mag_err": None}
 TABLE = {"g": [20.0], "r": [19.0], "i": [18.5]}

@@ -20,7 +20,7 @@ from photoz_torch.catalog import read_table
 from photoz_torch.datasets import public, skyserver
 from photoz_torch.datasets.selections import lrg_by_colors
 from photoz_torch.datasets.skyserver_sql import Query
-from photoz_torch.features import extract
+from photoz_torch.photometry import extract
 
 ROWS = 120
 

@@ -8,7 +8,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from photoz_torch import NeighborsRegressor, PhotozError
 from photoz_torch.evaluation.grid import variance_surface
-from photoz_torch.nn.search import NeighborSearch
+from photoz_torch.neighbors import NeighborSearch
 
 METHODS = ["tree", "faiss", "torch"]
 

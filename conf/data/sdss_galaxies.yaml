@@ -2,3 +2,4 @@ name: sdss_galaxies
 id: objID
 mag: dered_%
 redshift: z
+mag_system: sdss

@@ -3,3 +3,4 @@ id: SDSS
 mag: "%_mag"
 mag_err: sig_%_mag
 redshift: z
+mag_system: sdss

@@ -11,21 +11,21 @@ if TYPE_CHECKING:
     from photoz_torch.estimators import MixtureEnsemble as MixtureEnsemble
     from photoz_torch.estimators import NeighborsRegressor as NeighborsRegressor
     from photoz_torch.estimators import TwoStepRegressor as TwoStepRegressor
-    from photoz_torch.flags import Flag as Flag
-    from photoz_torch.mixture import Mixture as Mixture
     from photoz_torch.modelfile import load as load
     from photoz_torch.modelfile import save as save
+    from photoz_torch.outputs import Flag as Flag
+    from photoz_torch.pdf import Mixture as Mixture
     from photoz_torch.photometry import Photometry as Photometry
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `photoz --help` does not wait for torch.
 _HOMES = {
     "BayesianMLPClassifier": "estimators",
     "BayesianMLPRegressor": "estimators",
     "ColorRedshiftRelation": "estimators",
-    "Flag": "flags",
-    "Mixture": "mixture",
+    "Flag": "outputs",
+    "Mixture": "pdf",
     "MixtureEnsemble": "estimators",
     "NeighborsRegressor": "estimators",
     "Photometry": "photometry",

@@ -20,7 +20,10 @@ def map_blocks(
         for start in range(0, max(rows, 1), size):
             count = min(size, rows - start)
             padded = max(1, -(-count // ALIGNMENT)) * ALIGNMENT
-            parts = [part.cpu().numpy() for part in function(*(_pad(a[start : start + size], padded) for a in arrays))]
+            parts = [
+                part.cpu().numpy()
+                for part in function(*(_pad(a[start : start + size], padded) for a in arrays))
+            ]
             results = results or [np.empty((rows, *part.shape[1:]), part.dtype) for part in parts]
             for result, part in zip(results, parts, strict=True):
                 result[start : start + count] = part[:count]

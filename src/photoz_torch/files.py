@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -34,27 +34,31 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def work_folder(output: Path, job: dict[str, Any], overwrite: bool) -> Iterator[Path]:
-    """A folder beside `output` for a job's finished pieces, named `part-*`. It outlives a failure if it holds any.
+    """A folder beside `output` for a job's finished pieces, named `part-*`.
 
-    The pieces of a different `job` are refused, or with `overwrite` thrown away.
+    It outlives a failure if it holds any. The pieces of a different `job` are refused or, with
+    `overwrite`, thrown away.
     """
     folder = output.with_name(f"{output.name}.partial").absolute()
     marker = folder / "job.json"
-    if folder.exists() and not marker.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+    if (
+        folder.exists()
+        and not marker.exists()
+        and (not folder.is_dir() or any(folder.glob("[!.]*")))
+    ):
         raise PhotozError(f"{folder} is in the way; move it, or choose another output")
     folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder):
+    with locked(folder):
         earlier = json.loads(marker.read_text()) if marker.exists() else None
-        if changed := [
-            key for key, value in json.loads(json.dumps(job)).items() if earlier and earlier.get(key) != value
-        ]:
+        current = json.loads(json.dumps(job))
+        changed = [key for key, value in current.items() if earlier and earlier.get(key) != value]
+        if changed:
             if not overwrite:
                 raise PhotozError(
                     f"{folder} holds unfinished results for a different {' and '.join(changed)}; "
                     "repeat that command to finish them, or add --overwrite to start again"
                 )
-            for part in folder.glob("part-*"):
-                part.unlink()
+            discard_parts(folder)
         try:
             write_text(marker, json.dumps(job))
             yield folder
@@ -65,16 +69,27 @@ def work_folder(output: Path, job: dict[str, Any], overwrite: bool) -> Iterator[
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def discard_parts(folder: Path) -> None:
+    for part in folder.glob("part-*"):
+        part.unlink()
+
+
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / ".lock", blocking=False)
+def locked(folder: Path) -> Iterator[None]:
+    """Refuse to work in a folder in which another job is at work."""
+    path = folder / ".lock"
+    lock = FileLock(path, blocking=False)
     try:
         lock.acquire()
     except Timeout as error:
-        raise PhotozError(f"another job is at work in {folder}; wait for it, or choose another output") from error
+        raise PhotozError(
+            f"another job is at work in {folder}; wait for it, or choose another output"
+        ) from error
     except NotImplementedError:
         pass  # some cluster file systems have no locks
     try:
         yield
     finally:
+        with suppress(OSError):
+            path.unlink()
         lock.release()

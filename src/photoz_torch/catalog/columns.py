@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from photoz_torch.catalog.values import is_text, text_to_floats
+from photoz_torch.catalog.column_types import is_text, text_to_floats, unit_of
 from photoz_torch.errors import PhotozError, nearest
 
 _ELEMENT = re.compile(r"(.+)\[(\d+)\]")
@@ -21,7 +21,19 @@ def column_names(table: Any) -> list[str] | None:
         if hasattr(type(table), attribute):
             return list(getattr(table, attribute))
     names = getattr(getattr(table, "dtype", None), "names", None) or getattr(table, "columns", None)
-    return list(names) if names is not None and any(isinstance(name, str) for name in names) else None
+    return (
+        list(names) if names is not None and any(isinstance(name, str) for name in names) else None
+    )
+
+
+def column_units(table: Any) -> dict[str, str]:
+    """The unit of each column of an Arrow or astropy table, empty where it has none."""
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return {field.name: unit_of(field) for field in table.schema}
+    if isinstance(table, Mapping) or hasattr(type(table), "colnames"):
+        names = column_names(table) or []
+        return {name: str(getattr(table[name], "unit", None) or "") for name in names}
+    return {}
 
 
 def locate(names: Sequence[str], wanted: str) -> tuple[str, int | None]:
@@ -32,12 +44,18 @@ def locate(names: Sequence[str], wanted: str) -> tuple[str, int | None]:
     """
     element = _ELEMENT.fullmatch(wanted)
     for name, index in [(wanted, None), *([(element[1], int(element[2]))] if element else [])]:
-        matches = [n for n in names if n == name] or [n for n in names if str(n).lower() == name.lower()]
+        matches = [n for n in names if n == name] or [
+            n for n in names if str(n).lower() == name.lower()
+        ]
         if len(matches) > 1:
-            raise PhotozError(f"several columns could be {name!r}: {', '.join(matches)}; rename all but one")
+            raise PhotozError(
+                f"several columns could be {name!r}: {', '.join(matches)}; rename all but one"
+            )
         if matches:
             return matches[0], index
-    raise MissingColumnError(f"there is no column {wanted!r}; the nearest are {nearest(wanted, map(str, names))}")
+    raise MissingColumnError(
+        f"there is no column {wanted!r}; the nearest are {nearest(wanted, map(str, names))}"
+    )
 
 
 class MissingColumnError(PhotozError):
@@ -56,16 +74,31 @@ def to_arrow(values: Any) -> pa.Array:
     """A NumPy or astropy column as Arrow, keeping its mask; a vector column becomes a fixed-size list."""
     data, mask = np.asarray(values), np.ma.getmaskarray(values)
     if data.ndim > 1:
-        return pa.FixedSizeListArray.from_arrays(to_arrow(np.ma.ravel(values)), int(np.prod(data.shape[1:])))
+        return pa.FixedSizeListArray.from_arrays(
+            to_arrow(np.ma.ravel(values)), int(np.prod(data.shape[1:]))
+        )
     if data.dtype.kind == "S":
         data = np.char.decode(data, "utf-8")
     if data.dtype.kind == "O":
-        return pa.array([None if hidden else _plain(value) for value, hidden in zip(data, mask, strict=True)])
-    return pa.array(data.astype(data.dtype.newbyteorder("="), copy=False), mask=mask if mask.any() else None)
+        return pa.array(
+            [
+                None if hidden else _as_python(value)
+                for value, hidden in zip(data, mask, strict=True)
+            ]
+        )
+    return pa.array(
+        data.astype(data.dtype.newbyteorder("="), copy=False), mask=mask if mask.any() else None
+    )
 
 
-def _plain(value: Any) -> Any:
-    return value.decode() if isinstance(value, bytes) else value.tolist() if isinstance(value, np.ndarray) else value
+def _as_python(value: Any) -> Any:
+    return (
+        value.decode()
+        if isinstance(value, bytes)
+        else value.tolist()
+        if isinstance(value, np.ndarray)
+        else value
+    )
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray, null: Any) -> np.ndarray:
@@ -73,10 +106,14 @@ def to_numpy(column: pa.Array | pa.ChunkedArray, null: Any) -> np.ndarray:
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     if not pa.types.is_nested(column.type):
-        return (column.fill_null(null) if column.null_count else column).to_numpy(zero_copy_only=False)
+        return (column.fill_null(null) if column.null_count else column).to_numpy(
+            zero_copy_only=False
+        )
     present = column.is_valid().to_numpy(zero_copy_only=False)
     values = to_numpy(column.flatten(), null)
-    lengths = column.value_lengths().drop_null().unique().to_pylist() or [getattr(column.type, "list_size", 0)]
+    lengths = column.value_lengths().drop_null().unique().to_pylist() or [
+        getattr(column.type, "list_size", 0)
+    ]
     if len(lengths) > 1:
         raise PhotozError("a vector column's rows differ in length")
     result = np.empty((len(column), lengths[0]), values.dtype)
@@ -93,7 +130,9 @@ def numbers(table: Any, wanted: str) -> np.ndarray:
     if index is None and values.ndim == 1:
         return values
     if not values.ndim:
-        raise PhotozError(f"column {name!r} is a single value: give a table, even for one object, as in table[:1]")
+        raise PhotozError(
+            f"column {name!r} is a single value: give a table, even for one object, as in table[:1]"
+        )
     if not values.size:
         return np.full(len(values), np.nan)
     if index is None:
@@ -116,7 +155,11 @@ def _floats(column: Any, name: str) -> np.ndarray:
     try:
         if hasattr(column, "iloc"):
             native = column.dtype.kind in "iufb"
-            column = column.to_numpy(float, na_value=np.nan) if native else pa.array(column, from_pandas=True)
+            column = (
+                column.to_numpy(float, na_value=np.nan)
+                if native
+                else pa.array(column, from_pandas=True)
+            )
         if not isinstance(column, pa.Array | pa.ChunkedArray):
             column = column if isinstance(column, np.ndarray) else np.asarray(column)
             if column.dtype.kind in "iufb":
@@ -130,10 +173,16 @@ def _floats(column: Any, name: str) -> np.ndarray:
         raise PhotozError(f"column {name!r} does not hold numbers: {error}") from error
 
 
-def position_columns(names: Sequence[str], given: Sequence[str] | None, option: str) -> tuple[str, str]:
+def position_columns(
+    names: Sequence[str], given: Sequence[str] | None, option: str
+) -> tuple[str, str]:
     """The RA and Dec columns: those `given` by the `option`, or a pair with one of the usual names."""
     usual = [("ra", "dec"), ("RAJ2000", "DEJ2000"), ("RA_ICRS", "DE_ICRS"), ("RAdeg", "DEdeg")]
-    found = given or next((pair for pair in usual if all(has_column(names, name) for name in pair)), ())
+    found = given or next(
+        (pair for pair in usual if all(has_column(names, name) for name in pair)), ()
+    )
     if len(found) != 2:
-        raise PhotozError(f"name the two position columns with {option} RA,DEC; the nearest are {nearest('ra', names)}")
+        raise PhotozError(
+            f"name the two position columns with {option} RA,DEC; the nearest are {nearest('ra', names)}"
+        )
     return locate(names, found[0])[0], locate(names, found[1])[0]

@@ -10,11 +10,17 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
+from photoz_torch.catalog.astropy_header import units_in_header
+from photoz_torch.catalog.column_types import Chunks, unit_of
 from photoz_torch.catalog.columns import to_arrow
-from photoz_torch.catalog.plain import measure
+from photoz_torch.catalog.fixed_width import measure
 from photoz_torch.catalog.source import Source, row_ranges
-from photoz_torch.catalog.values import Chunks
 from photoz_torch.errors import PhotozError
+
+
+def _unit(dataset: h5py.Dataset) -> str:
+    unit = dataset.attrs.get("unit", dataset.attrs.get("units", ""))
+    return unit.decode() if isinstance(unit, bytes) else str(unit)
 
 
 def describe(path: Path) -> list[Source]:
@@ -23,15 +29,22 @@ def describe(path: Path) -> list[Source]:
     def visit(name: str, node: h5py.HLObject) -> None:
         if isinstance(node, h5py.Dataset):
             if node.dtype.names and node.ndim == 1:
-                sources.append(Source(path, "hdf5", node.dtype.names, len(node), name))
+                header = node.file.get(f"{name}.__table_column_meta__")
+                units = {} if header is None else units_in_header(map(bytes.decode, header[:]))
+                sources.append(Source(path, "hdf5", node.dtype.names, len(node), name, units=units))
         elif isinstance(node, h5py.Group):
             lengths = {
                 key: len(item)
                 for key, item in node.items()
-                if isinstance(item, h5py.Dataset) and item.ndim and not item.dtype.names
+                if isinstance(item, h5py.Dataset)
+                and item.ndim
+                and not item.dtype.names
+                and not key.endswith("__table_column_meta__")
             }
             for rows, _ in Counter(lengths.values()).most_common(1):
-                sources.append(Source(path, "hdf5", tuple(k for k, n in lengths.items() if n == rows), rows, name))
+                names = tuple(key for key, length in lengths.items() if length == rows)
+                units = {key: _unit(node[key]) for key in names}
+                sources.append(Source(path, "hdf5", names, rows, name, units=units))
 
     with h5py.File(path) as file:
         visit("/", file)
@@ -39,15 +52,22 @@ def describe(path: Path) -> list[Source]:
     return sources
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int | None) -> Iterator[pa.Table]:
+def read(
+    source: Source, columns: Sequence[str], start: int, stop: int | None
+) -> Iterator[pa.Table]:
     with h5py.File(source.path) as file:
         node = file[source.part]
         for first, last in row_ranges(start, (source.rows or 0) if stop is None else stop):
             arrays: list[np.ndarray]
             if isinstance(node, h5py.Dataset):
-                masks = {name: f"{name}.mask" for name in columns if f"{name}.mask" in source.names}  # astropy's
+                masks = {
+                    name: f"{name}.mask" for name in columns if f"{name}.mask" in source.names
+                }  # astropy's
                 block = node.fields(list(dict.fromkeys([*columns, *masks.values()])))[first:last]
-                arrays = [np.ma.array(block[name], mask=name in masks and block[masks[name]]) for name in columns]
+                arrays = [
+                    np.ma.array(block[name], mask=name in masks and block[masks[name]])
+                    for name in columns
+                ]
             else:
                 arrays = [_masked(node[name], first, last) for name in columns]
             yield pa.table([to_arrow(array) for array in arrays], names=list(columns))
@@ -66,14 +86,22 @@ def created(path: Path, provenance: Mapping) -> Iterator[h5py.File]:
         yield file
 
 
-def add_columns(file: h5py.File, places: Mapping[str, str], schema: pa.Schema, chunks: Chunks) -> None:
+def add_columns(
+    file: h5py.File, places: Mapping[str, str], schema: pa.Schema, chunks: Chunks
+) -> None:
     """One dataset for each column, at its path in `places`."""
     columns, rows = measure(schema, chunks)
     for column in columns:
-        dtype = h5py.string_dtype(length=column.dtype.itemsize) if column.dtype.kind == "S" else column.dtype
+        dtype = (
+            h5py.string_dtype(length=column.dtype.itemsize)
+            if column.dtype.kind == "S"
+            else column.dtype
+        )
         dataset = file.create_dataset(places[column.name], (rows, *column.shape), dtype)
         if column.has_nulls and column.dtype.kind in "iu":
             dataset.attrs["null"] = column.dtype.type(column.null)
+        if unit := unit_of(schema.field(column.name)):
+            dataset.attrs["unit"] = unit
     start = 0
     for chunk in chunks():
         for column in columns:
@@ -82,7 +110,13 @@ def add_columns(file: h5py.File, places: Mapping[str, str], schema: pa.Schema, c
         start += len(chunk)
 
 
-def write(path: Path, schema: pa.Schema, chunks: Chunks, descriptions: Mapping[str, str], provenance: Mapping) -> None:
+def write(
+    path: Path,
+    schema: pa.Schema,
+    chunks: Chunks,
+    descriptions: Mapping[str, str],
+    provenance: Mapping,
+) -> None:
     if any("/" in name for name in schema.names):
         raise PhotozError("HDF5 cannot hold a column with / in its name; write Parquet instead")
     with created(path, provenance) as file:

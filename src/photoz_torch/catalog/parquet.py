@@ -8,24 +8,35 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from photoz_torch.catalog.astropy_header import units_in_header
+from photoz_torch.catalog.column_types import Chunks, is_text, unit_of, with_metadata
 from photoz_torch.catalog.source import CHUNK_ROWS, Source
-from photoz_torch.catalog.values import Chunks, is_text
 
 
 def describe(path: Path) -> list[Source]:
     with pq.ParquetFile(path) as file:
-        block = max((file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)), default=0)
-        return [Source(path, "parquet", tuple(file.schema_arrow.names), file.metadata.num_rows, block=block)]
+        block = max(
+            (file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)), default=0
+        )
+        schema, rows = file.schema_arrow, file.metadata.num_rows
+    units = {field.name: unit_of(field) for field in schema}
+    if header := (schema.metadata or {}).get(b"table_meta_yaml"):
+        units |= units_in_header(header.decode().splitlines())
+    return [Source(path, "parquet", tuple(schema.names), rows, block=block, units=units)]
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int | None) -> Iterator[pa.Table]:
+def read(
+    source: Source, columns: Sequence[str], start: int, stop: int | None
+) -> Iterator[pa.Table]:
     # Buffered reads keep memory flat however large a row group is.
     with pq.ParquetFile(source.path, buffer_size=1 << 20, pre_buffer=False) as file:
         stop = file.metadata.num_rows if stop is None else stop
         if start == stop:
             yield _decoded(file.schema_arrow.empty_table().select(columns))
             return
-        edges = np.cumsum([0, *(file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))])
+        edges = np.cumsum(
+            [0, *(file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))]
+        )
         groups = np.flatnonzero((edges[:-1] < stop) & (edges[1:] > start)).tolist()
         row = int(edges[groups[0]])
         for batch in file.iter_batches(CHUNK_ROWS, groups, columns, use_threads=False):
@@ -39,13 +50,23 @@ def read(source: Source, columns: Sequence[str], start: int, stop: int | None) -
 
 def _decoded(table: pa.Table) -> pa.Table:
     """Categories as plain values, since their dictionaries differ from chunk to chunk."""
-    kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types]
-    kinds = [pa.string() if kind == pa.string_view() else kind for kind in kinds]  # few of Arrow's kernels take views
+    kinds = [
+        kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types
+    ]
+    kinds = [
+        pa.string() if kind == pa.string_view() else kind for kind in kinds
+    ]  # few of Arrow's kernels take views
     return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
 
 
-def write(path: Path, schema: pa.Schema, chunks: Chunks, descriptions: Mapping[str, str], provenance: Mapping) -> None:
-    fields = [f.with_metadata({"description": descriptions[f.name]}) if f.name in descriptions else f for f in schema]
+def write(
+    path: Path,
+    schema: pa.Schema,
+    chunks: Chunks,
+    descriptions: Mapping[str, str],
+    provenance: Mapping,
+) -> None:
+    fields = [with_metadata(f, description=descriptions.get(f.name, "")) for f in schema]
     schema = pa.schema(fields, metadata={"photoz": json.dumps(provenance)})
     # Measurements hardly repeat, so building a dictionary for them only costs time.
     repetitive = [field.name for field in schema if is_text(field.type) or field.type == pa.int16()]

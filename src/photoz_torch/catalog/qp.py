@@ -6,13 +6,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from photoz_torch.catalog.column_types import Chunks
 from photoz_torch.catalog.hdf5 import add_columns, created
-from photoz_torch.catalog.values import Chunks
 from photoz_torch.files import atomic
 
 
 def write_qp(
-    path: Path, grid: np.ndarray, schema: pa.Schema, chunks: Chunks, identifier: str | None, provenance: Mapping
+    path: Path,
+    grid: np.ndarray,
+    schema: pa.Schema,
+    chunks: Chunks,
+    identifier: str | None,
+    provenance: Mapping,
 ) -> None:
     """Stream chunks with the vector column `yvals`; the other columns become ancillary data, `identifier` as `id`."""
     special = {"yvals": "data/yvals", identifier: "ancil/id"}
@@ -22,4 +27,9 @@ def write_qp(
         file["meta/pdf_name"] = np.array([b"interp"])
         file["meta/pdf_version"] = np.array([0])
         file["meta/xvals"] = grid[None]
-        add_columns(file, {name: special.get(name, f"ancil/{name}") for name in schema.names}, schema, chunks)
+        add_columns(
+            file,
+            {name: special.get(name, f"ancil/{name}") for name in schema.names},
+            schema,
+            chunks,
+        )

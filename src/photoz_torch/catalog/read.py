@@ -12,39 +12,52 @@ from pathlib import Path
 import pyarrow as pa
 from astropy.io.fits import VerifyError
 
-from photoz_torch.catalog import fits, hdf5, parquet, text, whole
+from photoz_torch.catalog import fits, hdf5, in_memory, parquet, text
+from photoz_torch.catalog.column_types import renamed, stack, with_metadata
 from photoz_torch.catalog.columns import has_column, locate
 from photoz_torch.catalog.source import Source, open_bytes
-from photoz_torch.catalog.values import stack
 from photoz_torch.errors import PhotozError
 
 MAX_COLUMNS = 10_000
 Paths = str | PathLike | Sequence[str | PathLike]
 
-_FORMATS = {"fits": fits, "hdf5": hdf5, "parquet": parquet, "text": text, "whole": whole}
+_FORMATS = {"fits": fits, "hdf5": hdf5, "parquet": parquet, "text": text, "in_memory": in_memory}
 _SIGNATURES = {
     "fits": rb"SIMPLE  =",
     "hdf5": rb"\x89HDF",
     "parquet": rb"PAR1",
-    "whole": rb"(\xef\xbb\xbf)?\s*(# %ECSV|<\?xml|<VOTABLE)",
+    "in_memory": rb"(\xef\xbb\xbf)?\s*(# %ECSV|<\?xml|<VOTABLE)",
 }
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def name_file_in_errors(path: Path) -> Iterator[None]:
     """Turn whatever a parser raises into an error that names the file."""
     try:
         yield
     except UnicodeDecodeError as error:
-        raise PhotozError(f"{path}: not a known table format, or text that is not UTF-8; save it as UTF-8") from error
-    except (ValueError, KeyError, csv.Error, OSError, EOFError, zlib.error, pa.ArrowException, VerifyError) as error:
+        raise PhotozError(
+            f"{path}: not a known table format, or text that is not UTF-8; save it as UTF-8"
+        ) from error
+    except (
+        ValueError,
+        KeyError,
+        csv.Error,
+        OSError,
+        EOFError,
+        zlib.error,
+        pa.ArrowException,
+        VerifyError,
+    ) as error:
         reason = error if isinstance(error, PhotozError) else f"cannot be read: {error}"
         raise PhotozError(f"{path}: {reason}") from error
 
 
 def _natural(path: Path) -> list[str]:
     """Sorts part.2 before part.10."""
-    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", str(path))]
+    return [
+        piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", str(path))
+    ]
 
 
 def _expand(name: str) -> list[tuple[Path, str]]:
@@ -60,7 +73,9 @@ def _expand(name: str) -> list[tuple[Path, str]]:
                 and not any(step.startswith(("_", ".")) for step in file.relative_to(path).parts)
             ]
             if not found:
-                raise PhotozError(f"{name} is a folder with no Parquet files; for other formats give a glob")
+                raise PhotozError(
+                    f"{name} is a folder with no Parquet files; for other formats give a glob"
+                )
         else:
             matches = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
             found = [Path(match) for match in matches]
@@ -72,12 +87,20 @@ def _expand(name: str) -> list[tuple[Path, str]]:
 def _choose(path: Path, part: str, needs: Sequence[str]) -> Source:
     with open_bytes(path) as file:
         head = file.read(64)
-    tables = _FORMATS[next((name for name, mark in _SIGNATURES.items() if re.match(mark, head)), "text")].describe(path)
+    tables = _FORMATS[
+        next((name for name, mark in _SIGNATURES.items() if re.match(mark, head)), "text")
+    ].describe(path)
     parts = ", ".join(f"{path.name}#{table.part}" for table in tables)
     if part:
-        tables = [t for t in tables if part.strip("/").lower() in (t.part.strip("/").lower(), t.label.lower())]
+        tables = [
+            t
+            for t in tables
+            if part.strip("/").lower() in (t.part.strip("/").lower(), t.label.lower())
+        ]
     if not tables:
-        raise PhotozError(f"there is no table {part!r}, only {parts}" if parts else "the file holds no table")
+        raise PhotozError(
+            f"there is no table {part!r}, only {parts}" if parts else "the file holds no table"
+        )
     complete = [table for table in tables if all(has_column(table.names, name) for name in needs)]
     if len(complete) > 1:
         raise PhotozError(f"it holds several tables; name one of {parts}")
@@ -92,7 +115,7 @@ def find_sources(paths: Paths, needs: Sequence[str] = ()) -> list[Source]:
     sources = []
     for name in paths if isinstance(paths, list | tuple) else [paths]:
         for path, part in _expand(str(name)):
-            with naming(path):
+            with name_file_in_errors(path):
                 sources.append(_choose(path, part, needs))
     if not sources:
         raise PhotozError("no input file was given")
@@ -101,26 +124,36 @@ def find_sources(paths: Paths, needs: Sequence[str] = ()) -> list[Source]:
 
 def stored_names(source: Source, wanted: Sequence[str]) -> list[str]:
     """The columns of `source` that hold `wanted`, each once."""
-    with naming(source.path):
+    with name_file_in_errors(source.path):
         return list(dict.fromkeys(locate(source.names, name)[0] for name in wanted))
 
 
-def read_chunks(source: Source, wanted: Sequence[str], start: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
+def read_chunks(
+    source: Source, wanted: Sequence[str], start: int = 0, stop: int | None = None
+) -> Iterator[pa.Table]:
     """At least one chunk. A row range needs `source.rows`. Columns of delimited text stay strings."""
     columns = stored_names(source, wanted)
-    with naming(source.path):
-        yield from _FORMATS[source.format].read(source, columns, start, stop)
+    with name_file_in_errors(source.path):
+        for chunk in _FORMATS[source.format].read(source, columns, start, stop):
+            fields = [with_metadata(f, unit=source.units.get(f.name, "")) for f in chunk.schema]
+            yield pa.table(chunk.columns, schema=pa.schema(fields))
 
 
-def read_sources(sources: Sequence[Source], wanted: Sequence[str], identifiers: Sequence[str] = ()) -> pa.Table:
+def read_sources(
+    sources: Sequence[Source], wanted: Sequence[str], identifiers: Sequence[str] = ()
+) -> pa.Table:
     """The wanted columns of all sources, stacked under the first one's spelling of their names."""
     names = stored_names(sources[0], wanted)
-    chunks = [chunk.rename_columns(names) for source in sources for chunk in read_chunks(source, names)]
+    chunks = [renamed(chunk, names) for source in sources for chunk in read_chunks(source, names)]
     return stack(chunks, stored_names(sources[0], identifiers))
 
 
 def common_names(sources: Sequence[Source]) -> list[str]:
-    return [name for name in sources[0].names if all(has_column(source.names, name) for source in sources[1:])]
+    return [
+        name
+        for name in sources[0].names
+        if all(has_column(source.names, name) for source in sources[1:])
+    ]
 
 
 def read_table(paths: Paths, columns: Sequence[str] | None = None) -> pa.Table:

@@ -4,11 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from astropy import units
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from photoz_torch.catalog.column_types import with_metadata
+from photoz_torch.catalog.columns import column_names, column_units, locate, numbers
 from photoz_torch.errors import check_choice, check_number
 
 
@@ -19,10 +22,23 @@ class Matches(NamedTuple):
     several: np.ndarray  # left rows with more than one candidate
 
 
+def _degrees_per(unit: str) -> float:
+    """Degrees are taken for granted if there is no unit, or none that astropy knows."""
+    spelled = {"h": "hourangle", "hour": "hourangle", "hours": "hourangle", "radians": "rad"}
+    text = unit.strip().lower()
+    parsed = units.Unit(spelled.get(text, text), parse_strict="silent")
+    return float(parsed.to("deg")) if parsed.is_equivalent(units.deg) else 1.0
+
+
+def degrees(table: Any, column: str) -> np.ndarray:
+    """A table's column of angles, converted from the unit that the table gives it."""
+    name = locate(column_names(table) or [], column)[0]
+    return numbers(table, column) * _degrees_per(column_units(table).get(name, ""))
+
+
 def _degrees(angles: Any) -> np.ndarray:
     """An astropy column or quantity may have another unit, or a mask."""
-    unit = getattr(angles, "unit", None)
-    scale = unit.to("deg") if unit is not None and unit.is_equivalent("deg") else 1
+    scale = _degrees_per(str(getattr(angles, "unit", None) or ""))
     return np.where(np.ma.getmaskarray(angles), np.nan, np.asarray(angles, float) * scale)
 
 
@@ -60,14 +76,18 @@ def crossmatch(
     spare = order[2:][(right[order[2:]] == right[order[:-2]]).all(1)]
     right_rows, right = np.delete(right_rows, spare), np.delete(right, spare, axis=0)
     limit = 2 * np.sin(np.radians(radius_arcsec / 3600) / 2)
-    chord, index = KDTree(right, balanced_tree=False).query(left, k=2, distance_upper_bound=limit, workers=-1)
+    chord, index = KDTree(right, balanced_tree=False).query(
+        left, k=2, distance_upper_bound=limit, workers=-1
+    )
     found, crowded = np.isfinite(chord).T
     keep = found & ~crowded if several == "reject" else found
     separation = np.degrees(2 * np.arcsin(chord[keep, 0] / 2)) * 3600
     return Matches(left_rows[keep], right_rows[index[keep, 0]], separation, left_rows[crowded])
 
 
-def join(left: pa.Table, right: pa.Table, matches: Matches, keep_unmatched: bool = False) -> pa.Table:
+def join(
+    left: pa.Table, right: pa.Table, matches: Matches, keep_unmatched: bool = False
+) -> pa.Table:
     """The left columns, the right ones and `separation_arcsec`. A name that is taken gains `_right`."""
     partner, separation = np.full(len(left), -1), np.full(len(left), np.nan)
     partner[matches.left], separation[matches.left] = matches.right, matches.separation_arcsec
@@ -79,7 +99,10 @@ def join(left: pa.Table, right: pa.Table, matches: Matches, keep_unmatched: bool
             name += "_right"
         names.append(name)
         taken.add(name.lower())
-    return pa.table([*left.take(rows).columns, *right.columns, pa.array(separation[rows])], names=names)
+    distance = with_metadata(pa.field("", pa.float64()), unit="arcsec")
+    fields = zip([*left.schema, *right.schema, distance], names, strict=True)
+    schema = pa.schema(field.with_name(name) for field, name in fields)
+    return pa.table([*left.take(rows).columns, *right.columns, separation[rows]], schema=schema)
 
 
 def stripe(ra: ArrayLike, dec: ArrayLike) -> np.ndarray:
@@ -101,9 +124,13 @@ def same_place(ra: np.ndarray, dec: np.ndarray, radius_arcsec: float) -> np.ndar
     """A number that rows share if they are linked by steps within the radius; -1 for a row without a position."""
     rows, vectors = unit_vectors(ra, dec)
     places, inverse = np.unique(vectors, axis=0, return_inverse=True)
-    _, near = KDTree(places).query(places, k=5, distance_upper_bound=np.radians(radius_arcsec / 3600))
+    _, near = KDTree(places).query(
+        places, k=5, distance_upper_bound=np.radians(radius_arcsec / 3600)
+    )
     first, rank = np.nonzero(near < len(places))
-    links = coo_array((np.ones(len(first), bool), (first, near[first, rank])), shape=(len(places),) * 2)
+    links = coo_array(
+        (np.ones(len(first), bool), (first, near[first, rank])), shape=(len(places),) * 2
+    )
     result = np.full(len(ra), -1)
     result[rows] = connected_components(links, directed=False)[1][inverse.ravel()]
     return result

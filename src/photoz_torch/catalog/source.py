@@ -1,7 +1,8 @@
 """Where a table is: a file, and a part of it where the format holds several."""
 
 import gzip
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, cast
 
@@ -17,6 +18,12 @@ class Source:
     part: str = ""  # an HDU, an HDF5 group or a VOTable's table
     label: str = ""  # the part's other name, if it has one
     block: int = 0  # the most rows that must be decoded to reach a given one
+    units: Mapping[str, str] = field(default_factory=dict)  # of the columns that have one
+
+    @property
+    def column_units(self) -> dict[str, str]:
+        """The unit of each column, empty where it has none."""
+        return {name: self.units.get(name, "") for name in self.names}
 
 
 def is_gzipped(path: Path) -> bool:

@@ -12,8 +12,8 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 import pyarrow.csv as pacsv
 
+from photoz_torch.catalog.column_types import NUMBER, UNTYPED
 from photoz_torch.catalog.source import Source, open_bytes
-from photoz_torch.catalog.values import NUMBER, UNTYPED
 from photoz_torch.errors import PhotozError
 
 _DELIMITERS = "\t;|, "  # in order of preference; the space stands for any run of blanks
@@ -44,7 +44,10 @@ def _lines(file: IO[str]) -> Iterator[str]:
 def _split(line: str, delimiter: str) -> list[str]:
     if delimiter == " ":
         return [token.strip('"') for token in _TOKEN.findall(line)]
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    return [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    ]
 
 
 def _numeric(cells: Sequence[str]) -> int:
@@ -72,23 +75,38 @@ def _layout(path: Path) -> _Layout:
 
     # Commas and blanks also occur inside values, so a rarer delimiter wins unless it explains far fewer lines.
     best = max(agreement(delimiter)[0] for delimiter in _DELIMITERS)
-    delimiter = next(delimiter for delimiter in _DELIMITERS if 2 * agreement(delimiter)[0] > best or not best)
+    delimiter = next(
+        delimiter for delimiter in _DELIMITERS if 2 * agreement(delimiter)[0] > best or not best
+    )
     width = agreement(delimiter)[1]
     rows = {number: _split(line, delimiter) for number, line in lines.items()}
     most = max((_numeric(cells) for cells in rows.values()), default=0)
-    first = next((n for n, cells in rows.items() if len(cells) == width and 2 * _numeric(cells) > most), 100_000)
+    first = next(
+        (n for n, cells in rows.items() if len(cells) == width and 2 * _numeric(cells) > most),
+        100_000,
+    )
 
     above = [(n, cells) for n, cells in rows.items() if n < first]
     above += [(n, _split(line, delimiter)) for n, line in reversed(comments.items()) if n < first]
-    worded = [(n, cells) for n, cells in above if 2 * (sum(map(bool, cells)) - _numeric(cells)) > len(cells)]
+    worded = [
+        (n, cells)
+        for n, cells in above
+        if 2 * (sum(map(bool, cells)) - _numeric(cells)) > len(cells)
+    ]
     header, names = next(((n, cells) for n, cells in worded if len(cells) == width), (None, []))
     if header is None:
         if widest := max((len(cells) for _, cells in worded), default=0):
             raise PhotozError(f"the header has {widest} names but the rows have {width} values")
-        raise PhotozError("there is no header: put the column names on the line above the first row")
+        raise PhotozError(
+            "there is no header: put the column names on the line above the first row"
+        )
     # VizieR puts units and a rule of dashes under the names.
     rules = [n for n, line in lines.items() if header < n < first and _RULE.fullmatch(line)]
-    return _Layout(delimiter, [name or f"col{i + 1}" for i, name in enumerate(names)], max([header, *rules]) + 1)
+    return _Layout(
+        delimiter,
+        [name or f"col{i + 1}" for i, name in enumerate(names)],
+        max([header, *rules]) + 1,
+    )
 
 
 def describe(path: Path) -> list[Source]:
@@ -117,7 +135,9 @@ def _parse(block: str, layout: _Layout, columns: Sequence[str]) -> pa.Table:
     delimiter, names, _ = layout
     if delimiter == " ":
         split = _TOKEN.findall if '"' in block else str.split
-        block = "\n".join(" ".join(split(line)) for line in block.split("\n") if not line.lstrip().startswith("#"))
+        block = "\n".join(
+            " ".join(split(line)) for line in block.split("\n") if not line.lstrip().startswith("#")
+        )
     block = re.sub(rf'\n[ \t"{re.escape(delimiter)}]*(?<!\n")(?=\n)', "", f"\n{block}\n")
     comments: list[pacsv.InvalidRow] = []
     ragged: list[pacsv.InvalidRow] = []
@@ -130,20 +150,28 @@ def _parse(block: str, layout: _Layout, columns: Sequence[str]) -> pa.Table:
         table = pacsv.read_csv(
             pa.py_buffer(block.encode()),
             pacsv.ReadOptions(column_names=names, use_threads=False, block_size=4 * len(block)),
-            pacsv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged),
-            pacsv.ConvertOptions(include_columns=columns, column_types=dict.fromkeys(columns, pa.string())),
+            pacsv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+            ),
+            pacsv.ConvertOptions(
+                include_columns=columns, column_types=dict.fromkeys(columns, pa.string())
+            ),
         )
     except pa.ArrowInvalid as error:
         if not ragged:
             raise
         found, text = ragged[0].actual_columns, ragged[0].text[:60]
-        raise PhotozError(f"the header has {len(names)} names but the row {text!r} has {found} values") from error
+        raise PhotozError(
+            f"the header has {len(names)} names but the row {text!r} has {found} values"
+        ) from error
     if block.count('"') % 2 and len(table) + len(comments) < block.count("\n") - 1:
         raise PhotozError("a quotation mark is never closed, so rows would be lost")
     return table.cast(pa.schema(field.with_metadata(UNTYPED) for field in table.schema))
 
 
-def read(source: Source, columns: Sequence[str], start: int, stop: int | None) -> Iterator[pa.Table]:
+def read(
+    source: Source, columns: Sequence[str], start: int, stop: int | None
+) -> Iterator[pa.Table]:
     layout = _layout(source.path)
     with _open(source.path) as file:
         for _ in range(layout.skip):

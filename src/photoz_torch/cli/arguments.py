@@ -20,43 +20,126 @@ def _names(text: str) -> list[str]:
 
 def _output(command: ArgumentParser, what: str, required: bool = True) -> None:
     command.add_argument("-o", "--output", type=Path, required=required, help=what)
-    command.add_argument("--overwrite", action="store_true", help="replace an earlier output; never an input")
+    command.add_argument(
+        "--overwrite", action="store_true", help="replace an earlier output; never an input"
+    )
 
 
 def _model_and_catalogue(command: ArgumentParser) -> None:
-    command.add_argument("model", type=Path, metavar="MODEL", help="a model.photoz file, or its run folder")
     command.add_argument(
-        "inputs", nargs="+", metavar="INPUT", help="files, globs or Parquet folders; FILE#PART picks a table"
+        "model", type=Path, metavar="MODEL", help="a model.photoz file, or its run folder"
     )
-    command.add_argument("--id", metavar="COL", help="the ID column; by default the training set's, if it is there")
+    command.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="files, globs or Parquet folders; FILE#PART picks a table",
+    )
+    command.add_argument(
+        "--id", metavar="COL", help="the ID column; by default the training set's, if it is there"
+    )
     command.add_argument("--device", default="cpu", help="cpu (default), cuda, cuda:N or auto")
-    group = command.add_argument_group("if the columns differ from the training set's (% stands for the band)")
-    group.add_argument(
-        "--mag", action="append", metavar="PATTERN", help="such as dered_%%; once for each magnitude type"
+    _other_columns(command)
+    _other_forms(command)
+
+
+def _other_columns(command: ArgumentParser) -> None:
+    title = "if the columns differ from the training set's (% stands for the band)"
+    add = command.add_argument_group(title).add_argument
+    add(
+        "--mag",
+        action="append",
+        metavar="PATTERN",
+        help="such as dered_%%; once for each magnitude type",
     )
-    group.add_argument("--mag-err", action="append", metavar="PATTERN", help="such as e_%%mag, or none")
-    group.add_argument(
-        "--extinction", metavar="PATTERN", help="per-band columns, an E(B-V) column, or none if already corrected"
+    add("--mag-err", action="append", metavar="PATTERN", help="such as e_%%mag, or none")
+    add(
+        "--extinction",
+        metavar="PATTERN",
+        help="per-band columns, an E(B-V) column, or none if already corrected",
     )
-    group.add_argument("--extinction-coefficients", choices=("sfd98", "sf11", "none"), help="for an E(B-V) column")
-    group.add_argument("--flux-zero-point", metavar="ZP", help="the columns are fluxes: 22.5 for nanomaggies; or none")
-    group.add_argument(
-        "--flux-ivar", action=BooleanOptionalAction, help="whether the fluxes' errors are inverse variances"
+    add("--extinction-coefficients", choices=("sfd98", "sf11", "none"), help="for an E(B-V) column")
+    add(
+        "--extinction-kind",
+        choices=("mag", "transmission"),
+        help="by default, by the columns' names",
     )
-    group.add_argument(
-        "--column", action="append", default=[], metavar="OLD=NEW", help="rename an extra or GALEX column"
+    add(
+        "--column",
+        action="append",
+        default=[],
+        metavar="OLD=NEW",
+        help="rename an extra or GALEX column",
+    )
+
+
+def _other_forms(command: ArgumentParser) -> None:
+    add = command.add_argument_group("if the values are written otherwise").add_argument
+    add(
+        "--flux-zero-point",
+        metavar="ZP",
+        help="the columns are fluxes: 22.5 for nanomaggies; or none",
+    )
+    add(
+        "--flux-ivar",
+        action=BooleanOptionalAction,
+        help="whether the fluxes' errors are inverse variances",
+    )
+    add("--mag-ivar", action=BooleanOptionalAction, help="whether the magnitudes' errors are")
+    add(
+        "--mag-system",
+        choices=("pogson", "sdss"),
+        help="sdss for asinh magnitudes; if training stated no system, this holds for its magnitudes too",
+    )
+    add(
+        "--ab-offsets",
+        metavar="BAND=MAG,...",
+        help="added to make the magnitudes AB, as for Vega's; or none",
+    )
+    add(
+        "--undetected",
+        metavar="VALUE,...",
+        help="further marks of a non-detection; BAND=VALUE for one band",
+    )
+    add(
+        "--unobserved",
+        metavar="VALUE,...",
+        help="further marks of a gap; write --unobserved=-1,0 for a minus",
+    )
+    add(
+        "--limit-error",
+        metavar="VALUE",
+        help="the error that marks an upper limit (usually -1); or none",
+    )
+    add(
+        "--use-units",
+        action=BooleanOptionalAction,
+        help="whether to follow the file's own units (usually yes)",
     )
 
 
 def _predict(command: ArgumentParser) -> None:
     _model_and_catalogue(command)
     _output(command, f"{_TABLE}; with --by-stripe, a folder")
-    command.add_argument("--keep", type=_names, action="extend", default=[], metavar="COL,...", help="columns to copy")
-    command.add_argument("--pdf", type=Path, metavar="FILE.hdf5", help="also write p(z), as a qp ensemble")
+    command.add_argument(
+        "--keep",
+        type=_names,
+        action="extend",
+        default=[],
+        metavar="COL,...",
+        help="columns to copy",
+    )
+    command.add_argument(
+        "--pdf", type=Path, metavar="FILE.hdf5", help="also write p(z), as a qp ensemble"
+    )
     command.add_argument("--pdf-zmax", type=float, metavar="Z", help="where its grid ends")
     command.add_argument("--pdf-points", type=int, metavar="N", help="how many points its grid has")
-    command.add_argument("--by-stripe", action="store_true", help="write one FITS file for each SDSS stripe")
-    command.add_argument("--radec", type=_names, metavar="RA,DEC", help="the position columns, in degrees")
+    command.add_argument(
+        "--by-stripe", action="store_true", help="write one FITS file for each SDSS stripe"
+    )
+    command.add_argument(
+        "--radec", type=_names, metavar="RA,DEC", help="the position columns, in degrees"
+    )
     cluster = command.add_mutually_exclusive_group()
     cluster.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     cluster.add_argument("--workers", type=int, metavar="N", help="run on N local Dask workers")
@@ -65,7 +148,9 @@ def _predict(command: ArgumentParser) -> None:
 def _evaluate(command: ArgumentParser) -> None:
     _model_and_catalogue(command)
     _output(command, "a folder for report.html, metrics.json and predictions.parquet")
-    command.add_argument("--redshift", metavar="COL", help="the true redshifts; by default the training set's column")
+    command.add_argument(
+        "--redshift", metavar="COL", help="the true redshifts; by default the training set's column"
+    )
 
 
 def _crossmatch(command: ArgumentParser) -> None:
@@ -74,43 +159,79 @@ def _crossmatch(command: ArgumentParser) -> None:
     _output(command, _TABLE)
     command.add_argument("--radius-arcsec", type=float, default=4.0, metavar="R", help="default 4")
     command.add_argument(
-        "--several", choices=("reject", "nearest"), default="reject", help="for a left row with several matches"
+        "--several",
+        choices=("reject", "nearest"),
+        default="reject",
+        help="for a left row with several matches",
     )
-    command.add_argument("--join", choices=("inner", "left"), default="inner", help="left keeps unmatched left rows")
+    command.add_argument(
+        "--join", choices=("inner", "left"), default="inner", help="left keeps unmatched left rows"
+    )
     for side in ("left", "right"):
-        command.add_argument(f"--{side}-radec", type=_names, metavar="RA,DEC", help="the position columns, in degrees")
+        command.add_argument(
+            f"--{side}-radec",
+            type=_names,
+            metavar="RA,DEC",
+            help="the position columns, in degrees",
+        )
 
 
 def _fetch(command: ArgumentParser) -> None:
     command.add_argument("sample", choices=("gg", "lrg", "qso"))
     _output(command, _TABLE, required=False)
-    command.add_argument("--no-spectra", action="store_true", help="objects to predict for, with or without a spectrum")
-    command.add_argument("--sql", action="store_true", help="only print the query, for CasJobs")
-    command.add_argument("--release", type=int, default=17, metavar="N", help="the SDSS data release (default 17)")
     command.add_argument(
-        "--z-max", type=float, default=0.5, metavar="Z", help="for galaxies with spectra (default 0.5)"
+        "--no-spectra",
+        action="store_true",
+        help="objects to predict for, with or without a spectrum",
+    )
+    command.add_argument("--sql", action="store_true", help="only print the query, for CasJobs")
+    command.add_argument(
+        "--release", type=int, default=17, metavar="N", help="the SDSS data release (default 17)"
+    )
+    command.add_argument(
+        "--z-max",
+        type=float,
+        default=0.5,
+        metavar="Z",
+        help="for galaxies with spectra (default 0.5)",
     )
     command.add_argument("--limit", type=int, metavar="ROWS", help="stop after this many rows")
-    command.add_argument("--page-rows", type=int, default=50_000, metavar="ROWS", help="rows in each query")
+    command.add_argument(
+        "--page-rows", type=int, default=50_000, metavar="ROWS", help="rows in each query"
+    )
     command.add_argument("--url", help="another server's SQL search address")
 
 
 def _compare(command: ArgumentParser) -> None:
-    command.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="folders that train or evaluate wrote")
-    _output(command, "a folder for compare.html and compare.json; by default a new one under runs/", required=False)
+    command.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="folders that train or evaluate wrote"
+    )
+    _output(
+        command,
+        "a folder for compare.html and compare.json; by default a new one under runs/",
+        required=False,
+    )
 
 
 def _contamination(command: ArgumentParser) -> None:
     _output(command, "a folder for contamination.html and contamination.json", required=False)
     command.add_argument("--z-limit", type=float, default=0.5, metavar="Z", help="default 0.5")
-    command.add_argument("--area-deg2", type=float, default=8000.0, metavar="AREA", help="default 8000, as DR5")
+    command.add_argument(
+        "--area-deg2", type=float, default=8000.0, metavar="AREA", help="default 8000, as DR5"
+    )
 
 
 def parser() -> ArgumentParser:
-    top = _Parser(prog="photoz", description="Photometric redshifts for galaxies and quasars.", allow_abbrev=False)
+    top = _Parser(
+        prog="photoz",
+        description="Photometric redshifts for galaxies and quasars.",
+        allow_abbrev=False,
+    )
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    commands.add_parser("train", help="train a model and report on it, as in: photoz train +experiment=gg_near")
+    commands.add_parser(
+        "train", help="train a model and report on it, as in: photoz train +experiment=gg_near"
+    )
     for add, purpose in (
         (_predict, "give redshifts to catalogues of any size"),
         (_evaluate, "report on a model, using a catalogue with known redshifts"),
@@ -119,5 +240,9 @@ def parser() -> ArgumentParser:
         (_fetch, "download the papers' selections from SDSS SkyServer"),
         (_contamination, "estimate how many galaxies lie beyond a model's range"),
     ):
-        add(commands.add_parser(add.__name__.lstrip("_"), help=purpose, description=purpose, allow_abbrev=False))
+        add(
+            commands.add_parser(
+                add.__name__.lstrip("_"), help=purpose, description=purpose, allow_abbrev=False
+            )
+        )
     return top

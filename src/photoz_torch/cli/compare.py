@@ -1,6 +1,7 @@
 """`photoz compare`."""
 
 from argparse import Namespace
+from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 
@@ -18,5 +19,9 @@ def run(arguments: Namespace) -> None:
         console.show(table)
     folder.mkdir(parents=True, exist_ok=True)
     write_comparison(folder, runs)
-    write_json(folder / "compare.json", runs)
+    documents = []
+    for item in runs:
+        paired = {"paired": asdict(item.paired)} if item.paired else {}
+        documents.append(item.run.document | {"name": item.run.name} | paired)
+    write_json(folder / "compare.json", documents)
     console.say([f"Page: {folder / 'compare.html'}"])

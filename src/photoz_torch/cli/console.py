@@ -15,12 +15,19 @@ from photoz_torch.report.page import Table
 
 def say(lines: Iterable[str]) -> None:
     for line in lines:
-        print("".join(character if character.isprintable() else " " for character in line), flush=True)
+        print(
+            "".join(character if character.isprintable() else " " for character in line), flush=True
+        )
 
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say([("  " if record.name.startswith("photoz_torch.nn") else "") + record.getMessage()])
+        say(
+            [
+                ("  " if record.name.startswith("photoz_torch.training") else "")
+                + record.getMessage()
+            ]
+        )
 
 
 def show_progress() -> None:
@@ -47,7 +54,9 @@ def show(table: Table) -> None:
 def progress_bar(title: str) -> Iterator[Callable[[int, int | None], None]]:
     """Yields a function of the rows just done and the total. The bar appears with the first of them."""
     columns = rich.progress.TextColumn("{task.completed:,} rows"), rich.progress.TimeElapsedColumn()
-    bar = rich.progress.Progress(*rich.progress.Progress.get_default_columns()[:3], *columns, refresh_per_second=2)
+    bar = rich.progress.Progress(
+        *rich.progress.Progress.get_default_columns()[:3], *columns, refresh_per_second=2
+    )
     task = bar.add_task(title, total=None)
 
     def advance(rows: int, total: int | None) -> None:

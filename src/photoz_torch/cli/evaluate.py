@@ -3,38 +3,56 @@
 from argparse import Namespace
 
 from photoz_torch.catalog.columns import has_column
-from photoz_torch.catalog.read import common_names, find_sources
+from photoz_torch.catalog.read import common_names
 from photoz_torch.catalog.write import check_free
-from photoz_torch.cli import console
-from photoz_torch.cli.applying import open_model
-from photoz_torch.cli.folders import RESULTS, check_unused, write_results
-from photoz_torch.datasets.named import load_files
-from photoz_torch.evaluation.overlap import shared_fraction
-from photoz_torch.evaluation.sample import Labels, Selection, select
-from photoz_torch.evaluation.score import score
-from photoz_torch.report.prose import about_data
+from photoz_torch.cli import console, folders
+from photoz_torch.cli.saved_model import open_model
+from photoz_torch.evaluation.catalogue import Catalogue
+from photoz_torch.evaluation.concerns import about_training, concerns
+from photoz_torch.evaluation.selection import Labels
+from photoz_torch.files import locked
+from photoz_torch.papers.near_far import near_and_far
+from photoz_torch.report.results import Objects, RunResults
 
 
 def run(arguments: Namespace) -> None:
-    check_unused(arguments.output, RESULTS, arguments.overwrite)
-    model = open_model(arguments)
+    folder = arguments.output
+    folders.check_unused(folder, folders.RESULTS, arguments.overwrite)
+    model, sources, recipe = open_model(arguments)
+    inputs = [source.path for source in sources]
+    check_free(folder / folders.PREDICTIONS, inputs, arguments.overwrite)
     trained = model.provenance_
-    sources = find_sources(arguments.inputs, model.photometry_.mag_columns)
-    check_free(arguments.output / "predictions.parquet", [source.path for source in sources], arguments.overwrite)
-    usual_id = trained["id"] if trained.get("id") and has_column(common_names(sources), trained["id"]) else None
-    labels = Labels(redshift=arguments.redshift or trained.get("redshift", "redshift"), id=arguments.id or usual_id)
-    dataset = load_files(
-        arguments.inputs, None, model.photometry_, labels.required, labels.optional, labels.identifiers
+    id_column = arguments.id
+    if not id_column and trained.get("id") and has_column(common_names(sources), trained["id"]):
+        id_column = trained["id"]
+    labels = Labels(
+        redshift=arguments.redshift or trained.get("redshift", "redshift"), id=id_column
     )
-    sample = select(dataset, model, model.features(dataset.table), labels, Selection())
-    console.say(about_data(sample.summary()))
 
-    features = sample.features[sample.selected]
-    scored = score(model, features, sample.z[sample.selected])
-    results = {
-        "split": {"test": len(features)},
-        "test": scored.metrics,
-        "seen_in_training": shared_fraction(features, trained.get("sketch", [])),
-        "trained_on_simulation": trained.get("simulated", False),
-    }
-    write_results(arguments.output, model, sample, sample.selected, scored, results, report=True)
+    catalogue = Catalogue(model, sources, recipe, labels)
+    overview = catalogue.overview()
+    data, part = overview.summary, overview.part
+    folders.show_data(data)
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        folders.check_unused(folder, folders.RESULTS, arguments.overwrite)  # another may have come
+        folders.mark_unfinished(folder)
+        provenance = folders.predictions_provenance(model, data)
+        with console.progress_bar("scoring") as progress:
+            score = catalogue.score(overview, folder / folders.PREDICTIONS, provenance, progress)
+        simulated = trained.get("simulated", False)
+        results = RunResults(
+            model=model,
+            data=data,
+            split={"test": data.rows_selected},
+            score=score,
+            near_far=near_and_far(model, score.rows),
+            concerns=about_training(overview.seen_in_training, simulated) + concerns(data, score),
+            selected=Objects(part.features, part.z, part.lrg),
+            tested_lrg=part.lrg,
+            details={
+                "seen_in_training": overview.seen_in_training,
+                "trained_on_simulation": simulated,
+            },
+        )
+        folders.write_results(folder, results, report=True)

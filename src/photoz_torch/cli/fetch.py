@@ -16,8 +16,14 @@ def run(arguments: Namespace) -> None:
     if not arguments.output:
         raise PhotozError("give -o FILE to download, or --sql to print the query")
     if not query.spectra and not arguments.limit:
-        console.say(["Without spectra this is millions of rows, which takes hours; CasJobs is faster (see --sql)."])
-    options = {name: getattr(arguments, name) for name in ("url", "page_rows", "limit", "overwrite")}
+        console.say(
+            [
+                "Without spectra this is millions of rows, which takes hours; CasJobs is faster (see --sql)."
+            ]
+        )
+    options = {
+        name: getattr(arguments, name) for name in ("url", "page_rows", "limit", "overwrite")
+    }
     with console.progress_bar("fetching") as progress:
         rows = fetch(query, arguments.output, progress=progress, **options)
     console.say([f"Wrote {rows:,} rows to {arguments.output}."])

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TextIO
@@ -25,7 +25,7 @@ _PACKAGED = Path(__file__).parents[1] / "conf"
 CONF = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "conf"
 
 
-def _plain(config: Any) -> Any:
+def _as_plain_values(config: Any) -> Any:
     return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
 
 
@@ -36,7 +36,9 @@ def _check_keys(config: dict[str, Any]) -> None:
     for section, known in base.items():
         if isinstance(known, dict) and section != "hydra":
             if not isinstance(config.get(section), dict):
-                raise PhotozError(f"{section} is a group of options, such as {section}.{next(iter(known))}")
+                raise PhotozError(
+                    f"{section} is a group of options, such as {section}.{next(iter(known))}"
+                )
             check_options(section, config[section], known)
             if missing := known.keys() - config[section].keys():
                 raise PhotozError(f"{section}.{missing.pop()} cannot be deleted; set it to null")
@@ -49,14 +51,17 @@ def task(config: DictConfig) -> None:
     console.show_progress()
     state = HydraConfig.get()
     folder = Path(state.runtime.output_dir)
-    overrides = {key.lstrip("+"): value for key, _, value in (item.partition("=") for item in state.overrides.task)}
+    overrides = {
+        key.lstrip("+"): value
+        for key, _, value in (item.partition("=") for item in state.overrides.task)
+    }
     try:
-        plain = _plain(config)
+        plain = _as_plain_values(config)
         _check_keys(plain)
         train(plain, folder, overrides, in_sweep=state.mode == RunMode.MULTIRUN)
     finally:
-        if not any(folder.iterdir()):
-            folder.rmdir()
+        with suppress(OSError):
+            folder.rmdir()  # only if it is empty
 
 
 class SweepSummary(Callback):
@@ -64,7 +69,10 @@ class SweepSummary(Callback):
 
     @staticmethod
     def _finished(config: DictConfig) -> set[tuple[Path, int]]:
-        return {(file.parent, file.stat().st_mtime_ns) for file in Path(config.hydra.sweep.dir).glob("*/metrics.json")}
+        return {
+            (file.parent, file.stat().st_mtime_ns)
+            for file in Path(config.hydra.sweep.dir).glob("*/metrics.json")
+        }
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         self.earlier = self._finished(config)
@@ -72,16 +80,23 @@ class SweepSummary(Callback):
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         from photoz_torch.cli.train import finish_sweep
 
-        finish_sweep(Path(config.hydra.sweep.dir), [run for run, _ in self._finished(config) - self.earlier])
+        if runs := [run for run, _ in self._finished(config) - self.earlier]:
+            finish_sweep(Path(config.hydra.sweep.dir), runs)
 
 
 def _check_own_configs(argv: Sequence[str]) -> None:
     """Hydra would silently prefer ours to a user's file of the same name."""
-    words = [word for item in argv for word in (item.split("=", 1) if item.startswith("-") else [item])]
-    for folder in (Path(value) for flag, value in pairwise(words) if flag in ("--config-dir", "-cd")):
+    words = [
+        word for item in argv for word in (item.split("=", 1) if item.startswith("-") else [item])
+    ]
+    for folder in (
+        Path(value) for flag, value in pairwise(words) if flag in ("--config-dir", "-cd")
+    ):
         for file in folder.glob("*/*.yaml"):
             if (CONF / file.relative_to(folder)).exists() and folder.resolve() != CONF.resolve():
-                raise PhotozError(f"{file} has the name of a shipped config, which would be used instead; rename it")
+                raise PhotozError(
+                    f"{file} has the name of a shipped config, which would be used instead; rename it"
+                )
 
 
 def _explain(error: Exception) -> str:
@@ -110,10 +125,17 @@ def _choices(group: str) -> list[str]:
 
 def _known_keys() -> list[str]:
     keys = []
-    for prefix, file in [("", CONF / "config.yaml"), *(("model.", file) for file in (CONF / "model").glob("*.yaml"))]:
+    for prefix, file in [
+        ("", CONF / "config.yaml"),
+        *(("model.", file) for file in (CONF / "model").glob("*.yaml")),
+    ]:
         values: Any = OmegaConf.to_container(OmegaConf.load(file))
         for key, value in values.items():
-            keys += [f"{prefix}{key}.{inner}" for inner in value] if isinstance(value, dict) else [prefix + key]
+            keys += (
+                [f"{prefix}{key}.{inner}" for inner in value]
+                if isinstance(value, dict)
+                else [prefix + key]
+            )
     return keys
 
 

@@ -10,12 +10,14 @@ from photoz_torch.cli.arguments import parser
 from photoz_torch.errors import PhotozError
 
 
-def _explain(error: Exception) -> str:
+def explain(error: Exception) -> str:
+    """What went wrong, in one line."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "the disk is full; free some space and run the same command again"
     if isinstance(error, MemoryError):
         return "there is not enough memory for this job"
-    return " ".join(str(error).split())
+    text = " ".join(str(error).split())
+    return text if isinstance(error, PhotozError | OSError) else f"{type(error).__name__}: {text}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # whoever read the output, such as head, has had enough
         return 1
     except (PhotozError, OSError, MemoryError) as error:
-        print(f"error: {_explain(error)}", file=sys.stderr)
+        print(f"error: {explain(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

@@ -1,41 +1,112 @@
-"""From the config's plain values to the objects of an experiment."""
+"""From the config's plain values to the objects of a run. All are checked before data is read."""
 
-from dataclasses import fields
-from typing import Any
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
+from photoz_torch.catalog.read import Paths, find_sources
 from photoz_torch.datasets import Dataset, load_dataset
-from photoz_torch.datasets.named import load_files
+from photoz_torch.datasets.files import load_files
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_options
 from photoz_torch.estimators import Estimator, build
-from photoz_torch.evaluation.ablation import Groups, with_groups
-from photoz_torch.evaluation.genetic import GeneticSearch
+from photoz_torch.evaluation.experiment import Search, SplitPlan
 from photoz_torch.evaluation.grid import GridSearch
-from photoz_torch.evaluation.sample import Labels, Selection
+from photoz_torch.evaluation.selection import Labels, Selection
+from photoz_torch.evaluation.sweep import choose_objective
 from photoz_torch.nn.device import pick_device
+from photoz_torch.papers.ablation import Ablation
+from photoz_torch.papers.genetic import GeneticSearch
 from photoz_torch.photometry import Photometry
-from photoz_torch.report.sweep import HIGHER_IS_BETTER, LOWER_IS_BETTER
 
 Config = dict[str, Any]
 
-_SEARCHES: dict[str, type[GridSearch | GeneticSearch]] = {"grid": GridSearch, "genetic": GeneticSearch}
-_OBJECTIVES = {"mlp": "sigma_3", "two_step": "sigma_3", "mlp_classifier": "accuracy", "mixture_ensemble": "cde_loss"}
+_SEARCHES: dict[str, Callable[..., Search]] = {"grid": GridSearch, "genetic": GeneticSearch}
 
 
-def _given(cls: type, values: Config) -> Config:
-    """The values that are fields of `cls`, with the word none as None."""
+@dataclass(frozen=True)
+class RunSettings:
+    """What one training run is to do."""
+
+    config: Config
+    photometry: Photometry
+    model: Estimator
+    labels: Labels
+    selection: Selection
+    plan: SplitPlan
+    search: Search | None
+    ablation: Ablation | None
+    objective: str
+    even_weights: bool
+    target: Paths | None
+
+    @classmethod
+    def of(cls, config: Config, in_sweep: bool) -> Self:
+        weights = config["weights"]
+        check_choice("report", config["report"], (True, False))
+        check_choice("overwrite", config["overwrite"], (True, False))
+        check_choice("weights.even", weights["even"], (True, False))
+        check_count("seed", config["seed"], 0, 2**31)
+        if weights["even"] and weights["target"]:
+            raise PhotozError("weights.even and weights.target pull different ways; choose one")
+
+        ablation = _ablation(config)
+        photometry = ablation.extended(_photometry(config)) if ablation else _photometry(config)
+        model = _model(config, photometry)
+        return cls(
+            config=config,
+            photometry=photometry,
+            model=model,
+            labels=_labels(config),
+            selection=Selection(**config["selection"], detected=[*_galex_columns(config).values()]),
+            plan=_plan(config, in_sweep),
+            search=_search(config, model),
+            ablation=ablation,
+            objective=choose_objective(model, config["objective"]),
+            even_weights=weights["even"],
+            target=weights["target"],
+        )
+
+    def load_data(self) -> Dataset:
+        data = self.config["data"]
+        if data["name"] != "file":
+            if data["path"] or data["test_path"]:
+                raise PhotozError(
+                    "data.path and data.test_path need data=file; "
+                    f"this run would use data={data['name']}"
+                )
+            return load_dataset(data["name"])
+        if not isinstance(data["path"], str | list):
+            raise PhotozError("data=file needs data.path=FILE")
+        mag_columns, labels = self.photometry.mag_columns, self.labels
+        training = find_sources(data["path"], mag_columns)
+        test = [] if data["test_path"] is None else find_sources(data["test_path"], mag_columns)
+        recipe = self.model.recipe(self.photometry, [source.names for source in (*training, *test)])
+        required = [*labels.required, *self.selection.detected]
+        return load_files(training, test, recipe, required, labels.optional, labels.identifiers)
+
+
+def _fields_of(cls: Any, values: Config) -> Config:
+    """The values that are fields of the dataclass `cls`, with the word none as None."""
     known = {field.name: values[field.name] for field in fields(cls) if field.name in values}
     return {name: None if value == "none" else value for name, value in known.items()}
 
 
-def labels(config: Config) -> Labels:
-    given = _given(Labels, config["data"]) | {"weight": config["weights"]["column"]}
+def _labels(config: Config) -> Labels:
+    given = _fields_of(Labels, config["data"]) | {"weight": config["weights"]["column"]}
     if given["redshift"] is None:
         raise PhotozError("data.redshift must name the column of true redshifts")
-    return Labels(**{name: None if value is None else str(value) for name, value in given.items()})  # type: ignore[arg-type]
+    for name, column in given.items():
+        if column is not None:
+            given[name] = str(column)  # YAML makes a number of a name such as 2
+    return Labels(**given)
 
 
-def groups(config: Config) -> Groups:
-    return config["ablation"]["groups"] or config["data"]["groups"]
+def _ablation(config: Config) -> Ablation | None:
+    options = config["ablation"]
+    if not options["repeats"]:
+        return None
+    return Ablation(options["groups"] or config["data"]["groups"], options["repeats"])
 
 
 def _galex_columns(config: Config) -> dict[str, str]:
@@ -46,54 +117,42 @@ def _galex_columns(config: Config) -> dict[str, str]:
     return columns
 
 
-def photometry(config: Config) -> Photometry:
+def _photometry(config: Config) -> Photometry:
     data = config["data"]
-    given = _given(Photometry, data)
+    given = _fields_of(Photometry, data)
     ultraviolet = _galex_columns(config)
     if ultraviolet and config["galex"] == "use":
-        bands = [*ultraviolet, *Photometry(bands=data["bands"]).bands]
-        given |= {"bands": bands, "band_mag": ultraviolet, "band_mag_err": data["galex_mag_err"] or {}}
-    recipe = Photometry(**given)
-    return with_groups(recipe, groups(config)) if config["ablation"]["repeats"] else recipe
+        given["bands"] = [*ultraviolet, *Photometry(bands=data["bands"]).bands]
+        given["band_mag"] = ultraviolet
+        given["band_mag_err"] = data["galex_mag_err"] or {}
+    return Photometry(**given)
 
 
-def selection(config: Config) -> Selection:
-    return Selection(**config["selection"], detected=list(_galex_columns(config).values()))
-
-
-def model(config: Config) -> Estimator:
-    check_count("seed", config["seed"], 0, 2**31)
+def _model(config: Config, photometry: Photometry) -> Estimator:
     if not isinstance(config.get("model"), dict) or "kind" not in config["model"]:
         raise PhotozError("choose a model, as in model=mixture_ensemble")
-    estimator = build(**{"random_state": config["seed"], "photometry": photometry(config), **config["model"]})
     pick_device(config["device"])
-    return estimator.set_params(device=config["device"]) if "device" in estimator.get_params(deep=False) else estimator
+    model = build(**{"random_state": config["seed"], "photometry": photometry, **config["model"]})
+    model.set_if_known(device=config["device"]).check_settings()
+    return model
 
 
-def dataset(config: Config, estimator: Estimator) -> Dataset:
-    data, names = config["data"], labels(config)
-    if data["name"] != "file":
-        if data["path"] or data["test_path"]:
-            raise PhotozError(f"data.path and data.test_path need data=file; this run would use data={data['name']}")
-        return load_dataset(data["name"])
-    if not isinstance(data["path"], str | list):
-        raise PhotozError("data=file needs data.path=FILE")
-    required = [*names.required, *selection(config).detected]
-    recipe = estimator.recipe(photometry(config))
-    return load_files(data["path"], data["test_path"], recipe, required, names.optional, names.identifiers)
+def _plan(config: Config, in_sweep: bool) -> SplitPlan:
+    options = dict(config["split"])
+    if options["seed"] is None:
+        options["seed"] = config["seed"]
+    if in_sweep:
+        options["validate"] = True
+    return SplitPlan(**options)
 
 
-def search(config: Config) -> GridSearch | GeneticSearch | None:
-    if not (options := dict(config["search"] or {})):
+def _search(config: Config, model: Estimator) -> Search | None:
+    options = dict(config["search"] or {})
+    if not options:
         return None
     kind = options.pop("kind", None)
     check_choice("search.kind", kind, _SEARCHES)
-    check_options("search", options, [field.name for field in fields(_SEARCHES[kind])])
-    return _SEARCHES[kind](**options)
-
-
-def objective(config: Config, estimator: Estimator) -> str:
-    """What a sweep's winner is chosen by."""
-    name: str = config["objective"] or _OBJECTIVES.get(estimator.kind, "var_dz")
-    check_choice("objective", name, (*LOWER_IS_BETTER, *HIGHER_IS_BETTER))
-    return name
+    check_options("search", options, inspect.signature(_SEARCHES[kind]).parameters)
+    search = _SEARCHES[kind](**options)
+    search.check(model)
+    return search

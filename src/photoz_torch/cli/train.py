@@ -4,81 +4,143 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import yaml
 
-from photoz_torch.cli import console, settings
-from photoz_torch.cli.folders import RESULTS, check_unused, mark_unfinished, write_json, write_results
-from photoz_torch.errors import PhotozError, check_choice
-from photoz_torch.estimators import MixtureEnsemble
-from photoz_torch.evaluation.ablation import ablate
-from photoz_torch.evaluation.compare import read_results
-from photoz_torch.evaluation.experiment import Experiment
-from photoz_torch.evaluation.overlap import sketch
-from photoz_torch.evaluation.sample import select
+from photoz_torch.catalog import write_table
+from photoz_torch.catalog.columns import locate
+from photoz_torch.cli import console, folders
+from photoz_torch.cli.main import explain
+from photoz_torch.cli.settings import Config, RunSettings
+from photoz_torch.errors import PhotozError
+from photoz_torch.evaluation.concerns import concerns
+from photoz_torch.evaluation.experiment import Experiment, Trained
+from photoz_torch.evaluation.overlap import smallest_fingerprints
+from photoz_torch.evaluation.predictions import prediction_descriptions, predictions_table
+from photoz_torch.evaluation.runs import read_run
+from photoz_torch.evaluation.selection import select
+from photoz_torch.evaluation.sweep import Sweep
 from photoz_torch.evaluation.weights import read_target
-from photoz_torch.files import write_text
+from photoz_torch.files import locked, write_text
 from photoz_torch.modelfile import save
-from photoz_torch.report.prose import about_data
-from photoz_torch.report.sweep import summarize_sweep
+from photoz_torch.papers.genetic import gain_over_all_features
+from photoz_torch.papers.near_far import near_and_far
+from photoz_torch.report.results import Objects, RunResults
+from photoz_torch.report.sweep import sweep_table, write_sweep
 
 
-def train(config: settings.Config, folder: Path, overrides: dict[str, str], in_sweep: bool) -> None:
-    split, weights = config["split"], config["weights"]
-    for name, value in (
-        ("report", config["report"]),
-        ("overwrite", config["overwrite"]),
-        ("weights.even", weights["even"]),
-    ):
-        check_choice(name, value, (True, False))
-    if weights["even"] and weights["target"]:
-        raise PhotozError("weights.even and weights.target pull different ways; choose one")
-    check_unused(folder, ("model.photoz", *RESULTS), config["overwrite"], "overwrite=true")
-    model, labels, selection = settings.model(config), settings.labels(config), settings.selection(config)
-    search, objective = settings.search(config), settings.objective(config, model)
+def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: bool) -> None:
+    settings = RunSettings.of(config, in_sweep)
+    with locked(folder):
+        folders.check_config_is_ours(folder, config)
+        own_files = (folders.MODEL, *folders.RESULTS)
+        folders.check_unused(folder, own_files, config["overwrite"], "overwrite=true")
+        experiment = _prepare(settings)
+        if "checkpoint" in settings.model.get_params() and not in_sweep:
+            option = shlex.quote(f"hydra.run.dir={str(folder)!r}")
+            console.say([f"If this run is stopped, add {option} to resume it."])
+        trained = experiment.train(checkpoint=str(folder / "checkpoint.pt"))
+        _save_model(folder, settings, experiment, trained)
+        try:
+            write_text(
+                folder / folders.CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+            )
+            results = _assess(settings, experiment, trained, overrides)
+            _write_predictions(folder, settings, experiment, trained, results)
+            folders.write_results(folder, results, config["report"])
+        except BrokenPipeError:
+            raise
+        except Exception as error:  # whatever it is, the user must hear that the fit is not lost
+            raise PhotozError(
+                f"{explain(error)}. The model itself is saved, as {folder / folders.MODEL}"
+            ) from error
+    console.say([f"Model: {folder / folders.MODEL}"])
 
-    dataset = settings.dataset(config, model)
-    sample = select(dataset, model, model.training_features(dataset.table), labels, selection)
-    data = sample.summary()
-    console.say(about_data(data))
-    if isinstance(model, MixtureEnsemble) and not in_sweep:
-        console.say([f"If this run is stopped, add {shlex.quote(f'hydra.run.dir={str(folder)!r}')} to resume it."])
-    experiment = Experiment(
-        model=model,
-        sample=sample,
-        seed=config["seed"] if split["seed"] is None else split["seed"],
-        validation=split["validation"],
-        test=split["test"],
-        folds=split["folds"],
-        repeats=split["repeats"],
-        validate=in_sweep or bool(split["validate"]),
-        even=weights["even"],
-        target=read_target(weights["target"], sample.features.recipe, config["seed"]) if weights["target"] else None,
-        search=search,
-        checkpoint=str(folder / "checkpoint.pt"),
+
+def _prepare(settings: RunSettings) -> Experiment:
+    spectra = select(settings.load_data(), settings.model, settings.labels, settings.selection)
+    folders.show_data(spectra.summary)
+    target = None
+    if settings.target:
+        seed = settings.config["seed"]
+        target = read_target(settings.target, settings.model, spectra.features, seed)
+    return Experiment(
+        model=settings.model,
+        spectra=spectra,
+        plan=settings.plan,
+        even=settings.even_weights,
+        target=target,
+        search=settings.search,
     )
-    fitted, rows, score, results = experiment.run()
-    if config["ablation"]["repeats"]:
-        results["ablation"] = ablate(experiment, settings.groups(config), config["ablation"]["repeats"])
 
-    used = rows.train | rows.validation
-    fitted.provenance_ = {
-        **{key: data[key] for key in ("description", "simulated", "checksum")},
-        "rows": int(used.sum()),
-        "redshift": labels.redshift,
-        "id": labels.id,
-        "sketch": sketch(sample.features[used]),
+
+def _save_model(
+    folder: Path, settings: RunSettings, experiment: Experiment, trained: Trained
+) -> None:
+    data = experiment.spectra.summary
+    trained.model.provenance_ = {
+        "description": data.description,
+        "simulated": data.simulated,
+        "checksum": data.checksum,
+        "rows": int(trained.fitted_rows.sum()),
+        "redshift": settings.labels.redshift,
+        "id": settings.labels.id,
+        "fingerprints": smallest_fingerprints(trained.features[trained.fitted_rows]),
     }
-    mark_unfinished(folder)
-    save(fitted, folder / "model.photoz")
-    write_text(folder / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
-    results |= {"objective": objective, "overrides": overrides}
-    write_results(folder, fitted, sample, rows.test, score, results, config["report"])
-    console.say([f"Model: {folder / 'model.photoz'}"])
+    folders.mark_unfinished(folder)
+    save(trained.model, folder / folders.MODEL)
+
+
+def _assess(
+    settings: RunSettings, experiment: Experiment, trained: Trained, overrides: dict[str, str]
+) -> RunResults:
+    spectra, score = experiment.spectra, experiment.test(trained)
+    selected, lrg = spectra.selected, spectra.lrg
+    chose_features = trained.search is not None and "kept" in trained.search
+    return RunResults(
+        model=trained.model,
+        data=spectra.summary,
+        split=trained.split.sizes(),
+        score=score,
+        near_far=near_and_far(trained.model, score.rows),
+        concerns=concerns(spectra.summary, score),
+        selected=Objects(
+            spectra.features[selected], spectra.z[selected], None if lrg is None else lrg[selected]
+        ),
+        tested_lrg=None if lrg is None else lrg[trained.split.test],
+        validation=experiment.validate(trained),
+        search=trained.search,
+        gain=gain_over_all_features(experiment, trained) if chose_features else None,
+        repeats=experiment.repeat(),
+        ablation=settings.ablation.run(experiment) if settings.ablation else None,
+        details={"objective": settings.objective, "overrides": overrides},
+    )
+
+
+def _write_predictions(
+    folder: Path,
+    settings: RunSettings,
+    experiment: Experiment,
+    trained: Trained,
+    results: RunResults,
+) -> None:
+    table, test = experiment.spectra.dataset.table, trained.split.test
+    ids = {}
+    for wanted in settings.labels.identifiers:
+        name = locate(table.column_names, wanted)[0]
+        ids[name] = table[name].filter(test)
+    write_table(
+        folder / folders.PREDICTIONS,
+        predictions_table(results.score.rows, np.flatnonzero(test), ids),
+        prediction_descriptions(results.model),
+        folders.predictions_provenance(results.model, results.data),
+    )
 
 
 def finish_sweep(folder: Path, runs: Sequence[Path]) -> None:
     ordered = sorted(runs, key=lambda run: run.name.zfill(20))
-    table, record = summarize_sweep(folder, {run.name: read_results(run) for run in ordered})
-    write_json(folder / "sweep.json", record)
-    console.show(table)
+    sweep = Sweep.of([read_run(run, run.name) for run in ordered])
+    write_sweep(folder, sweep)
+    folders.write_json(folder / "sweep.json", sweep.to_json())
+    console.show(sweep_table(sweep))
     console.say([f"Summary: {folder / 'sweep.html'}"])

@@ -6,10 +6,9 @@ import numpy as np
 
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.errors import PhotozError
-from photoz_torch.features import Features
+from photoz_torch.photometry import Features
 
 GALAXY_RED = 0x20  # set for either cut
-MAIN_SAMPLE_LIMIT = 17.7  # in r: fainter than this, SDSS took spectra of LRGs only
 
 
 def lrg_by_flag(table: Any, column: str) -> np.ndarray:
@@ -32,7 +31,9 @@ def lrg_by_colors(
     one, and the terms for surface brightness and for stars are left out.
     """
     if not has_lrg_bands(features):
-        raise PhotozError(f"the LRG colour cuts need the bands g, r and i; got {', '.join(features.recipe.bands)}")
+        raise PhotozError(
+            f"the LRG colour cuts need the bands g, r and i; got {', '.join(features.recipe.bands)}"
+        )
     g, r, i = (features.mags[:, features.recipe.bands.index(band)] for band in "gri")
     petro = r if petro_mag is None else petro_mag
     c_perp = (r - i) - (g - r) / 4 - 0.177
@@ -44,5 +45,8 @@ def lrg_by_colors(
         second &= psf_mag - r >= 0.4
     selected = (first | second) & (petro > 0)
     if petro_r50 is not None:
-        selected &= petro + 2.5 * np.log10(2 * np.pi * np.where(petro_r50 > 0, petro_r50, np.nan) ** 2) < 24.2
+        selected &= (
+            petro + 2.5 * np.log10(2 * np.pi * np.where(petro_r50 > 0, petro_r50, np.nan) ** 2)
+            < 24.2
+        )
     return selected

@@ -11,8 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 import requests
 
+from photoz_torch.catalog.column_types import conform, settle_schema
 from photoz_torch.catalog.read import find_sources, read_chunks
-from photoz_torch.catalog.values import conform, settle_schema
 from photoz_torch.catalog.write import check_format, check_free, write_chunks
 from photoz_torch.datasets.skyserver_sql import Query
 from photoz_torch.errors import PhotozError, check_count
@@ -30,7 +30,9 @@ class _TryAgain(Exception):
 
 
 def address(release: int) -> str:
-    path = {7: "en/tools/search/x_sql.asp", 10: "en/tools/search/x_sql.aspx"}.get(7 if release < 10 else release)
+    path = {7: "en/tools/search/x_sql.asp", 10: "en/tools/search/x_sql.aspx"}.get(
+        7 if release < 10 else release
+    )
     return f"https://skyserver.sdss.org/dr{release}/{path or 'SkyServerWS/SearchTools/SqlSearch'}"
 
 
@@ -44,18 +46,26 @@ def _rows(reply: requests.Response, names: Sequence[str]) -> list[str]:
     if reply.status_code == 429 or (reply.status_code >= 500 and "ErrorMessage" not in text):
         raise _TryAgain(f"status {reply.status_code}")
     if not reply.ok:
-        raise PhotozError(f"SkyServer refused the query with status {reply.status_code}: {_excerpt(text)}")
+        raise PhotozError(
+            f"SkyServer refused the query with status {reply.status_code}: {_excerpt(text)}"
+        )
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
     if not lines:
         raise _TryAgain("an empty reply")
     header = [name.strip().lower() for name in next(csv.reader(lines[:1]))]
-    if header == ["error_message"] and re.search(r"per minute|too many|try again", text, re.IGNORECASE):
+    if header == ["error_message"] and re.search(
+        r"per minute|too many|try again", text, re.IGNORECASE
+    ):
         raise _TryAgain(_excerpt(" ".join(lines[1:])))
     if len(lines) == 1 and lines[0].lower().startswith("no objects"):
         return []
     if header != [name.lower() for name in names]:
-        raise PhotozError(f"SkyServer did not send the table that was asked for: {_excerpt(' '.join(lines))}")
-    if any(line.count(",") != len(names) - 1 or not _last_value(line).isdigit() for line in lines[1:]):
+        raise PhotozError(
+            f"SkyServer did not send the table that was asked for: {_excerpt(' '.join(lines))}"
+        )
+    if any(
+        line.count(",") != len(names) - 1 or not _last_value(line).isdigit() for line in lines[1:]
+    ):
         raise _TryAgain("a reply that was cut off")
     return lines[1:]
 
@@ -74,8 +84,15 @@ class _Client:
         for attempt in range(ATTEMPTS):
             time.sleep(max(self.next_query - time.monotonic(), 0))
             try:
-                rows = _rows(self.session.get(self.url, params={"cmd": sql, "format": "csv"}, timeout=(20, 660)), names)
-                if any(a >= b for a, b in pairwise([after, *(int(_last_value(row)) for row in rows)])):
+                rows = _rows(
+                    self.session.get(
+                        self.url, params={"cmd": sql, "format": "csv"}, timeout=(20, 660)
+                    ),
+                    names,
+                )
+                if any(
+                    a >= b for a, b in pairwise([after, *(int(_last_value(row)) for row in rows)])
+                ):
                     raise _TryAgain("keys out of order, or cut off")
                 self.next_query = time.monotonic() + INTERVAL_SECONDS
                 return rows
@@ -83,7 +100,9 @@ class _Client:
                 reason = str(error) if isinstance(error, _TryAgain) else type(error).__name__
                 log.info("SkyServer, attempt %d of %d: %s", attempt + 1, ATTEMPTS, reason)
                 self.next_query = time.monotonic() + INTERVAL_SECONDS * 2**attempt
-        raise PhotozError(f"no good reply from {self.url} in {ATTEMPTS} attempts ({reason}); run again to resume")
+        raise PhotozError(
+            f"no good reply from {self.url} in {ATTEMPTS} attempts ({reason}); run again to resume"
+        )
 
 
 def _assemble(pages: Sequence[Path], names: Sequence[str], output: Path, provenance: dict) -> None:
@@ -91,7 +110,9 @@ def _assemble(pages: Sequence[Path], names: Sequence[str], output: Path, provena
         return (chunk for source in find_sources(pages) for chunk in read_chunks(source, names))
 
     schema = settle_schema([next(chunks()).schema], chunks)
-    write_chunks(output, schema, lambda: (conform(chunk, schema) for chunk in chunks()), {}, provenance)
+    write_chunks(
+        output, schema, lambda: (conform(chunk, schema) for chunk in chunks()), {}, provenance
+    )
 
 
 def fetch(
@@ -115,7 +136,9 @@ def fetch(
     with work_folder(output, job, overwrite) as folder, requests.Session() as session:
         client = _Client(url, session)
         total = None if limit else int("".join(client.ask(query.count(), ["total"])) or 0)
-        pages = sorted(folder.glob("part-*"))  # each is named after the rows so far and its last key
+        pages = sorted(
+            folder.glob("part-*")
+        )  # each is named after the rows so far and its last key
         rows, key = map(int, pages[-1].stem.split("-")[1:]) if pages else (0, -1)
         progress(rows, limit or total)
         # A short page may have been truncated, so only an empty one is the end.
@@ -127,7 +150,9 @@ def fetch(
             write_text(pages[-1], "\n".join([",".join(names), *lines, ""]))
             progress(len(lines), limit or total)
         if total is not None and rows != total:
-            raise PhotozError(f"SkyServer counts {total:,} rows but sent {rows:,}; run again, or remove {folder} first")
+            raise PhotozError(
+                f"SkyServer counts {total:,} rows but sent {rows:,}; run again, or remove {folder} first"
+            )
         if not pages:
             pages = [folder / "empty.csv"]
             write_text(pages[0], ",".join(names) + "\n")

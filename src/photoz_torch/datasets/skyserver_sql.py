@@ -12,7 +12,11 @@ RELEASES = (7, 8, 9, 10, *range(12, 20))
 _QUASAR_TYPES = ("psfMag", "fiberMag", "petroMag", "modelMag")
 
 # Cut I and Cut II, as in `selections.lrg_by_colors`.
-_PETRO, _GR, _RI = "(p.petroMag_r - p.extinction_r)", "(p.dered_g - p.dered_r)", "(p.dered_r - p.dered_i)"
+_PETRO, _GR, _RI = (
+    "(p.petroMag_r - p.extinction_r)",
+    "(p.dered_g - p.dered_r)",
+    "(p.dered_r - p.dered_i)",
+)
 _PERP, _EXTENDED = f"({_RI} - {_GR} / 4 - 0.177)", "p.psfMag_r - p.modelMag_r"
 _LRG_CUTS = (
     f"(({_PETRO} < 13.116 + (0.7 * {_GR} + 1.2 * ({_RI} - 0.177)) / 0.3 AND {_PETRO} < 19.2 AND ABS({_PERP}) < 0.2"
@@ -48,7 +52,9 @@ class Query:
     def columns(self) -> dict[str, str]:
         """Expressions by name. The key comes last, so that a reply cut off in its last value shows as out of order."""
         if self.sample == "qso":
-            names = _per_band(*_QUASAR_TYPES, *(f"{kind}Err" for kind in _QUASAR_TYPES), "extinction")
+            names = _per_band(
+                *_QUASAR_TYPES, *(f"{kind}Err" for kind in _QUASAR_TYPES), "extinction"
+            )
         else:
             profiles = ["lnLDeV_u", "lnLDeV_r", "lnLExp_u", "lnLExp_r", "lnLStar_r"]
             names = [*_per_band("dered", "err", "petroR50", "petroR90"), *profiles, "extinction_r"]
@@ -84,14 +90,25 @@ class Query:
                     *(["s.specClass IN (3, 4)", "s.zStatus > 2"] if old else ["s.class = 'QSO'"]),
                 ]
             else:
-                cuts += ["s.specClass = 2", "s.zStatus > 2"] if old else ["s.class = 'GALAXY'", "s.zWarning = 0"]
+                cuts += (
+                    ["s.specClass = 2", "s.zStatus > 2"]
+                    if old
+                    else ["s.class = 'GALAXY'", "s.zWarning = 0"]
+                )
                 cuts += [f"s.z < {self.z_max}"]
         if self.sample == "lrg":
-            cuts += [f"({self.columns['primTarget']} & {GALAXY_RED}) > 0"] if self.spectra else _LRG_CUTS
+            cuts += (
+                [f"({self.columns['primTarget']} & {GALAXY_RED}) > 0"]
+                if self.spectra
+                else _LRG_CUTS
+            )
         return f"FROM {tables} WHERE {' AND '.join(cuts)}"
 
     def _select(self) -> str:
-        return ", ".join(value if value[2:] == name else f"{value} AS {name}" for name, value in self.columns.items())
+        return ", ".join(
+            value if value[2:] == name else f"{value} AS {name}"
+            for name, value in self.columns.items()
+        )
 
     def count(self) -> str:
         return f"SELECT COUNT(*) AS total {self._rows()}"

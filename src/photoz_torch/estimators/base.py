@@ -1,8 +1,10 @@
 """The contract that every estimator keeps: scikit-learn's, for tables with gaps in them."""
 
 import logging
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,30 +12,67 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from photoz_torch.catalog.columns import column_names
-from photoz_torch.errors import PhotozError, check_count, check_number
-from photoz_torch.estimators.coverage import Coverage
-from photoz_torch.estimators.inputs import check_redshifts, choose_recipe, is_redshift, per_row
-from photoz_torch.features import Features, array_as_table, extract
-from photoz_torch.flags import Flag, flag_where
-from photoz_torch.mixture import Mixture, spread
-from photoz_torch.photometry import Photometry
+from photoz_torch.catalog.columns import column_names, column_units
+from photoz_torch.errors import PhotozError, check_count, check_number, check_range
+from photoz_torch.estimators import arguments
+from photoz_torch.estimators.declarations import Boundary, Diagnostics, Stage
+from photoz_torch.outputs import FLAGS, P_BELOW, P_BEYOND, Z_ERR, Z_PHOT, Column, Flag, flag_where
+from photoz_torch.pdf import Mixture, spread
+from photoz_torch.photometry import (
+    Features,
+    FeatureSet,
+    Measurements,
+    Photometry,
+    State,
+    read_features,
+    read_measurements,
+)
+from photoz_torch.photometry.census import Census
+from photoz_torch.photometry.coverage import Coverage
+from photoz_torch.photometry.error_columns import settle_error_columns
+from photoz_torch.photometry.features import array_as_table
+from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR
+from photoz_torch.photometry.units import check_stated, with_units
 
 log = logging.getLogger(__name__)
 
 Columns = dict[str, np.ndarray]
+
 MIN_ROWS = 3
+MIN_ROWS_OUTSIDE_RANGE = 20  # with fewer, there is no learning what such objects look like
+_TOLERATED_NON_MAGNITUDES = 0.1  # of a training set's rows
 
 
 class Estimator(BaseEstimator):
-    """A subclass stores its settings, and writes `_fit` and `_estimate` for usable rows only.
+    """The base of all models. It reads tables, leaves out bad rows, and adds flags and NaN rows.
 
-    Every estimator takes `photometry` (a `Photometry`; by default the columns u, g, r, i, z and their errors),
-    `outside_fraction` (the share of rows like the training set to flag as outside it; 0 skips that model) and
-    `random_state`. What it learns goes in attributes that end in an underscore.
+    A subclass stores its constructor's arguments, writes `_fit` and `_estimate` for usable rows,
+    and keeps what it learns in attributes that end in an underscore. It overrides the class
+    attributes, `stages` and `diagnostics` where their defaults do not describe it.
+
+    Every constructor takes `photometry`, `outside_fraction` and `random_state`.
+
+    Attributes:
+        kind: The name in configs and model files.
+        columns: The output columns that it gives besides `z_phot`, `z_err` and `flags`.
+        objective: The metric by which a sweep chooses its winner.
+        headline: The metrics that its report leads with.
+        default_features: The features that it takes if `photometry` leaves that open.
+        uses_errors: Whether it needs the error columns that it was trained with.
+        handles_missing: Whether it can use a row that lacks some bands.
+        chunk_rows: How many rows `_estimate` gets at most.
+        photometry_: The recipe as the training set was read.
+        z_range_: The redshifts that it was trained for.
+        z_quantiles_: 33 evenly spaced quantiles of the training redshifts.
+        lower_: Where p(z) is cut: 0, or minus infinity for a signed target.
+        coverage_: Where the training set lies in colour and magnitude.
+        beyond_, below_: Models that recognise objects above and below `z_range_`, or None.
     """
 
     kind: ClassVar[str]
+    columns: ClassVar[tuple[Column, ...]] = ()
+    objective: ClassVar[str] = "var_dz"
+    headline: ClassVar[tuple[str, ...]] = ("nmad", "outliers", "bias", "var_dz", "coverage_68")
     default_features: ClassVar[str] = "colors+mag"
     uses_errors: ClassVar[bool] = False
     handles_missing: ClassVar[bool] = False
@@ -43,109 +82,166 @@ class Estimator(BaseEstimator):
     outside_fraction: float
     random_state: int
     provenance_: dict[str, Any]
+    beyond_: "Estimator | None" = None
+    below_: "Estimator | None" = None
+
+    # What a subclass writes
 
     def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
         """Learn from usable rows, whose weights average 1."""
         raise NotImplementedError
 
     def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
-        """p(z), and the columns that the method itself gives: `z_phot`, perhaps `flags` and others."""
+        """p(z), and the columns that the method itself gives: `z_phot`, and perhaps `flags`."""
         raise NotImplementedError
+
+    # What a subclass may override
+
+    def check_settings(self) -> None:
+        """Refuse bad constructor arguments, as far as can be told without the data."""
+        check_count("random_state", self.random_state, 0, 2**32 - 1)
+        check_number("outside_fraction", self.outside_fraction, 0, 0.5)
+
+    def diagnostics(self) -> Diagnostics:
+        """The checks that suit this model. It need not be fitted."""
+        return Diagnostics()
+
+    def _own_stages(self) -> dict[str, Stage]:
+        return {}
 
     def _summarize(self, pdf: Mixture) -> Columns:
         """The columns that follow from p(z)."""
-        return {"z_err": pdf.std(), "flags": flag_where(pdf.has_several_peaks(), Flag.SEVERAL_PEAKS)}
+        flags = flag_where(pdf.has_several_peaks(), Flag.SEVERAL_PEAKS)
+        return {"z_err": pdf.std(), "flags": flags}
 
     def _point(self, features: Features) -> np.ndarray:
         """`z_phot` alone, for a method that has a shorter way to it."""
         return self._estimate(features)[1]["z_phot"]
 
-    def _in_range(self, z: np.ndarray) -> np.ndarray:
-        """The training rows that count as the model's coverage."""
-        return np.ones(len(z), bool)
+    def _probability_above(self, features: Features, z: float) -> np.ndarray:
+        return 1 - self._estimate(features)[0].cdf(z)
 
-    def complete(self, features: Features) -> np.ndarray:
-        """Which rows have the inputs that this method needs."""
-        if self.handles_missing:
-            present = np.isfinite(features.mags if features.recipe.bands else features.inputs).any(1)
-        else:
-            present = np.isfinite(features.values).all(1)
-        return present & ~features.foreign
+    def _magnitudes(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
+        """The magnitudes and errors as the method sees them: NaN where it can use none."""
+        errors = features.mag_errors
+        return features.mags, np.where(errors < LARGEST_MAG_ERROR, errors, np.nan)
 
-    def recipe(self, photometry: Photometry) -> Photometry:
-        """`photometry` with this method's own choice of features, and without errors if it has no use for them."""
-        features, errors = (
-            photometry.features or self.default_features,
-            photometry.mag_err if self.uses_errors else None,
-        )
-        recipe = replace(photometry, features=features, mag_err=errors)
-        if not recipe.feature_names:
-            raise PhotozError("there are no features: colours need at least two bands")
-        return recipe
+    def _highest_redshift(self) -> float:
+        """Where the method's own range ends."""
+        return math.inf
 
-    def training_features(self, X: Any) -> Features:
-        """`X` as `fit` would read it. `fit` and `predict` accept the result, and any rows of it, in place of `X`."""
-        if isinstance(X, Features):
-            return X
-        table, recipe = choose_recipe(X, self.photometry)
-        return extract(table, self.recipe(recipe))
+    def _range_model(self, z: float) -> "Estimator":
+        """An unfitted model that can learn which rows lie above the redshift `z`."""
+        from photoz_torch.estimators.bayesian_mlp import BayesianMLPClassifier  # it imports this
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from a table, or a 2-D array of ready features. Rows that cannot be used are left out."""
-        check_count("random_state", self.random_state, 0, 2**32 - 1)
-        check_number("outside_fraction", self.outside_fraction, 0, 0.5)
-        features = self.training_features(X)
-        z = per_row("y", y, len(features))
-        weight = np.ones(len(z)) if sample_weight is None else per_row("sample_weight", sample_weight, len(z))
-        if not (np.isfinite(weight) & (weight >= 0)).all():
-            raise PhotozError("sample weights must be finite and not negative")
-        check_redshifts(features, z)
-        # Ready features may come with a signed target, such as a standardised one. A stray negative is a bad redshift.
-        signed = not features.recipe.bands and bool(np.mean((z < 0) & (z > -9)) > 0.1)
-        keep = self.complete(features) & _valid_targets(z, features.recipe, signed) & (weight > 0)
-        if keep.sum() < MIN_ROWS:
-            raise PhotozError(
-                f"only {keep.sum()} of {len(z)} training rows are usable: {(~self.complete(features)).sum()} lack "
-                f"photometry, {(~(z >= 0)).sum()} a valid redshift, and {(weight == 0).sum()} have no weight"
-            )
-        if not keep.all():
-            log.info("left out %d of %d rows that lack photometry, a valid redshift or a weight", (~keep).sum(), len(z))
-        features, z, weight = features[keep], z[keep], weight[keep]
+        return BayesianMLPClassifier(threshold=z)
 
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        self.photometry_ = features.recipe
-        self.z_quantiles_ = np.quantile(z[self._in_range(z)] if self._in_range(z).any() else z, np.linspace(0, 1, 33))
-        self.error_slots_ = [
-            place
-            for place in features.recipe.used_inputs
-            if place in features.recipe.error_columns and np.isfinite(features.errors[:, place]).any()
-        ]
-        self.lower_ = -np.inf if signed else 0.0
-        self._fit(features, z, weight / weight.mean())
-        self.coverage_ = Coverage.fit(features[self._in_range(z)], self.outside_fraction, self.random_state)
+    # What the model declares
+
+    def stages(self) -> dict[str, Stage]:
+        """The record of each network that `fit` trained, by name."""
+        stages = self._own_stages()
+        for boundary, model in self._range_models():
+            for stage in model._own_stages().values():
+                stages[boundary.name] = stage
+        return stages
+
+    def range_boundaries(self) -> list[Boundary]:
+        """The ends of `z_range_` across which the model has learned to recognise objects."""
+        return [boundary for boundary, _ in self._range_models()]
+
+    def _range_models(self) -> list[tuple[Boundary, "Estimator"]]:
+        low, high = self.z_range_
+        models = []
+        if self.beyond_ is not None:
+            title, classes = "Recognising more distant objects", ("within", "beyond")
+            models.append((Boundary("beyond", title, P_BEYOND.name, high, classes), self.beyond_))
+        if self.below_ is not None:
+            title, classes = "Recognising nearer objects", ("within", "below")
+            boundary = Boundary("below", title, P_BELOW.name, low, classes, across_is_above=False)
+            models.append((boundary, self.below_))
+        return models
+
+    def output_columns(self) -> tuple[Column, ...]:
+        """What `predict_columns` gives, in order."""
+        ranges = [boundary.column for boundary in self.range_boundaries()]
+        range_columns = (column for column in (P_BEYOND, P_BELOW) if column.name in ranges)
+        return (Z_PHOT, Z_ERR, FLAGS, *self.columns, *range_columns)
+
+    def set_if_known(self, **settings: Any) -> Self:
+        """`set_params`, passing over settings that this model lacks, such as a `device`."""
+        known = self.get_params(deep=False)
+        return self.set_params(**{name: settings[name] for name in settings if name in known})
+
+    def learned_state(self) -> dict[str, Any]:
+        """All that `fit` has learned."""
+        return {name: value for name, value in vars(self).items() if name.endswith("_")}
+
+    def restore(self, state: Mapping[str, Any]) -> Self:
+        """Take on a `learned_state`."""
+        vars(self).update({name: value for name, value in state.items() if name.endswith("_")})
         return self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coverage_")
+    # Reading
 
-    def self_test(self) -> None:
-        """Run one made-up row through all of the learned state, so that a gap in it shows now."""
-        recipe = self.photometry_
-        mags = len(recipe.slots)
-        row = Features(np.full((1, mags + len(recipe.extra)), 20.0), np.full((1, mags), 0.1), np.zeros(1, bool), recipe)
-        self.coverage_.outside(row)
-        self._summarize(self._estimate(row)[0])
+    def recipe(self, photometry: Photometry, tables: Sequence[Sequence[str]]) -> Photometry:
+        """`photometry` for training on tables with these column names.
 
-    @property
-    def n_features_in_(self) -> int:
-        return len(self.photometry_.feature_names)
+        It gains this method's choice of features, and the error columns that the tables have.
+        """
+        recipe = replace(photometry, features=photometry.features or self.default_features)
+        if not FeatureSet(recipe).names:
+            raise PhotozError("there are no features: colours need at least two bands")
+        return settle_error_columns(recipe, tables, self.uses_errors)
 
-    def features(self, X: Any) -> Features:
-        """`X` as the fitted model reads it."""
+    def recipe_for(self, names: Sequence[str], photometry: Photometry | None = None) -> Photometry:
+        """How the fitted model reads a table with these column names.
+
+        A method that makes no use of errors only reads them, to find limits, if they are there.
+        """
+        recipe = photometry or self.photometry_
+        if self.uses_errors or recipe.has_error_columns(names):
+            return recipe
+        return replace(recipe, mag_err=None)
+
+    def describe_reading(self, units: Mapping[str, str], photometry: Photometry | None) -> str:
+        """How the fitted model reads a table whose columns have these `units`, in words."""
+        return with_units(self.recipe_for(list(units), photometry), units).describe()
+
+    def training_features(self, X: Any) -> Features:
+        """`X` as `fit` would read it. `fit` and `predict` take any rows of the result as `X`."""
+        if isinstance(X, Features):
+            return X
+        table, recipe = arguments.choose_recipe(X, self.photometry)
+        names, units = column_names(table) or [], column_units(table)
+        recipe = self.recipe(recipe, [names])
+        recipe.check_columns(names)
+        settings = {
+            name: getattr(recipe, name) for name in ("flux_zero_point", "flux_ivar", "mag_ivar")
+        }
+        check_stated(recipe, units, {name: value for name, value in settings.items() if value})
+        features = read_features(table, with_units(recipe, units))
+
+        census = Census.take(features, table, features.recipe)
+        census.check_magnitudes(features.recipe, _TOLERATED_NON_MAGNITUDES)
+        census.check_extinction(features.recipe)
+        if self.uses_errors:
+            census.check_errors(features.recipe)
+        return features
+
+    def features(self, X: Any, photometry: Photometry | None = None) -> Features:
+        """`X` as the fitted model reads it. The predicting methods take the result as `X`.
+
+        Args:
+            X: A table, or an array of ready features.
+            photometry: How `X` is written, if not as the training set was. See
+                `Photometry.respelled`.
+        """
         check_is_fitted(self)
         if isinstance(X, Features):
             return X
+        if photometry is not None:
+            self.photometry_.check_same_measurements(photometry)
         if column_names(X) is None:
             X = array_as_table(X)
             if list(X) != self.photometry_.columns:
@@ -153,75 +249,234 @@ class Estimator(BaseEstimator):
                     f"the model was fitted on the columns {', '.join(self.photometry_.columns)}; "
                     f"got an array with {len(X)} unnamed ones"
                 )
-        return extract(X, self.photometry_)
+        recipe = self.recipe_for(column_names(X) or [], photometry)
+        return Features.of(read_measurements(X, recipe), self.feature_set)
+
+    @cached_property
+    def feature_set(self) -> FeatureSet:
+        """The features of the fitted model."""
+        return FeatureSet(self.photometry_)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.feature_set.names)
+
+    def complete(self, features: Features) -> np.ndarray:
+        """Which rows have the inputs that this method needs."""
+        if not self.handles_missing:
+            return np.isfinite(features.values).all(1)
+        return np.isfinite(features.mags if features.recipe.bands else features.inputs).any(1)
+
+    # Fitting
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, z_range: Sequence[float] | None = None
+    ) -> Self:
+        """Learn from objects with known redshifts. Rows that cannot be used are left out.
+
+        Args:
+            X: A table with named columns, or a 2-D array of ready features.
+            y: The redshifts. Placeholders such as NaN, 0, -1 and 99, and stars, drop their rows.
+            sample_weight: The rows' relative weights.
+            z_range: (low, high), to train for low <= z < high only. The other rows then teach the
+                model to flag their like.
+        """
+        self.check_settings()
+        low, high = (-math.inf, math.inf) if z_range is None else z_range
+        check_range("z_range", (low, high))
+        high = min(high, self._highest_redshift())
+        features = self.training_features(X)
+        z, lower = self._targets(features, y)
+        weight = arguments.sample_weights(sample_weight, len(z))
+
+        has_inputs = self.complete(features)
+        usable = has_inputs & ~np.isnan(z) & (weight > 0)
+        inside = usable & (z >= low) & (z < high)
+        reasons = (
+            f"{(~has_inputs).sum()} lack photometry, {np.isnan(z).sum()} are stars or lack a valid "
+            f"redshift, and {(weight == 0).sum()} have no weight"
+        )
+        if inside.sum() < MIN_ROWS:
+            if (outside := (usable & ~inside).sum()) > 0:
+                reasons += f"; {outside} lie outside {low} <= z < {high}"
+            raise PhotozError(
+                f"only {inside.sum()} of {len(z)} training rows are usable: {reasons}"
+            )
+        if not usable.all():
+            log.info("left out %d of %d rows: %s", (~usable).sum(), len(z), reasons)
+
+        for name in [*self.learned_state(), "feature_set"]:
+            vars(self).pop(name, None)
+        self.photometry_ = features.recipe
+        self.lower_ = lower
+        self.z_range_ = [float(low), float(high)]
+        self.z_quantiles_ = np.quantile(z[inside], np.linspace(0, 1, 33))
+        training = features[inside]
+        self.error_slots_ = self._error_slots(training)
+        self._fit(training, z[inside], weight[inside] / weight[inside].mean())
+        rows = features[usable], z[usable], weight[usable]
+        self.beyond_ = self._fit_range_model("beyond", high, usable & (z >= high), *rows)
+        self.below_ = self._fit_range_model("below", low, usable & (z < low), *rows)
+        self.coverage_ = Coverage.fit(training, self.outside_fraction, self.random_state)
+        return self
+
+    def _targets(self, features: Features, y: Any) -> tuple[np.ndarray, float]:
+        """What to learn, with NaN where a row has nothing; and the least value that it can take."""
+        z = arguments.per_row("y", y, len(features))
+        arguments.check_redshifts(features, z)
+        signed = arguments.is_signed(features, z)
+        return np.where(arguments.is_target(z, signed), z, np.nan), -math.inf if signed else 0.0
+
+    def _error_slots(self, features: Features) -> list[int]:
+        """The slots whose errors the method uses."""
+        if not self.uses_errors:
+            return []
+        has_errors = (features.mag_errors < LARGEST_MAG_ERROR).any(0)
+        used = features.feature_set.used_inputs
+        return [slot for slot in np.flatnonzero(has_errors).tolist() if slot in used]
+
+    def _fit_range_model(
+        self,
+        name: str,
+        edge: float,
+        across: np.ndarray,
+        features: Features,
+        z: np.ndarray,
+        weight: np.ndarray,
+    ) -> "Estimator | None":
+        if across.sum() < MIN_ROWS_OUTSIDE_RANGE:
+            return None
+        log.info("learning to recognise the %s rows %s z = %g", f"{across.sum():,}", name, edge)
+        return self._fit_inner(self._range_model(edge), features, z, weight)
+
+    def _fit_inner(self, model: Any, features: Features, z: np.ndarray, weight: np.ndarray) -> Any:
+        """Fit a model that is part of this one."""
+        device = self.get_params(deep=False).get("device", "cpu")
+        model.set_if_known(device=device, random_state=self.random_state, outside_fraction=0)
+        return model.fit(features, z, weight)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coverage_")
+
+    def self_test(self) -> None:
+        """Run one made-up row through all of the learned state, so that a gap in it shows now."""
+        shape = (1, len(self.photometry_.slots))
+        row = Measurements(
+            flux=np.full(shape, 10.0),
+            error=np.full(shape, 1.0),
+            state=np.full(shape, State.DETECTED, np.int8),
+            invalid=np.zeros(shape, bool),
+            extra=np.ones((1, len(self.photometry_.extra))),
+        )
+        features = Features.of(row, self.feature_set)
+        self._flags(features)
+        self._columns(features)
+
+    # Predicting
 
     def _chunks(self, X: Any) -> Iterator[tuple[Features, np.ndarray, np.ndarray]]:
-        """Chunks of bounded size, each with its usable rows and those that do not hold magnitudes."""
+        """Chunks of bounded size, each with masks of its usable rows and of those out of reach."""
         features = self.features(X)
         for start in range(0, max(len(features), 1), self.chunk_rows):
             chunk = features[start : start + self.chunk_rows]
-            foreign = self.coverage_.foreign(chunk)
-            yield chunk, self.complete(chunk) & ~foreign, foreign
+            out_of_reach = self.coverage_.out_of_reach(chunk)
+            yield chunk, self.complete(chunk) & ~out_of_reach, out_of_reach
 
     def _on_usable(self, X: Any, function: Callable[[Features], np.ndarray]) -> np.ndarray:
-        return np.concatenate([spread(function(c[ok]).astype(float), ok, np.nan) for c, ok, _ in self._chunks(X)])
+        """`function` of the usable rows, and NaN for the others."""
+        parts = []
+        for chunk, usable, _ in self._chunks(X):
+            parts.append(spread(function(chunk[usable]).astype(float), usable, np.nan))
+        return np.concatenate(parts)
 
-    def _score_with(self, metric: Callable[..., float], predicted: np.ndarray, y: Any, sample_weight: Any) -> float:
-        z = per_row("y", y, len(predicted))
-        rows = np.isfinite(predicted) & _valid_targets(z, self.photometry_, self.lower_ < 0)
-        weight = None if sample_weight is None else per_row("sample_weight", sample_weight, len(z))[rows]
-        return float(metric(z[rows], predicted[rows], sample_weight=weight))
+    def _flags(self, features: Features) -> np.ndarray:
+        """The flags that follow from the inputs."""
+        flags = flag_where(self.coverage_.outside(features), Flag.OUTSIDE_COVERAGE)
+        inputs, measurements = features.inputs, features.measurements
+        if self.uses_errors:
+            mags, errors = self._magnitudes(features)
+            inputs = np.hstack([mags, measurements.extra])
+            no_error = np.isnan(errors) & ~np.isnan(mags) & measurements.detected
+            flags |= flag_where(no_error[:, self.error_slots_].any(1), Flag.MISSING_ERROR)
+        used = self.feature_set.used_inputs
+        flags |= flag_where(np.isnan(inputs[:, used]).any(1), Flag.MISSING_BAND)
+        slots = [position for position in used if position < features.mags.shape[1]]
+        return flags | flag_where(measurements.undetected[:, slots].any(1), Flag.UNDETECTED_BAND)
 
-    def predict_redshift(self, X: Any) -> np.ndarray:
-        """`z_phot` for every row, NaN for an unusable one."""
-        return self._on_usable(X, self._point)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """`z_phot`; a classifier gives the class."""
-        return self.predict_redshift(X)
-
-    def predict_pdf(self, X: Any) -> Mixture:
-        """p(z) for every row."""
-        return Mixture.concatenate([self._estimate(c[ok])[0].spread_over(ok) for c, ok, _ in self._chunks(X)])
-
-    def predict_columns(self, X: Any) -> Columns:
-        """All output columns: `z_phot`, `z_err`, `flags`, then what the method adds."""
-        return _join([columns for columns, _ in self.predict_chunks(X)])
-
-    def predict_all(self, X: Any) -> tuple[Columns, Mixture]:
-        """The output columns and p(z), from one pass."""
-        columns, pdfs = zip(*self.predict_chunks(X), strict=True)
-        return _join(list(columns)), Mixture.concatenate(pdfs)
+    def _columns(self, features: Features) -> tuple[Columns, Mixture]:
+        """The output columns and p(z) of usable rows."""
+        pdf, own = self._estimate(features)
+        derived = self._summarize(pdf)
+        flags = derived["flags"] | own.get("flags", 0)
+        first = dict.fromkeys(("z_phot", "z_err", "flags"), flags)  # only to set the order
+        columns = first | derived | own
+        for boundary, model in self._range_models():
+            p_above = model._probability_above(features, boundary.z)
+            if boundary.across_is_above:
+                p_across, flag = p_above, Flag.BEYOND_RANGE
+            else:
+                p_across, flag = 1 - p_above, Flag.BELOW_RANGE
+            columns[boundary.column] = p_across
+            flags |= flag_where(p_across > 0.5, flag)
+        return columns | {"flags": flags}, pdf
 
     def predict_chunks(self, X: Any) -> Iterator[tuple[Columns, Mixture]]:
         """`predict_all` for consecutive chunks of rows, so that memory stays bounded."""
-        for chunk, usable, foreign in self._chunks(X):
-            pdf, own = self._estimate(chunk[usable])
-            derived = self._summarize(pdf)
-            flags = spread(own.pop("flags", 0) | derived.pop("flags"), usable, Flag.UNUSABLE)
-            flags |= flag_where(foreign, Flag.NOT_MAGNITUDES)
-            flags |= flag_where(foreign | self.coverage_.outside(chunk), Flag.OUTSIDE_COVERAGE)
-            needed = chunk.inputs[:, self.photometry_.used_inputs] if self.handles_missing else chunk.values
-            flags |= flag_where(np.isnan(needed).any(1), Flag.MISSING_BAND)
-            if measured := self.error_slots_:
-                gaps = np.isnan(chunk.errors[:, measured]) & np.isfinite(chunk.mags[:, measured])
-                flags |= flag_where(gaps.any(1), Flag.MISSING_ERROR)
-            columns = {name: spread(values.astype(float), usable, np.nan) for name, values in (derived | own).items()}
-            yield (
-                {name: columns[name] for name in ("z_phot", "z_err")} | {"flags": flags} | columns,
-                pdf.spread_over(usable),
-            )
+        for chunk, usable, out_of_reach in self._chunks(X):
+            columns, pdf = self._columns(chunk[usable])
+            flags = spread(columns["flags"], usable, Flag.UNUSABLE) | self._flags(chunk)
+            flags |= flag_where(out_of_reach, Flag.NOT_MAGNITUDES | Flag.OUTSIDE_COVERAGE)
+            for name, values in columns.items():
+                columns[name] = spread(values.astype(float), usable, np.nan)
+            yield columns | {"flags": flags}, pdf.spread_over(usable)
+
+    def predict_redshift(self, X: Any) -> np.ndarray:
+        """`z_phot` for every row of `X`, NaN for an unusable one."""
+        return self._on_usable(X, self._point)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """`z_phot` for every row of `X`, NaN for an unusable one."""
+        return self.predict_redshift(X)
+
+    def predict_pdf(self, X: Any) -> Mixture:
+        """p(z) for every row of `X`."""
+        parts = []
+        for chunk, usable, _ in self._chunks(X):
+            parts.append(self._estimate(chunk[usable])[0].spread_over(usable))
+        return Mixture.concatenate(parts)
+
+    def predict_columns(self, X: Any) -> Columns:
+        """All output columns for `X`: `z_phot`, `z_err`, `flags`, then what the method adds."""
+        return join_columns([columns for columns, _ in self.predict_chunks(X)])
+
+    def predict_all(self, X: Any) -> tuple[Columns, Mixture]:
+        """The output columns and p(z) for `X`, from one pass."""
+        columns, pdfs = zip(*self.predict_chunks(X), strict=True)
+        return join_columns(columns), Mixture.concatenate(pdfs)
+
+    def _score(
+        self, metric: Callable[..., float], predicted: np.ndarray, truth: np.ndarray, weight: Any
+    ) -> float:
+        """A scikit-learn metric, on the rows where neither side is NaN."""
+        rows = ~np.isnan(predicted) & ~np.isnan(truth)
+        weight = arguments.sample_weights(weight, len(truth))
+        return float(metric(truth[rows], predicted[rows], sample_weight=weight[rows]))
+
+    def _known_redshifts(self, y: Any, rows: int) -> np.ndarray:
+        """`y` with NaN for what `fit` would have left out."""
+        z = arguments.per_row("y", y, rows)
+        return np.where(arguments.is_target(z, signed=self.lower_ < 0), z, np.nan)
 
 
 class Regressor(RegressorMixin, Estimator):
+    """The base of the models whose `predict` gives a redshift."""
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2 on the rows that have both a prediction and a valid redshift."""
-        return self._score_with(r2_score, self.predict(X), y, sample_weight)
+        predicted = self.predict(X)
+        truth = self._known_redshifts(y, len(predicted))
+        return self._score(r2_score, predicted, truth, sample_weight)
 
 
-def _valid_targets(z: np.ndarray, recipe: Photometry, signed: bool) -> np.ndarray:
-    return is_redshift(z) if recipe.bands else np.isfinite(z) & ((z >= 0) | signed)
-
-
-def _join(chunks: list[Columns]) -> Columns:
+def join_columns(chunks: Sequence[Mapping[str, np.ndarray]]) -> Columns:
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}

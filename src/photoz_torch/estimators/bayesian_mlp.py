@@ -1,6 +1,7 @@
 """The Bayesian multi-layer perceptrons of D'Abrusco et al. (2007)."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,24 +12,22 @@ from torch import Tensor
 
 from photoz_torch.blocks import map_blocks
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_number
+from photoz_torch.estimators.arguments import per_row
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
-from photoz_torch.estimators.inputs import standard_scaling
-from photoz_torch.features import Features
-from photoz_torch.mixture import Mixture
+from photoz_torch.estimators.declarations import Diagnostics, Stage, near_far_boundary
 from photoz_torch.nn.device import pick_device
 from photoz_torch.nn.tanh_mlp import Layers, with_ones
-from photoz_torch.photometry import Photometry
+from photoz_torch.outputs import P_FAR
+from photoz_torch.pdf import Mixture
+from photoz_torch.photometry import Features, Photometry
+from photoz_torch.photometry.scaling import standard_scaling
 
 MAX_WEIGHTS = 5000  # the evidence needs a dense matrix of this size, squared
+_OTHER_GROUPS = ("hidden biases", "output weights", "output bias")
 
 
 class _BayesianMLP(Estimator):
-    """One hidden layer of `hidden` tanh units, with weight decay set by the evidence.
-
-    With `ard`, each input has its own alpha. Training ends after `max_rounds`, or when a round gains less than
-    `tol` nats a row. After `fit`: `log_evidence_`, `gamma_` (the effective number of weights), `alpha_`,
-    `relevance_` (each input's share of 1 / alpha, by name) and `history_`.
-    """
+    """One hidden layer of tanh units, with weight decay set by the evidence."""
 
     def __init__(
         self,
@@ -51,20 +50,43 @@ class _BayesianMLP(Estimator):
         self.outside_fraction = outside_fraction
         self.random_state = random_state
 
-    def _train(self, features: Features, target: np.ndarray, weight: np.ndarray, classify: bool) -> float:
-        """Fit the network, and return beta."""
-        names = features.recipe.feature_names
-        check_count("hidden", self.hidden, 1, MAX_WEIGHTS // (len(names) + 2))
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_count("hidden", self.hidden)
         check_count("max_rounds", self.max_rounds)
         check_number("tol", self.tol, 0)
         check_choice("ard", self.ard, (True, False))
+        pick_device(self.device)
+
+    def _own_stages(self) -> dict[str, Stage]:
+        history = dict(self.history_)
+        groups = [*self.relevance_, *_OTHER_GROUPS] if self.ard else ["all"]
+        stage = Stage(
+            step_name="round",
+            alpha_history=dict(zip(groups, history.pop("alpha").T, strict=True)),
+            history=history,
+            log_evidence=self.log_evidence_,
+            gamma=self.gamma_,
+            beta=getattr(self, "beta_", None),
+            relevance=self.relevance_,
+        )
+        return {"network": stage}
+
+    def _train(
+        self, features: Features, target: np.ndarray, weight: np.ndarray, classify: bool
+    ) -> float:
+        """Fit the network, and return beta."""
+        names = features.names
+        check_count("hidden", self.hidden, 1, MAX_WEIGHTS // (len(names) + 2))
         device = pick_device(self.device)
 
-        from photoz_torch.nn import evidence, trainer  # late: Lightning takes seconds to import
+        from photoz_torch.training import evidence, trainer  # late: Lightning is slow to import
 
         self.centre_, self.scale_ = standard_scaling(features.values)
-        module = (evidence.ClassifierModule if classify else evidence.RegressorModule)(
-            *(torch.tensor(a, dtype=torch.float32, device=device) for a in (self._scaled(features), target, weight)),
+        module_class = evidence.ClassifierModule if classify else evidence.RegressorModule
+        arrays = self._scaled(features), target, weight
+        module = module_class(
+            *(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays),
             hidden=self.hidden,
             ard=self.ard,
             tol=self.tol,
@@ -78,9 +100,10 @@ class _BayesianMLP(Estimator):
         self.gamma_ = float(posterior.gamma.sum())
         self.log_evidence_ = module.log_likelihood(module.error) + posterior.occam
         self.history_ = {name: np.array(values) for name, values in module.history.items()}
-        # With one alpha for all, the size of an input's weights says the same.
-        sizes = np.square(self.weights_[: len(names) * self.hidden]).reshape(len(names), -1).sum(1) + 1e-300
-        variance = 1 / self.alpha_[: len(names)] if self.ard else sizes
+        variance = 1 / self.alpha_[: len(names)]
+        if not self.ard:  # with one alpha for all, the size of an input's weights says the same
+            first_layer = self.weights_[: len(names) * self.hidden].reshape(len(names), -1)
+            variance = np.square(first_layer).sum(1) + 1e-300
         self.relevance_ = dict(zip(names, (variance / variance.sum()).tolist(), strict=True))
         return module.beta
 
@@ -101,16 +124,55 @@ class _BayesianMLP(Estimator):
                 return [y]
             jacobian = layers.jacobian(x, s)
             # The root is triangular: leave out its corner of zeros.
-            return [(root[:half, :half] @ jacobian[:half]).square_().sum(0) + (root[half:] @ jacobian).square_().sum(0)]
+            upper, lower = root[:half, :half] @ jacobian[:half], root[half:] @ jacobian
+            return [upper.square_().sum(0) + lower.square_().sum(0)]
 
-        size = 1 << 17 if device.type == "cuda" else 2048 if variance else 8192
+        size = 2048 if variance else 8192  # what fits a CPU's cache
+        if device.type == "cuda":
+            size = 1 << 17
         return map_blocks(run, [self._scaled(features)], size)[0].astype(np.float64)
 
 
 class BayesianMLPRegressor(Regressor, _BayesianMLP):
-    """A Bayesian tanh network for the redshift. p(z) is a Gaussian of variance 1 / `beta_` + g' A^-1 g."""
+    """The Bayesian tanh network of D'Abrusco et al. (2007), for the redshift.
+
+    p(z) is one Gaussian, whose variance is the noise 1 / `beta_` plus that from the uncertainty of
+    the weights. A row needs every band.
+
+    Args:
+        hidden: The number of tanh units.
+        ard: Whether each input has its own weight decay, which gives its relevance.
+        max_rounds: The most rounds of minimising and of updating the evidence.
+        tol: Training ends once a round gains less than this, in nats a row.
+        device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
+        photometry: How the training table is written. By default it has the magnitudes u, g, r, i
+            and z, and perhaps err_u to err_z.
+        outside_fraction: The share of objects like the training set that are flagged as outside
+            it. With 0, only the range of each colour is checked.
+        random_state: The seed of all randomness in `fit`.
+
+    Attributes:
+        log_evidence_: The log probability of the training data under the model.
+        gamma_: The effective number of weights.
+        alpha_: The weight decay of each group of weights.
+        relevance_: Each feature's share of 1 / alpha, by name.
+        history_: The loss, evidence and so on after each round.
+        beta_: The inverse variance of the noise in redshift.
+
+    Example:
+        >>> from photoz_torch.datasets import load_dataset
+        >>> table = load_dataset("sample").table[::10]
+        >>> model = BayesianMLPRegressor(hidden=4, max_rounds=3).fit(table, table["redshift"])
+        >>> model.predict(table[:3]).shape
+        (3,)
+    """
 
     kind = "mlp"
+    objective = "sigma_3"
+    headline = ("sigma_3", "bias", "nmad", "outliers", "coverage_68")
+
+    def diagnostics(self) -> Diagnostics:
+        return Diagnostics(has_evidence=True)
 
     def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
         self.z_centre_, self.z_scale_ = map(float, standard_scaling(z))
@@ -123,7 +185,8 @@ class BayesianMLPRegressor(Regressor, _BayesianMLP):
         self.history_["beta"] /= self.z_scale_**2
 
     def _point(self, features: Features) -> np.ndarray:
-        # Far from its training set the network can say anything, so it is held near the redshifts that it has seen.
+        # Far from its training set the network can say anything, so it is held near the
+        # redshifts that it has seen.
         low, high = self.z_quantiles_[[0, -1]]
         z = self._network(features, variance=False) * self.z_scale_ + self.z_centre_
         return z.clip(max(low - 0.1 * (high - low), self.lower_), high + 0.1 * (high - low))
@@ -137,17 +200,51 @@ class BayesianMLPRegressor(Regressor, _BayesianMLP):
         return Mixture(np.ones((len(z), 1)), z[:, None], sigma[:, None], self.lower_), {"z_phot": z}
 
     def predict_variance(self, X: Any) -> np.ndarray:
-        """The Laplace predictive variance: the noise 1 / `beta_`, plus the uncertainty of the weights."""
+        """The variance of each row's p(z)."""
         return self._on_usable(X, self._variance)
 
 
 class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
-    """A Bayesian tanh network for two classes. With a `threshold`, `y` is the redshift and class 1 lies above it.
+    """The Bayesian tanh network of D'Abrusco et al. (2007), for two classes.
 
     Its p(z) is coarse: a Gaussian for each class's redshifts, weighted by the probabilities.
+    A row needs every band.
+
+    Args:
+        hidden: The number of tanh units.
+        threshold: If given, `y` is the redshift, and class 1 lies above this. Otherwise `y` holds
+            two labels, and NaN or None for a row without one.
+        ard: Whether each input has its own weight decay, which gives its relevance.
+        max_rounds: The most rounds of minimising and of updating the evidence.
+        tol: Training ends once a round gains less than this, in nats a row.
+        device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
+        photometry: How the training table is written. By default it has the magnitudes u, g, r, i
+            and z, and perhaps err_u to err_z.
+        outside_fraction: The share of objects like the training set that are flagged as outside
+            it. With 0, only the range of each colour is checked.
+        random_state: The seed of all randomness in `fit`.
+
+    Attributes:
+        log_evidence_: The log probability of the training data under the model.
+        gamma_: The effective number of weights.
+        alpha_: The weight decay of each group of weights.
+        relevance_: Each feature's share of 1 / alpha, by name.
+        history_: The loss, evidence and so on after each round.
+        classes_: The two labels.
+
+    Example:
+        >>> from photoz_torch.datasets import load_dataset
+        >>> table = load_dataset("sample").table[::10]
+        >>> model = BayesianMLPClassifier(4, threshold=0.1, max_rounds=3)
+        >>> model = model.fit(table, table["redshift"])
+        >>> model.predict(table[:3]).shape
+        (3,)
     """
 
     kind = "mlp_classifier"
+    columns = (P_FAR,)
+    objective = "accuracy"
+    headline = ("accuracy",)
 
     def __init__(
         self,
@@ -174,18 +271,35 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
         )
         self.threshold = threshold
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "BayesianMLPClassifier":
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_number("threshold", self.boundary)
+
+    def diagnostics(self) -> Diagnostics:
+        classifier = near_far_boundary(P_FAR.name, self.boundary)
+        return Diagnostics(classifier=classifier, has_evidence=True)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, z_range: Sequence[float] | None = None
+    ) -> Self:
+        """As `Estimator.fit`, but without a `threshold`, `y` holds labels."""
         classes = np.array([0, 1])
         if self.threshold is None:
-            labels = np.asarray(y)
-            known = ~np.ma.getmaskarray(y) & (labels == labels)
-            classes = np.array(np.unique(labels[known]).tolist())
+            classes = np.array(np.unique(np.asarray(y)[_has_label(y)]).tolist())
             if len(classes) != 2:
-                raise PhotozError(f"the classifier needs two classes, or redshifts and a threshold; got {len(classes)}")
-            y = np.where(known, labels == classes[1], np.nan)
-        super().fit(X, y, sample_weight)
+                raise PhotozError(
+                    "the classifier needs two classes, or redshifts and a threshold; "
+                    f"got {len(classes)}"
+                )
+            y = _class_numbers(y, classes)
+        super().fit(X, y, sample_weight, z_range)
         self.classes_ = classes
         return self
+
+    def _targets(self, features: Features, y: Any) -> tuple[np.ndarray, float]:
+        if self.threshold is None:
+            return per_row("y", y, len(features)), 0.0
+        return super()._targets(features, y)
 
     @property
     def boundary(self) -> float:
@@ -193,11 +307,12 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
         return 0.5 if self.threshold is None else self.threshold
 
     def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
-        threshold = self.boundary
-        check_number("threshold", threshold)
-        far = z > threshold
+        far = z > self.boundary
         if far.all() or not far.any():
-            raise PhotozError(f"the classifier needs both classes, but every usable row is on one side of {threshold}")
+            raise PhotozError(
+                "the classifier needs both classes, but every usable row is on one side of "
+                f"{self.boundary}"
+            )
         self._train(features, far, weight, classify=True)
         del self.history_["beta"]
         self.class_means_ = np.array([z[~far].mean(), z[far].mean()])
@@ -206,11 +321,18 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
     def _probability(self, features: Features) -> np.ndarray:
         return expit(self._network(features, variance=False))
 
+    def _probability_above(self, features: Features, z: float) -> np.ndarray:
+        if z == self.boundary:
+            return self._probability(features)
+        return super()._probability_above(features, z)
+
     def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
-        p = self._probability(features)
-        weights = np.column_stack([1 - p, p])
-        means, sigmas = (np.broadcast_to(part, weights.shape) for part in (self.class_means_, self.class_sigmas_))
-        return Mixture(weights, means, sigmas, self.lower_), {"z_phot": (weights * means).sum(1), "p_far": p}
+        p_far = self._probability(features)
+        weights = np.column_stack([1 - p_far, p_far])
+        means = np.broadcast_to(self.class_means_, weights.shape)
+        sigmas = np.broadcast_to(self.class_sigmas_, weights.shape)
+        columns = {"z_phot": (weights * means).sum(1), "p_far": p_far}
+        return Mixture(weights, means, sigmas, self.lower_), columns
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities of `classes_`, (N, 2)."""
@@ -227,14 +349,32 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
         return labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on usable rows. `y` is as in `fit`."""
+        """The accuracy on the usable rows that have a label. `y` is as in `fit`."""
 
-        def accuracy(z: np.ndarray, p: np.ndarray, sample_weight: np.ndarray | None) -> float:
-            return float(accuracy_score(z > self.boundary, p > 0.5, sample_weight=sample_weight))
+        def accuracy(truth: np.ndarray, p: np.ndarray, sample_weight: np.ndarray) -> float:
+            return accuracy_score(truth > self.boundary, p > 0.5, sample_weight=sample_weight)
 
-        truth = np.asarray(y) == self.classes_[1] if self.threshold is None else y
-        return self._score_with(accuracy, self.predict_proba(X)[:, 1], truth, sample_weight)
+        p = self.predict_proba(X)[:, 1]
+        if self.threshold is None:
+            truth = per_row("y", _class_numbers(y, self.classes_), len(p))
+        else:
+            truth = self._known_redshifts(y, len(p))
+        return self._score(accuracy, p, truth, sample_weight)
 
     def predict_variance(self, X: Any) -> np.ndarray:
         """The Laplace variance of the logit."""
         return self._on_usable(X, lambda features: self._network(features, variance=True))
+
+
+def _has_label(y: Any) -> np.ndarray:
+    labels = np.asarray(y)
+    is_nan = labels != labels
+    return ~(np.ma.getmaskarray(y) | is_nan | (labels.astype(object) == np.array(None)))
+
+
+def _class_numbers(y: Any, classes: np.ndarray) -> np.ndarray:
+    """0 or 1 for each label, and NaN for none."""
+    labels, known = np.asarray(y), _has_label(y)
+    if not np.isin(labels[known], classes).all():
+        raise PhotozError(f"y holds labels other than {classes[0]} and {classes[1]}")
+    return np.where(known, labels == classes[1], np.nan)

@@ -1,40 +1,77 @@
-"""The near/far model of D'Abrusco et al. (2007): a classifier routes each galaxy to one of two networks."""
+"""The near/far model of D'Abrusco et al. (2007)."""
 
 import logging
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Polynomial
 from sklearn.base import clone
 
 from photoz_torch.errors import PhotozError, check_count, check_number, check_range
-from photoz_torch.estimators.base import Columns, Regressor
+from photoz_torch.estimators.base import Columns, Estimator, Regressor
 from photoz_torch.estimators.bayesian_mlp import BayesianMLPClassifier, BayesianMLPRegressor
-from photoz_torch.features import Features
-from photoz_torch.flags import Flag, flag_where
-from photoz_torch.mixture import Mixture
-from photoz_torch.photometry import Photometry
+from photoz_torch.estimators.declarations import (
+    Diagnostics,
+    NearFarLimits,
+    Stage,
+    near_far_boundary,
+)
+from photoz_torch.outputs import P_FAR, Column, Flag, flag_where
+from photoz_torch.pdf import Mixture
+from photoz_torch.photometry import Features, Photometry
 
 log = logging.getLogger(__name__)
 
-Stage = TypeVar("Stage", BayesianMLPClassifier, BayesianMLPRegressor)
-
 MIN_STAGE_ROWS = 10
-MIN_BEYOND_ROWS = 50
 _CORRECTION_BINS = 15
-_NEGLIGIBLE = 0.01  # below this probability, a network's uncertainty about its weights is not worth computing
+_NEGLIGIBLE = 0.01  # a network this improbable is not asked for the uncertainty of its weights
+_REGRESSOR_TOL = 5e-4  # a few more rounds than a lone network's still lower sigma_3
 
 
 class TwoStepRegressor(Regressor):
-    """`classifier` splits at `boundary`; `near` and `far` train on their redshift ranges and give `z_phot`.
+    """The model of D'Abrusco et al. (2007): a classifier sends each galaxy to one of two networks.
 
-    Training rows above the far range teach a third network, `beyond`, to recognise such galaxies. The stages
-    default to the paper's sizes, and take `device` and `random_state` from here. `z_phot_corr` is the paper's
-    Equation 9, with polynomials of `correction_degrees`. After `fit`: `classifier_`, `near_`, `far_`, `beyond_`.
+    p(z) is the two networks' Gaussians, weighted by the classifier. A row needs every band.
+    The stages default to the paper's sizes, and take `device` and `random_state` from here.
+
+    Args:
+        classifier: Tells near galaxies from far ones.
+        near: Gives the redshifts of near galaxies.
+        far: Gives those of far ones.
+        beyond: Learns from training rows above `far_range` to recognise their like.
+        boundary: The redshift between near and far.
+        near_range: The true redshifts, (low, high), that `near` is trained on.
+        far_range: Those that `far` is trained on. The two overlap, to forgive the classifier.
+        reliable_range: A `z_phot` outside it is flagged.
+        correction_degrees: Of the near and far polynomials of the paper's Equation 9, which give
+            the column `z_phot_corr`.
+        device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
+        photometry: How the training table is written. By default it has the magnitudes u, g, r, i
+            and z, and perhaps err_u to err_z.
+        outside_fraction: The share of objects like the training set that are flagged as outside
+            it. With 0, only the range of each colour is checked.
+        random_state: The seed of all randomness in `fit`.
+
+    Attributes:
+        classifier_, near_, far_: The fitted stages.
+        beyond_: Likewise, or None if too few training rows lay above `far_range`.
+
+    Example:
+        >>> from photoz_torch.datasets import load_dataset
+        >>> table = load_dataset("sample").table[::5]
+        >>> model = TwoStepRegressor().fit(table, table["redshift"])
+        >>> model.predict(table[:3]).shape
+        (3,)
     """
 
     kind = "two_step"
+    columns = (
+        P_FAR,
+        Column("z_phot_corr", "z_phot with the polynomial correction", estimates_redshift=True),
+    )
+    objective = "sigma_3"
+    headline = ("sigma_3", "accuracy", "bias", "nmad", "outliers", "coverage_68")
     chunk_rows = 1 << 16
 
     def __init__(
@@ -68,52 +105,75 @@ class TwoStepRegressor(Regressor):
         self.outside_fraction = outside_fraction
         self.random_state = random_state
 
-    def _in_range(self, z: np.ndarray) -> np.ndarray:
-        return z <= self.far_range[1]
-
-    def _check(self, z: np.ndarray) -> None:
+    def check_settings(self) -> None:
+        super().check_settings()
         for name in ("near_range", "far_range", "reliable_range"):
             check_range(name, getattr(self, name))
         check_number("boundary", self.boundary, self.far_range[0], self.near_range[1])
         if np.shape(self.correction_degrees) != (2,):
-            raise PhotozError(f"correction_degrees must be [near, far]; got {self.correction_degrees!r}")
+            raise PhotozError(
+                f"correction_degrees must be [near, far]; got {self.correction_degrees!r}"
+            )
         for degree in self.correction_degrees:
             check_count("a correction's degree", degree, 0, _CORRECTION_BINS - 1)
-        for low, high in ((self.near_range[0], self.boundary), (self.boundary, self.far_range[1])):
-            if (count := np.sum((z >= low) & (z <= high))) < MIN_STAGE_ROWS:
-                raise PhotozError(
-                    f"the two-step model needs {MIN_STAGE_ROWS} training rows with {low} <= z <= {high}, and has "
-                    f"{count}; change its ranges, or use a single model"
-                )
+        for name in ("classifier", "near", "far", "beyond"):
+            self._unfitted(name).set_params(device=self.device).check_settings()
+
+    def diagnostics(self) -> Diagnostics:
+        return Diagnostics(
+            classifier=near_far_boundary(P_FAR.name, self.boundary),
+            near_far=NearFarLimits(self.reliable_range[0], self.boundary, self.reliable_range[1]),
+            bias_at=lambda z: self.offset(z, z > self.boundary),
+            has_evidence=True,
+        )
+
+    def _own_stages(self) -> dict[str, Stage]:
+        networks = {"classifier": self.classifier_, "near": self.near_, "far": self.far_}
+        return {name: network.stages()["network"] for name, network in networks.items()}
+
+    def _highest_redshift(self) -> float:
+        return self.far_range[1]
+
+    def _range_model(self, z: float) -> Estimator:
+        return self._unfitted("beyond").set_params(threshold=z)
+
+    def _unfitted(self, name: str) -> Any:
+        """A fresh copy of the stage that was given, or else of the default one."""
+        default: Estimator = BayesianMLPClassifier()
+        if name in ("near", "far"):
+            default = BayesianMLPRegressor(tol=_REGRESSOR_TOL)
+        given = getattr(self, name)
+        if given is None:
+            return default
+        if not isinstance(given, type(default)):
+            raise PhotozError(
+                f"the two-step model's {name} must be a {type(default).__name__}; got {given!r}"
+            )
+        return clone(given)
 
     def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
-        self._check(z)
+        def between(low: float, high: float) -> np.ndarray:
+            return (z >= low) & (z <= high)
 
-        def stage(name: str, default: Stage, rows: np.ndarray, **settings: Any) -> Stage:
-            given, kind = getattr(self, name), type(default)
-            if given is not None and not isinstance(given, kind):
-                raise PhotozError(f"the two-step model's {name} must be a {kind.__name__}; got {given!r}")
+        def fit_stage(name: str, rows: np.ndarray, **settings: Any) -> Any:
             log.info("%s network, on %s rows", name, f"{rows.sum():,}")
-            model = clone(default if given is None else given)
-            model.set_params(device=self.device, random_state=self.random_state, outside_fraction=0, **settings)
-            return model.fit(features[rows], z[rows], weight[rows])
+            stage = self._unfitted(name).set_params(**settings)
+            return self._fit_inner(stage, features[rows], z[rows], weight[rows])
 
-        regressor = BayesianMLPRegressor(tol=5e-4)  # a few more rounds still lower sigma_3 here
-        inside = self._in_range(z)
-        near, far = ((z >= low) & (z <= high) for low, high in (self.near_range, self.far_range))
-        self.classifier_ = stage("classifier", BayesianMLPClassifier(), inside, threshold=self.boundary)
-        self.near_ = stage("near", regressor, near)
-        self.far_ = stage("far", regressor, far)
-        self.beyond_ = None
-        if (~inside).sum() >= MIN_BEYOND_ROWS:
-            self.beyond_ = stage("beyond", BayesianMLPClassifier(), np.ones(len(z), bool), threshold=self.far_range[1])
+        for low, high in ((self.near_range[0], self.boundary), (self.boundary, self.far_range[1])):
+            if (count := between(low, high).sum()) < MIN_STAGE_ROWS:
+                raise PhotozError(
+                    f"the two-step model needs {MIN_STAGE_ROWS} training rows with {low} <= z <= "
+                    f"{high}, and has {count}; change its ranges, or use a single model"
+                )
+        self.classifier_ = fit_stage("classifier", np.ones(len(z), bool), threshold=self.boundary)
+        self.near_ = fit_stage("near", between(*self.near_range))
+        self.far_ = fit_stage("far", between(*self.far_range))
 
-        z_phot = self._point(features)
-        sides = inside & (z <= self.boundary), inside & (z > self.boundary)
-        self.trends_ = [
-            _fit_trend(z[rows], z_phot[rows], weight[rows], degree)
-            for rows, degree in zip(sides, self.correction_degrees, strict=True)
-        ]
+        z_phot, far = self._point(features), z > self.boundary
+        self.trends_ = []
+        for rows, degree in zip((~far, far), self.correction_degrees, strict=True):
+            self.trends_.append(_fit_trend(z[rows], z_phot[rows], weight[rows], degree))
 
     def _point(self, features: Features) -> np.ndarray:
         far = self.classifier_._probability(features) > 0.5
@@ -126,36 +186,47 @@ class TwoStepRegressor(Regressor):
         means = np.array([self.near_._point(features), self.far_._point(features)])
         variances = np.empty_like(means)
         z_phot = np.where(far, means[1], means[0])
-        for side, (network, (low, high)) in enumerate([(self.near_, self.near_range), (self.far_, self.far_range)]):
-            # The network that was not chosen extrapolates, so its answer is held to the range that it knows.
-            means[side] = np.where(far == side, means[side], np.clip(means[side], low, high))
+        sides = (self.near_, self.near_range), (self.far_, self.far_range)
+        for side, (network, z_range) in enumerate(sides):
+            # The network that was not chosen extrapolates, so its answer is held to its range.
+            means[side] = np.where(far == side, means[side], np.clip(means[side], *z_range))
             rows = weights[side] > _NEGLIGIBLE
             variances[side] = 1 / network.beta_
             variances[side, rows] = network._variance(features[rows])
 
-        flags = flag_where((z_phot < self.reliable_range[0]) | (z_phot > self.reliable_range[1]), Flag.OUTSIDE_RANGE)
-        columns = {"z_phot": z_phot, "p_far": p_far, "z_phot_corr": np.maximum(z_phot - self.offset(z_phot, far), 0)}
-        if self.beyond_ is not None:
-            columns["p_beyond"] = self.beyond_._probability(features)
-            flags |= flag_where(columns["p_beyond"] > 0.5, Flag.BEYOND_RANGE)
-        return Mixture(weights.T, means.T, np.sqrt(variances).T, self.lower_), columns | {"flags": flags}
+        unreliable = (z_phot < self.reliable_range[0]) | (z_phot > self.reliable_range[1])
+        columns = {
+            "z_phot": z_phot,
+            "p_far": p_far,
+            "z_phot_corr": np.maximum(z_phot - self.offset(z_phot, far), 0),
+            "flags": flag_where(unreliable, Flag.OUTSIDE_RANGE),
+        }
+        return Mixture(weights.T, means.T, np.sqrt(variances).T, self.lower_), columns
 
     def offset(self, z: np.ndarray, far: np.ndarray) -> np.ndarray:
-        """The mean of z_phot - z_spec at `z` on the near or far side, held constant outside the fitted range."""
-        near_offset, far_offset = (
-            Polynomial(trend["coefficients"], trend["domain"])(z.clip(min(trend["domain"]), max(trend["domain"])))
-            for trend in self.trends_
-        )
-        return np.where(far, far_offset, near_offset)
+        """The mean of z_phot - z_spec at `z`, on the far side where `far` is set.
+
+        It is held constant outside the range that it was fitted in.
+        """
+        offsets = []
+        for trend in self.trends_:
+            polynomial = Polynomial(trend["coefficients"], trend["domain"])
+            offsets.append(polynomial(z.clip(min(trend["domain"]), max(trend["domain"]))))
+        return np.where(far, offsets[1], offsets[0])
 
 
-def _fit_trend(z: np.ndarray, z_phot: np.ndarray, weight: np.ndarray, degree: int) -> dict[str, list[float]]:
+def _fit_trend(
+    z: np.ndarray, z_phot: np.ndarray, weight: np.ndarray, degree: int
+) -> dict[str, list[float]]:
     """A chi-squared fit to the mean residual in bins of true redshift."""
     edges = np.linspace(z.min(), z.max() + 1e-9, _CORRECTION_BINS + 1)
-    total, centres, offsets = (np.histogram(z, edges, weights=weight * value)[0] for value in (1, z, z_phot - z))
+    total = np.histogram(z, edges, weights=weight)[0]
+    z_sums = np.histogram(z, edges, weights=weight * z)[0]
+    dz_sums = np.histogram(z, edges, weights=weight * (z_phot - z))[0]
     full = np.histogram(z, edges)[0] >= 5
     if full.sum() < 2:
-        return {"coefficients": [float(offsets.sum() / total.sum())], "domain": [float(edges[0]), float(edges[-1])]}
-    total = total[full]
-    fit = Polynomial.fit(centres[full] / total, offsets[full] / total, min(degree, full.sum() - 1), w=np.sqrt(total))
+        constant = float(dz_sums.sum() / total.sum())
+        return {"coefficients": [constant], "domain": [float(edges[0]), float(edges[-1])]}
+    total, degree = total[full], min(degree, full.sum() - 1)
+    fit = Polynomial.fit(z_sums[full] / total, dz_sums[full] / total, degree, w=np.sqrt(total))
     return {"coefficients": fit.coef.tolist(), "domain": fit.domain.tolist()}

@@ -1,1 +1,1 @@
-"""Metrics, splits, searches and the analyses of the two papers."""
+"""Selections, splits, experiments, metrics and sweeps."""

@@ -1,56 +1,72 @@
 """Several runs side by side, with paired differences where they share test rows."""
 
-import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from photoz_torch.catalog import read_table
 from photoz_torch.catalog.columns import numbers
-from photoz_torch.errors import PhotozError
-from photoz_torch.evaluation.metrics import Metrics, Rows, all_metrics, bootstrap
+from photoz_torch.evaluation.metrics import SCORE_COLUMNS, Figures, Rows, all_metrics, bootstrap
+from photoz_torch.evaluation.runs import SavedRun, read_run
 
-_COLUMNS = ("row", "z_phot", "z_spec", "pit", "log_p", "cde", "crps")
+_COLUMNS = ("row", "z_phot", "z_spec", *(column.name for column in SCORE_COLUMNS))
 _LEAST_SHARED = 30
 
 
-def read_results(folder: Path) -> dict[str, Any]:
-    try:
-        results = json.loads((folder / "metrics.json").read_text())
-        return dict(results, test=results["test"], data=results["data"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise PhotozError(f"{folder} is not a finished run: it has no readable metrics.json") from error
+@dataclass(frozen=True)
+class PairedDifference:
+    """One run's metrics less those of the run `against`, on the `rows` that both scored."""
+
+    against: str
+    rows: int
+    difference: Figures
+    error: Figures
+
+    def is_significant(self, metric: str) -> bool:
+        return abs(self.difference[metric]) > 2 * self.error[metric]
 
 
-def paired_difference(first: Rows, second: Rows) -> dict[str, Any] | None:
-    """`second` minus `first` on the rows that both scored, with errors from resampling those rows together."""
-    usable = [np.flatnonzero(np.isfinite(rows["z_phot"])) for rows in (first, second)]
-    _, *places = np.intersect1d(first["row"][usable[0]], second["row"][usable[1]], return_indices=True)
-    if (shared := len(places[0])) < _LEAST_SHARED:
+@dataclass(frozen=True)
+class ComparedRun:
+    run: SavedRun
+    paired: PairedDifference | None
+
+
+def paired_difference(first: Rows, second: Rows, against: str = "") -> PairedDifference | None:
+    """`second` less `first`, with errors from resampling their shared rows together."""
+    in_first, in_second = (np.flatnonzero(np.isfinite(rows["z_phot"])) for rows in (first, second))
+    shared, first_places, second_places = np.intersect1d(
+        first["row"][in_first], second["row"][in_second], return_indices=True
+    )
+    if len(shared) < _LEAST_SHARED:
         return None
+    in_first, in_second = in_first[first_places], in_second[second_places]
 
-    def difference(which: np.ndarray) -> Metrics:
-        before, after = (all_metrics(r, u[p[which]]) for r, u, p in zip((first, second), usable, places, strict=True))
+    def difference(which: np.ndarray) -> Figures:
+        before, after = all_metrics(first, in_first[which]), all_metrics(second, in_second[which])
         return {name: after[name] - before[name] for name in before}
 
-    return {"rows": shared, "difference": difference(np.arange(shared)), "error": bootstrap(difference, shared)}
+    errors = bootstrap(difference, len(shared))
+    return PairedDifference(against, len(shared), difference(np.arange(len(shared))), errors)
 
 
-def compare(folders: Sequence[Path]) -> list[dict[str, Any]]:
-    """Each run's results, and under `paired` its difference from the first earlier run that shares its test rows."""
-    runs: list[dict[str, Any]] = []
-    tables: list[Rows] = []
-    distinct = len({folder.resolve().name for folder in folders}) == len(folders)
-    for folder in folders:
-        run: dict[str, Any] = read_results(folder) | {"name": folder.resolve().name if distinct else str(folder)}
+def compare(folders: Sequence[Path]) -> list[ComparedRun]:
+    """Each run is paired with the first earlier one that shares its test rows."""
+    names = [folder.resolve().name for folder in folders]
+    if len(set(names)) < len(names):
+        names = list(map(str, folders))
+    compared: list[ComparedRun] = []
+    earlier: list[tuple[SavedRun, Rows]] = []
+    for folder, name in zip(folders, names, strict=True):
+        run = read_run(folder, name)
         table = read_table(folder / "predictions.parquet", _COLUMNS)
-        rows = {name: numbers(table, name) for name in _COLUMNS}
-        for other, other_rows in zip(runs, tables, strict=True):
-            if other["data"]["checksum"] == run["data"]["checksum"] and (paired := paired_difference(other_rows, rows)):
-                run["paired"] = paired | {"against": other["name"]}
-                break
-        runs.append(run)
-        tables.append(rows)
-    return runs
+        rows = {column: numbers(table, column) for column in _COLUMNS}
+        paired = None
+        for other, other_rows in earlier:
+            if paired is None and other.checksum == run.checksum:
+                paired = paired_difference(other_rows, rows, other.name)
+        compared.append(ComparedRun(run, paired))
+        earlier.append((run, rows))
+    return compared

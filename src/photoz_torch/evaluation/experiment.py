@@ -2,39 +2,114 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.base import clone
 
-from photoz_torch.errors import PhotozError, check_count, check_range
-from photoz_torch.estimators import Estimator, TwoStepRegressor
-from photoz_torch.evaluation import metrics
-from photoz_torch.evaluation.genetic import GeneticSearch
-from photoz_torch.evaluation.grid import GridSearch
-from photoz_torch.evaluation.sample import Sample
-from photoz_torch.evaluation.score import Score, score, score_rows
-from photoz_torch.evaluation.splits import Fold, Split, k_folds, split_objects
+from photoz_torch.errors import PhotozError, check_choice, check_count
+from photoz_torch.estimators import Estimator
+from photoz_torch.evaluation.metrics import LOG_EVIDENCE, Figures, Spread
+from photoz_torch.evaluation.score import Confusion, Score, measure, score, score_rows
+from photoz_torch.evaluation.selection import Spectra, describe_cuts
+from photoz_torch.evaluation.splits import Fold, Split, check_fractions, k_folds, split_objects
 from photoz_torch.evaluation.weights import even_weights, target_weights
-from photoz_torch.features import Features
+from photoz_torch.photometry import Features
 
 log = logging.getLogger(__name__)
 
 
-class Outcome(NamedTuple):
+class Search(Protocol):
+    """A choice of settings or features on validation rows."""
+
+    def check(self, model: Estimator) -> None:
+        """Refuse bad settings, before any data is read."""
+
+    def __call__(
+        self, model: Estimator, features: Features, z: np.ndarray, folds: Sequence[Fold], seed: int
+    ) -> tuple[Estimator, Features, Any]:
+        """The unfitted model and the features that won, and a record with the key `chosen`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitPlan:
+    """How rows are divided.
+
+    Attributes:
+        seed: Of the main split; the repeats take the following ones.
+        validation, test: The shares of the objects.
+        folds: If given, the training and validation rows are cross-validated in this many parts.
+        repeats: More than one adds that many random splits.
+        validate: Whether a fit to the training rows is scored on the validation rows.
+    """
+
+    seed: int = 0
+    validation: float = 0.2
+    test: float = 0.2
+    folds: int | None = None
+    repeats: int = 1
+    validate: bool = False
+
+    def __post_init__(self) -> None:
+        check_count("split.seed", self.seed, 0, 2**31)
+        check_fractions(self.validation, self.test)
+        if self.folds is not None:
+            check_count("split.folds", self.folds, 2, 100)
+        check_count("split.repeats", self.repeats, 1, 1000)
+        check_choice("split.validate", self.validate, (True, False))
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A fitted model, and how it came about.
+
+    Attributes:
+        model: Fitted to the training and validation rows together.
+        features: All rows' inputs, as the search chose them.
+        split: The selected rows of each part.
+        fitted_rows: The rows that the model saw, those outside its redshift range included.
+        search: The search's record, if there was one.
+    """
+
     model: Estimator
+    features: Features
     split: Split
-    score: Score
-    results: dict[str, Any]
+    fitted_rows: np.ndarray
+    search: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Scores on validation rows, and a checksum that tells whether two runs had the same rows."""
+
+    figures: Figures
+    rows_checksum: str
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Test scores over random splits.
+
+    Attributes:
+        splits: Their number.
+        same_test_rows: Whether a test file stayed the test set in each.
+        spread: Of the metrics, and of the settings that a search chose.
+        searches: Each split's record of its search, if there was one.
+    """
+
+    splits: int
+    same_test_rows: bool
+    spread: Spread
+    searches: list[Mapping[str, Any]]
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
     """Without the networks' progress, for fits that are one of many."""
-    loggers = [logging.getLogger(f"photoz_torch.{name}") for name in ("nn", "estimators")]
+    loggers = [logging.getLogger(f"photoz_torch.{name}") for name in ("training", "estimators")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.WARNING)
@@ -47,163 +122,141 @@ def quietly() -> Iterator[None]:
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
+    """An unfitted model and the spectra to try it on.
+
+    Attributes:
+        model: It is never changed; copies of it are fitted.
+        spectra: The rows.
+        plan: How they are divided.
+        even: Whether weights even out the training set's density.
+        target: A catalogue that weights make the training set resemble.
+        search: Chooses settings or features on validation rows.
+    """
+
     model: Estimator
-    sample: Sample
-    seed: int = 0
-    validation: float = 0.2
-    test: float = 0.2
-    folds: int | None = None  # cross-validate over the training and validation rows
-    repeats: int = 1  # more than one adds that many random splits
-    validate: bool = False  # also score a fit to the training rows on the validation rows
+    spectra: Spectra
+    plan: SplitPlan = SplitPlan()
     even: bool = False
     target: Features | None = None
-    search: GridSearch | GeneticSearch | None = None
-    checkpoint: str | None = None  # for the final fit, if the model can resume
+    search: Search | None = None
 
-    def _distant(self) -> np.ndarray:
-        """Rows that the selection removed, but from which a two-step model learns what lies beyond its range."""
-        if not isinstance(self.model, TwoStepRegressor):
-            return np.zeros_like(self.sample.beyond)
-        check_range("far_range", self.model.far_range)
-        return self.sample.beyond & (self.sample.z > self.model.far_range[1])
+    def _split_all_rows(self, repeat: int | None = None) -> Split:
+        """Rows are split before any cut, so that experiments share their test rows."""
+        dataset, plan = self.spectra.dataset, self.plan
+        fixed = dataset.test if repeat is None or dataset.own_test_file else None
+        seed = plan.seed + (repeat or 0)
+        return split_objects(self.spectra.objects, seed, plan.validation, plan.test, fixed)
 
     def split(self, repeat: int | None = None) -> Split:
-        """The main split, or a random one. Rows are split before any cut, so that experiments share their test rows."""
-        check_count("seed", self.seed, 0, 2**31)
-        sample = self.sample
-        fixed = sample.dataset.test if repeat is None or sample.dataset.own_test_file else None
-        whole = split_objects(sample.objects, self.seed + (repeat or 0), self.validation, self.test, fixed)
-        extra = self._distant()
-        split = Split(
-            whole.train & (sample.selected | extra),
-            whole.validation & (sample.selected | extra),
-            whole.test & sample.selected,
-        )
+        """The selected rows of the main split, or of a random one."""
+        split = Split(*(part & self.spectra.selected for part in self._split_all_rows(repeat)))
         if not all(part.any() for part in split):
-            counts = ", ".join(f"{part.sum()} {name}" for name, part in split._asdict().items())
-            removed = "; ".join(f"{reason}: {count:,}" for reason, count in sample.cuts.items() if count) or "no cuts"
-            raise PhotozError(f"too few distinct objects are left to split: {counts} rows ({removed})")
+            counts = ", ".join(f"{count} {name}" for name, count in split.sizes().items())
+            raise PhotozError(
+                f"too few distinct objects are left to split: {counts} rows (removed: "
+                f"{describe_cuts(self.spectra.summary.cuts)}). Rows that share an ID, a position "
+                "or their magnitudes count as one object"
+            )
         return split
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
         """Made from `rows` alone."""
-        features, weight = self.sample.features[rows], self.sample.weight[rows]
+        features, weight = self.spectra.features[rows], self.spectra.weight[rows]
         if self.even:
             weight = weight * even_weights(features)
-        return weight if self.target is None else weight * target_weights(features, self.target)
+        if self.target is not None:
+            weight = weight * target_weights(features, self.target)
+        return weight
 
     def fit(self, model: Estimator, features: Features, rows: np.ndarray) -> Estimator:
-        return clone(model).fit(features[rows], self.sample.z[rows], self.weights(rows))
+        """A copy of `model`, fitted to some selected rows."""
+        return clone(model).fit(features[rows], self.spectra.z[rows], self.weights(rows))
 
-    def measure(self, model: Estimator, features: Features, rows: np.ndarray) -> metrics.Metrics:
-        scored, _ = score_rows(model, features[rows], self.sample.z[rows])
-        result = metrics.all_metrics(scored)
-        if "p_far" in scored:
-            result["accuracy"] = metrics.classification(scored["p_far"], scored["z_spec"] > model.boundary)["accuracy"]
-        return result
+    def _measure(self, model: Estimator, features: Features, rows: np.ndarray) -> Figures:
+        return measure(model, score_rows(model, features[rows], self.spectra.z[rows])[0])
 
     def _folds(self, split: Split) -> list[Fold]:
         pairs = [(split.train, split.validation)]
-        if self.folds is not None:
-            check_count("split.folds", self.folds, 2, 100)
-            pairs = k_folds(self.sample.objects, split.train | split.validation, self.folds, self.seed)
-        return [Fold(train, held & self.sample.selected, self.weights(train)) for train, held in pairs]
+        if self.plan.folds is not None:
+            pairs = k_folds(self.spectra.objects, split.fitted, self.plan.folds, self.plan.seed)
+        return [Fold(train, held_out, self.weights(train)) for train, held_out in pairs]
 
-    def _choose(self, split: Split) -> tuple[Estimator, Features, dict[str, Any]]:
+    def _choose(self, split: Split) -> tuple[Estimator, Features, Mapping[str, Any] | None]:
+        spectra = self.spectra
         if self.search is None:
-            return self.model, self.sample.features, {}
+            return self.model, spectra.features, None
         with quietly():
-            return self.search(self.model, self.sample.features, self.sample.z, self._folds(split), self.seed)
+            folds = self._folds(split)
+            return self.search(self.model, spectra.features, spectra.z, folds, self.plan.seed)
 
-    def _validate(self, model: Estimator, features: Features, split: Split) -> metrics.Metrics:
+    def train(self, checkpoint: str | None = None) -> Trained:
+        """Search, and then fit the model to keep. With a `checkpoint` file, a model may resume."""
+        spectra, split = self.spectra, self.split()
+        log.info("split: %s rows", ", ".join(f"{n:,} {name}" for name, n in split.sizes().items()))
+        model, features, found = self._choose(split)
+        log.info("fitting the training and validation rows together")
+        # The rows that a cut on redshift removed teach the model to flag their like.
+        rows = split.fitted | (self._split_all_rows().fitted & spectra.outside_z_range)
+        weight = spectra.weight.copy()
+        weight[split.fitted] = self.weights(split.fitted)
+        fitted = clone(model).set_if_known(checkpoint=checkpoint)
+        fitted.fit(features[rows], spectra.z[rows], weight[rows], z_range=spectra.z_range)
+        return Trained(fitted.set_if_known(checkpoint=None), features, split, rows, found)
+
+    def test(self, trained: Trained) -> Score:
+        """The model's results on the test rows."""
+        model, z, rows = trained.model, self.spectra.z, trained.split.test
+        features = trained.features[rows]
+        weight = None if self.target is None else target_weights(features, self.target)
+        result = score(model, features, z[rows], weight)
+        if self.target is not None and result.target is not None:
+            result.target["outside_coverage"] = float(model.coverage_.outside(self.target).mean())
+        if not model.range_boundaries():
+            return result
+
+        # Whether it recognises objects outside its range shows on test rows that the cuts removed.
+        rows = rows | (self._split_all_rows().test & self.spectra.outside_z_range)
+        columns = model.predict_columns(trained.features[rows]) | {"z_spec": z[rows]}
+        confusions = dict(result.confusions)
+        for boundary in model.range_boundaries():
+            confusions[boundary.name] = Confusion.of(boundary, columns)
+        return replace(result, confusions=confusions)
+
+    def validate(self, trained: Trained) -> Validation | None:
+        """Scores of fits to the training rows on the validation rows, if the plan asks for them."""
+        if not self.plan.validate and self.plan.folds is None:
+            return None
+        log.info("fitting the training rows, to score the validation rows")
         results = []
-        for train, held, _ in self._folds(split):
-            fitted = self.fit(model, features, train)
-            evidence = log_evidence(fitted)
-            results.append(self.measure(fitted, features, held) | ({"log_evidence": sum(evidence)} if evidence else {}))
-        return metrics.mean_and_std(results)["mean"]
+        scored = np.zeros(len(self.spectra.z), bool)
+        for train, held_out, _ in self._folds(trained.split):
+            fitted = self.fit(trained.model, trained.features, train)
+            figures = self._measure(fitted, trained.features, held_out)
+            if fitted.diagnostics().has_evidence:
+                evidence = [stage.log_evidence or 0.0 for stage in fitted.stages().values()]
+                figures[LOG_EVIDENCE.name] = sum(evidence)
+            results.append(figures)
+            scored |= held_out
+        checksum = hashlib.sha256(self.spectra.z[scored].tobytes()).hexdigest()
+        return Validation(Spread.of(results).mean, checksum)
 
-    def _repeat(self) -> dict[str, Any]:
-        """Each split chooses its own settings: another's validation rows are this one's test rows."""
-        results, surfaces = [], []
-        for repeat in range(self.repeats):
-            log.info("random split %d of %d", repeat + 1, self.repeats)
+    def repeat(self) -> Repeats | None:
+        """Test scores over random splits, if the plan asks for them.
+
+        Each split chooses its own settings: another's validation rows are this one's test rows.
+        """
+        if self.plan.repeats == 1:
+            return None
+        results, searches = [], []
+        for repeat in range(self.plan.repeats):
+            log.info("random split %d of %d", repeat + 1, self.plan.repeats)
             split = self.split(repeat)
             model, features, found = self._choose(split)
-            fitted = self.fit(model, features, split.train | split.validation)
-            results.append(self.measure(fitted, features, split.test) | found.get("chosen", {}))
-            surfaces += [found["surface"]] if "surface" in found else []
-        summary = {
-            "splits": self.repeats,
-            "same_test_rows": self.sample.dataset.own_test_file,
-            **metrics.mean_and_std(results),
-        }
-        return summary | ({"surface": np.mean(surfaces, axis=0).tolist()} if surfaces else {})
-
-    def _against_all_features(self, split: Split, z_phot: np.ndarray) -> dict[str, Any]:
-        features, z = self.sample.features, self.sample.z[split.test]
-        with quietly():
-            full = self.fit(self.model, features, split.train | split.validation).predict_redshift(features[split.test])
-
-        def gain(rows: np.ndarray) -> metrics.Metrics:
-            return {"gain": float(np.nanvar((full - z)[rows]) - np.nanvar((z_phot - z)[rows]))}
-
-        value, error = gain(np.arange(len(z)))["gain"], metrics.bootstrap(gain, len(z))["gain"]
-        return {
-            "var_dz_all": float(np.nanvar(full - z)),
-            "gain": value,
-            "gain_error": error,
-            "significant": value > 2 * error,
-        }
-
-    def _beyond(self, model: TwoStepRegressor, split: Split) -> dict[str, Any]:
-        sample = self.sample
-        whole = split_objects(sample.objects, self.seed, self.validation, self.test, sample.dataset.test)
-        rows = split.test | (whole.test & self._distant())
-        p = model.predict_columns(sample.features[rows])["p_beyond"]
-        return {"boundary": model.far_range[1]} | metrics.classification(p, sample.z[rows] > model.far_range[1])
-
-    def run(self) -> Outcome:
-        check_count("split.repeats", self.repeats, 1, 1000)
-        split = self.split()
-        results: dict[str, Any] = {
-            "split": {name: int((part & self.sample.selected).sum()) for name, part in split._asdict().items()}
-        }
-        log.info("split: %s rows", ", ".join(f"{count:,} {name}" for name, count in results["split"].items()))
-        model, features, found = self._choose(split)
-        if self.validate or self.folds is not None:
-            log.info("fitting the training rows, to score the validation rows")
-            results["validation"] = self._validate(model, features, split)
-            held = (split.validation | split.train if self.folds else split.validation) & self.sample.selected
-            results["validation_rows"] = hashlib.sha256(self.sample.z[held].tobytes()).hexdigest()
-        log.info("fitting the training and validation rows together")
-        if "checkpoint" in model.get_params(deep=False):
-            model = clone(model).set_params(checkpoint=self.checkpoint)
-        fitted = self.fit(model, features, split.train | split.validation)
-
-        test = features[split.test]
-        weight = None if self.target is None else target_weights(test, self.target)
-        scored = score(fitted, test, self.sample.z[split.test], weight)
-        results["test"] = scored.metrics
-        if self.target is not None:
-            scored.metrics["target"]["outside_coverage"] = float(fitted.coverage_.outside(self.target).mean())
-        if isinstance(fitted, TwoStepRegressor) and fitted.beyond_ is not None:
-            scored.metrics["beyond"] = self._beyond(fitted, split)
-        if isinstance(self.search, GeneticSearch):
-            found |= self._against_all_features(split, scored.rows["z_phot"])
-        if found:
-            results["search"] = found
-        if self.repeats > 1:
             with quietly():
-                results["repeats"] = self._repeat()
-        return Outcome(fitted, split, scored, results)
-
-
-def networks(model: Estimator) -> dict[str, Any]:
-    """The trained networks of a model, by name."""
-    stages = {name.rstrip("_"): part for name, part in vars(model).items() if name.endswith("_")}
-    return {name: part for name, part in ({"network": model} | stages).items() if hasattr(part, "history_")}
-
-
-def log_evidence(model: Estimator) -> list[float]:
-    return [network.log_evidence_ for network in networks(model).values() if hasattr(network, "log_evidence_")]
+                fitted = self.fit(model, features, split.fitted)
+            results.append(self._measure(fitted, features, split.test))
+            if found is not None:
+                results[-1] |= found["chosen"]
+                searches.append(found)
+        same_test_rows = self.spectra.dataset.own_test_file
+        return Repeats(self.plan.repeats, same_test_rows, Spread.of(results), searches)

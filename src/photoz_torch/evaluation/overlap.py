@@ -2,19 +2,23 @@
 
 import numpy as np
 
-from photoz_torch.features import Features
+from photoz_torch.photometry import Features
 
-_SKETCH = 256
-
-
-def sketch(features: Features) -> list[str]:
-    """The smallest fingerprints: a random sample of the rows that any catalogue draws in the same way."""
-    return [f"{value:x}" for value in np.unique(features.fingerprints())[:_SKETCH].tolist()]
+_KEPT = 256
 
 
-def shared_fraction(features: Features, trained: list[str]) -> float:
-    """An estimate of the fraction of `features` that were among the sketched rows."""
+def smallest_fingerprints(features: Features) -> list[str]:
+    """A random choice of the rows, which any catalogue would make in the same way."""
+    return [f"{value:x}" for value in np.unique(features.fingerprints())[:_KEPT].tolist()]
+
+
+def count_shared(features: Features, trained: list[str]) -> np.ndarray:
+    """Of the rows that `smallest_fingerprints` would have kept: how many it did, and how many in all.
+
+    The ratio of the two estimates the share of `features` that were training rows.
+    """
     known = np.array([int(value, 16) for value in trained], np.uint64)
-    prints = features.fingerprints()
-    comparable = prints if len(known) < _SKETCH else prints[prints <= known.max()]
-    return float(np.isin(comparable, known).mean()) if len(comparable) else 0.0
+    fingerprints = features.fingerprints()
+    if len(known) == _KEPT:
+        fingerprints = fingerprints[fingerprints <= known.max()]
+    return np.array([np.isin(fingerprints, known).sum(), len(fingerprints)])

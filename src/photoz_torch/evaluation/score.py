@@ -2,96 +2,231 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from photoz_torch.errors import PhotozError
-from photoz_torch.estimators import Estimator, TwoStepRegressor
+from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.declarations import Boundary
 from photoz_torch.evaluation import metrics
-from photoz_torch.evaluation.nz import stacked_nz
-from photoz_torch.features import Features
-from photoz_torch.flags import count_flags
-from photoz_torch.mixture import Mixture
+from photoz_torch.evaluation.metrics import Figures, Rows
+from photoz_torch.evaluation.nz import StackedNz, stacked_nz
+from photoz_torch.outputs import Column, count_flags
+from photoz_torch.pdf import Mixture
+from photoz_torch.photometry import Features
+
+Z_SPEC = Column("z_spec", "true redshift")
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """How well a model tells which side of a boundary objects lie on.
+
+    Attributes:
+        boundary: The decision.
+        counts: (2, 2): a row for each answer, and a column for each truth, as in Table 3 of
+            D'Abrusco et al. (2007). Objects across the boundary come second.
+    """
+
+    boundary: Boundary
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, boundary: Boundary, rows: Rows) -> Self:
+        known = np.isfinite(rows[boundary.column])
+        answer = rows[boundary.column][known] > 0.5
+        truth = boundary.is_across(rows["z_spec"][known])
+        return cls(boundary, np.bincount(2 * answer + truth, minlength=4).reshape(2, 2))
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.counts.trace() / max(self.counts.sum(), 1))
+
+    @property
+    def recall(self) -> np.ndarray:
+        """The share of each class that is recognised."""
+        return self.counts.diagonal() / np.maximum(self.counts.sum(0), 1)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "boundary": self.boundary.z,
+            "accuracy": self.accuracy,
+            "recall": self.recall.tolist(),
+            "confusion": self.counts.tolist(),
+        }
+
+
+@dataclass(frozen=True)
+class MagnitudeBin:
+    low: float
+    high: float
+    median: float
+    figures: Figures
 
 
 @dataclass(frozen=True)
 class Score:
-    rows: dict[str, np.ndarray]  # the output columns, `z_spec`, and each row's density scores
+    """A model's results on some objects.
+
+    Attributes:
+        rows: The output columns, `z_spec`, and each row's density scores.
+        pdf: Each row's p(z).
+        features: Each row's inputs.
+        overall: The metrics.
+        errors: Their standard errors.
+        control: The metrics for ignoring the photometry.
+        clean: Those of the rows without a flag.
+        estimates: The point metrics of each other column that estimates the redshift.
+        by_magnitude: The metrics in bins of the reference magnitude.
+        confusions: For each boundary that the model decides on, by its name.
+        flags: The number of rows with each flag.
+        row_count: The number of rows that `overall` and `flags` are of, unusable ones included.
+        nz: The stacked p(z) beside the true redshifts.
+        target: The metrics to expect on a target catalogue, if there is one.
+    """
+
+    rows: dict[str, np.ndarray]
     pdf: Mixture
     features: Features
-    metrics: dict[str, Any]
+    overall: Figures
+    errors: Figures
+    control: Figures
+    clean: Figures
+    estimates: dict[str, Figures]
+    by_magnitude: list[MagnitudeBin]
+    confusions: dict[str, Confusion]
+    flags: dict[str, int]
+    row_count: int
+    nz: StackedNz
+    target: Figures | None = None
+
+    @property
+    def pit_histogram(self) -> np.ndarray:
+        pit = self.rows["pit"]
+        return np.histogram(pit[np.isfinite(pit)], 20, (0, 1))[0]
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The figures as plain values, as `metrics.json` has them under `test`."""
+        plain: dict[str, Any] = {
+            "all": self.overall,
+            "errors": self.errors,
+            "control": self.control,
+            "clean": self.clean,
+            "flags": self.flags,
+            "pit_histogram": self.pit_histogram.tolist(),
+            "nz": self.nz,
+            "by_magnitude": [
+                {"low": part.low, "high": part.high, "mag": part.median, **part.figures}
+                for part in self.by_magnitude
+            ],
+            **self.estimates,
+            **{name: confusion.to_json() for name, confusion in self.confusions.items()},
+        }
+        if self.target is not None:
+            plain["target"] = self.target
+        return plain
 
 
-def score_rows(model: Estimator, features: Features, z: np.ndarray) -> tuple[dict[str, np.ndarray], Mixture]:
+def score_rows(
+    model: Estimator, features: Features, z: np.ndarray
+) -> tuple[dict[str, np.ndarray], Mixture]:
+    """Each row's output columns, `z_spec` and density scores; and its p(z)."""
     columns, pdf = model.predict_all(features)
-    if not np.isfinite(columns["z_phot"]).any():
-        raise PhotozError(f"none of the {len(z)} rows to score on is usable: they lack bands, or are not magnitudes")
-    return columns | {"z_spec": z} | metrics.density_scores(pdf, z), pdf
+    return columns | {Z_SPEC.name: z} | metrics.density_scores(pdf, z), pdf
 
 
-def control(model: Estimator, z: np.ndarray) -> metrics.Metrics:
-    """The score for ignoring the photometry: every object gets the training set's n(z), and its median."""
+def measure(model: Estimator, rows: Rows, which: np.ndarray | slice = slice(None)) -> Figures:
+    """All the metrics that the model has, on some of its scored rows."""
+    figures = metrics.all_metrics(rows, which)
+    if classifier := model.diagnostics().classifier:
+        chosen = {name: rows[name][which] for name in (classifier.column, Z_SPEC.name)}
+        figures[metrics.ACCURACY.name] = Confusion.of(classifier, chosen).accuracy
+    return figures
+
+
+def check_any_usable(rows: Rows) -> None:
+    if not np.isfinite(rows["z_phot"]).any():
+        raise PhotozError(
+            f"none of the {len(rows['z_phot'])} rows to score on is usable: they lack bands, "
+            "or are nothing like the training magnitudes"
+        )
+
+
+def control(model: Estimator, z: np.ndarray) -> Figures:
+    """The score for ignoring the photometry: every object gets the training n(z), and its median."""
     edges = model.z_quantiles_
     narrowest = max((edges[-5] - edges[4]) / 100, 1e-4)
-    parts = np.ones(len(edges) - 1), (edges[1:] + edges[:-1]) / 2, np.maximum(np.diff(edges) / 2, narrowest)
-    weights, means, sigmas = (np.broadcast_to(part.astype(np.float32), (len(z), len(part))) for part in parts)
-    pdf = Mixture(weights, means, sigmas, model.lower_)
-    z_phot = np.full(len(z), edges[len(edges) // 2])
-    return metrics.all_metrics({"z_phot": z_phot, "z_spec": z} | metrics.density_scores(pdf, z))
+    centres, widths = (edges[1:] + edges[:-1]) / 2, np.maximum(np.diff(edges) / 2, narrowest)
+
+    def for_all_rows(values: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(values.astype(np.float32), (len(z), len(values)))
+
+    weights = for_all_rows(np.ones(len(centres)))
+    pdf = Mixture(weights, for_all_rows(centres), for_all_rows(widths), model.lower_)
+    rows = {"z_phot": np.full(len(z), np.median(edges)), "z_spec": z}
+    rows |= metrics.density_scores(pdf, z)
+    if classifier := model.diagnostics().classifier:
+        rows[classifier.column] = classifier.is_across(rows["z_phot"]).astype(float)
+    return measure(model, rows)
 
 
-def near_far_limits(model: Estimator) -> tuple[float, float, float] | None:
-    """Where near begins, where far begins and where it ends, for a model of nearby galaxies."""
-    paper = model if isinstance(model, TwoStepRegressor) else TwoStepRegressor()
-    if paper is not model and model.z_quantiles_[-3] > paper.far_range[1]:
-        return None
-    return paper.reliable_range[0], getattr(model, "boundary", paper.boundary), paper.reliable_range[1]
-
-
-def _by_magnitude(rows: metrics.Rows, mag: np.ndarray) -> list[metrics.Metrics]:
+def _by_magnitude(rows: Rows, mag: np.ndarray) -> list[MagnitudeBin]:
     """In up to six bins of equal numbers."""
     known = np.isfinite(mag) & np.isfinite(rows["z_phot"])
     if not known.any():
         return []
-    edges = np.unique(np.quantile(mag[known], np.linspace(0, 1, np.clip(known.sum() // 100, 1, 6) + 1)))
-    bins = [(low, high, known & (mag >= low) & ((mag < high) | (high == edges[-1]))) for low, high in pairwise(edges)]
-    return [
-        {"low": low, "high": high, "mag": np.median(mag[inside])} | metrics.all_metrics(rows, inside)
-        for low, high, inside in bins
-        if inside.any()
-    ]
+    count = np.clip(known.sum() // 100, 1, 6)
+    edges = np.unique(np.quantile(mag[known], np.linspace(0, 1, count + 1)))
+    bins = []
+    for low, high in pairwise(edges):
+        inside = known & (mag >= low) & ((mag < high) | (high == edges[-1]))
+        if inside.any():
+            figures = metrics.all_metrics(rows, inside)
+            bins.append(MagnitudeBin(low, high, float(np.median(mag[inside])), figures))
+    return bins
 
 
-def score(model: Estimator, features: Features, z: np.ndarray, weight: np.ndarray | None = None) -> Score:
-    """`weight`, if given, makes these rows resemble a target catalogue, and adds the accuracy to expect there."""
+def _reweighted(rows: Rows, weight: np.ndarray) -> Figures:
+    """By systematic resampling, which adds no noise to speak of. `rows` is the effective number."""
+    draws = 10 * len(weight)
+    drawn = np.searchsorted(np.cumsum(weight), (np.arange(draws) + 0.5) / draws * weight.sum())
+    return metrics.all_metrics(rows, drawn) | {"rows": round(weight.sum() ** 2 / (weight**2).sum())}
+
+
+def score(
+    model: Estimator, features: Features, z: np.ndarray, weight: np.ndarray | None = None
+) -> Score:
+    """Score a fitted model.
+
+    Args:
+        model: The model.
+        features: Objects that it was not trained on, from `model.features`.
+        z: Their true redshifts.
+        weight: If given, it makes these rows resemble a target catalogue, and the result has the
+            accuracy to expect there.
+    """
     rows, pdf = score_rows(model, features, z)
+    check_any_usable(rows)
     known = np.isfinite(rows["z_phot"])
-    result: dict[str, Any] = {
-        "all": metrics.all_metrics(rows),
-        "errors": metrics.bootstrap(lambda which: metrics.all_metrics(rows, which), len(z)),
-        "control": control(model, z[known]),
-        "clean": metrics.all_metrics(rows, rows["flags"] == 0),
-        "flags": count_flags(rows["flags"]),
-        "pit_histogram": np.histogram(rows["pit"][known], 20, (0, 1))[0].tolist(),
-        "nz": stacked_nz(pdf[known], np.linspace(0, max(1.1 * z.max(), 0.01), 41), z[known]),
-    }
-    if features.recipe.bands:
-        result["by_magnitude"] = _by_magnitude(rows, features.reference_mag)
-    if limits := near_far_limits(model):
-        low, boundary, high = result["near_far_limits"] = limits
-        for name, inside in (("near", (z > low) & (z <= boundary)), ("far", (z > boundary) & (z < high))):
-            result[name] = metrics.all_metrics(rows, inside)
-    if "p_far" in rows:
-        result["classifier"] = {"boundary": model.boundary} | metrics.classification(rows["p_far"], z > model.boundary)
-    result |= {
-        name: metrics.point_metrics(rows[name], z) for name in ("z_phot_corr", "z_mean", "z_mode") if name in rows
-    }
-    if isinstance(model, TwoStepRegressor):
-        leaky = rows["z_phot"] - model.offset(z, z > model.boundary)
-        result["equation_8_uses_true_redshift"] = metrics.point_metrics(leaky, z)
-    if weight is not None:
-        # Systematic resampling: each row is drawn in proportion to its weight, with no added noise to speak of.
-        drawn = np.searchsorted(np.cumsum(weight), (np.arange(10 * len(z)) + 0.5) / (10 * len(z)) * weight.sum())
-        result["target"] = metrics.all_metrics(rows, drawn) | {"rows": round(weight.sum() ** 2 / (weight**2).sum())}
-    return Score(rows, pdf, features, result)
+    boundaries = [boundary for boundary in model.range_boundaries() if boundary.is_across(z).any()]
+    if classifier := model.diagnostics().classifier:
+        boundaries.insert(0, classifier)
+    estimates = [column.name for column in model.output_columns() if column.estimates_redshift]
+    return Score(
+        rows=rows,
+        pdf=pdf,
+        features=features,
+        overall=measure(model, rows),
+        errors=metrics.bootstrap(lambda which: measure(model, rows, which), len(z)),
+        control=control(model, z[known]),
+        clean=metrics.all_metrics(rows, rows["flags"] == 0),
+        estimates={name: metrics.point_metrics(rows[name], z) for name in estimates},
+        by_magnitude=_by_magnitude(rows, features.reference_mag) if features.recipe.bands else [],
+        confusions={boundary.name: Confusion.of(boundary, rows) for boundary in boundaries},
+        flags=count_flags(rows["flags"]),
+        row_count=len(z),
+        nz=stacked_nz(pdf[known], np.linspace(0, max(1.1 * z.max(), 0.01), 41), z[known]),
+        target=None if weight is None else _reweighted(rows, weight),
+    )

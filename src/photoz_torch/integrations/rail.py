@@ -43,7 +43,9 @@ class PhotozTorchInformer(CatInformer):
             mag_err=",".join(config.err_bands) or None,
             reference_band=config.ref_band if config.ref_band in config.bands else None,
         )
-        model = build(config.kind, photometry=recipe, **config.settings).fit(table, numbers(table, config.redshift_col))
+        model = build(config.kind, photometry=recipe, **config.settings).fit(
+            table, numbers(table, config.redshift_col)
+        )
         self.model = to_bytes(model)
         self.add_data("model", self.model)
 
@@ -67,6 +69,10 @@ class PhotozTorchEstimator(CatEstimator):
         columns, pdf = self._estimator.predict_all(data)
         grid = np.linspace(self.config.zmin, self.config.zmax, self.config.nzbins)
         ancillary = grid_columns(columns, pdf, grid)
-        ensemble = qp.Ensemble(qp.interp, data={"xvals": grid, "yvals": ancillary.pop("yvals"), "norm": False})
-        ensemble.set_ancil(ancillary | {name: columns[name] for name in ("z_phot", "z_err", "flags")})
+        ensemble = qp.Ensemble(
+            qp.interp, data={"xvals": grid, "yvals": ancillary.pop("yvals"), "norm": False}
+        )
+        ensemble.set_ancil(
+            ancillary | {name: columns[name] for name in ("z_phot", "z_err", "flags")}
+        )
         self._do_chunk_output(ensemble, start, end, first, data=data)

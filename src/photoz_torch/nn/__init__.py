@@ -1,1 +1,1 @@
-"""Tensor maths and the Lightning modules. Knows nothing of catalogues."""
+"""The networks and their mathematics. Knows nothing of catalogues."""

@@ -15,5 +15,7 @@ def pick_device(name: str) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise PhotozError(f"device {name} was asked for, but torch {torch.__version__} sees no such GPU; use cpu")
+        raise PhotozError(
+            f"device {name} was asked for, but torch {torch.__version__} sees no such GPU; use cpu"
+        )
     return device

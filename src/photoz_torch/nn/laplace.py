@@ -35,7 +35,11 @@ def posterior(weights: Tensor, curvature: Tensor, alpha: Tensor, groups: Tensor)
     precision = alpha[groups]
     root = inverse_root(curvature + precision.diag())
     gamma = torch.bincount(groups, (1 - precision * root.square().sum(0)).clamp(0, 1))
-    occam = -(precision * weights**2).sum() / 2 + precision.log().sum() / 2 + root.diagonal().log().sum()
+    occam = (
+        -(precision * weights**2).sum() / 2
+        + precision.log().sum() / 2
+        + root.diagonal().log().sum()
+    )
     return Posterior(root, gamma, float(occam))
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from photoz_torch.catalog.column_types import conform, settle_schema
 from photoz_torch.catalog.qp import write_qp
-from photoz_torch.catalog.values import conform, settle_schema
 from photoz_torch.catalog.write import check_free, write_chunks
 from photoz_torch.errors import PhotozError
-from photoz_torch.predict.chunk import DESCRIPTIONS, GRID_COLUMNS, Request
+from photoz_torch.predict.chunk import GRID_COLUMNS, Request
 from photoz_torch.predict.parts import read_back
 
 _STRIPE_FILE = re.compile(r"stripe_(\d+|none)\.fits")
@@ -22,8 +22,12 @@ _GROUP_ROWS = 1 << 16
 
 
 def check_stripe_folder(folder: Path, inputs: Sequence[Path], overwrite: bool) -> None:
-    if folder.exists() and (not folder.is_dir() or not all(_STRIPE_FILE.fullmatch(f.name) for f in folder.iterdir())):
-        raise PhotozError(f"--by-stripe needs a folder of its own, and {folder} holds something else")
+    if folder.exists() and (
+        not folder.is_dir() or not all(_STRIPE_FILE.fullmatch(f.name) for f in folder.iterdir())
+    ):
+        raise PhotozError(
+            f"--by-stripe needs a folder of its own, and {folder} holds something else"
+        )
     for file in folder.glob("*"):
         check_free(file, inputs, overwrite)
 
@@ -40,7 +44,13 @@ def _regrouped(chunks: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(held)
 
 
-def _write_stripes(folder: Path, schema: pa.Schema, chunks: Iterable[pa.Table], provenance: Mapping) -> None:
+def _write_stripes(
+    folder: Path,
+    schema: pa.Schema,
+    chunks: Iterable[pa.Table],
+    descriptions: Mapping[str, str],
+    provenance: Mapping,
+) -> None:
     """One pass deals the rows out by stripe; each heap then becomes a FITS file."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
@@ -50,34 +60,49 @@ def _write_stripes(folder: Path, schema: pa.Schema, chunks: Iterable[pa.Table], 
             stripes = chunk["stripe"].to_numpy()
             for number in np.unique(stripes).tolist():
                 if number not in heaps:
-                    heaps[number] = stack.enter_context(pa.ipc.new_stream(str(folder / str(number)), schema))
+                    heaps[number] = stack.enter_context(
+                        pa.ipc.new_stream(str(folder / str(number)), schema)
+                    )
                 heaps[number].write_table(chunk.filter(stripes == number))
     for number in heaps:
         heap = folder / str(number)
         name = f"stripe_{number:02d}.fits" if number else "stripe_none.fits"
-        write_chunks(folder / name, schema, partial(read_back, heap), DESCRIPTIONS, provenance)
+        write_chunks(folder / name, schema, partial(read_back, heap), descriptions, provenance)
         heap.unlink()
 
 
-def assemble(files: Sequence[Path], output: Path, pdf: Path | None, request: Request, provenance: Mapping) -> None:
-    """The table is built in the work folder and moved last, so that it exists only once everything does."""
+def assemble(
+    files: Sequence[Path],
+    output: Path,
+    pdf: Path | None,
+    request: Request,
+    descriptions: Mapping[str, str],
+    provenance: Mapping,
+) -> None:
+    """The table is built in the work folder and moved last, so it exists only once all is done."""
     schemas = [next(read_back(file)).schema for file in files]
     identifier = schemas[0].names[:1] if request.id else []
-    settled = settle_schema(schemas, lambda: (chunk for file in files for chunk in read_back(file)), identifier)
+    settled = settle_schema(
+        schemas, lambda: (chunk for file in files for chunk in read_back(file)), identifier
+    )
 
     def chunks(schema: pa.Schema) -> Iterator[pa.Table]:
         # A copy, or a small column would keep its whole chunk of p(z) in memory.
         for chunk in (conform(chunk, schema) for file in files for chunk in read_back(file)):
-            yield chunk.take(np.arange(len(chunk))) if pdf and "yvals" not in schema.names else chunk
+            yield (
+                chunk.take(np.arange(len(chunk))) if pdf and "yvals" not in schema.names else chunk
+            )
 
     schema = pa.schema(field for field in settled if field.name not in GRID_COLUMNS)
     staged = files[0].with_name(f"output{output.suffix}")
     if request.position:
-        _write_stripes(staged, schema, _regrouped(chunks(schema)), provenance)
+        _write_stripes(staged, schema, _regrouped(chunks(schema)), descriptions, provenance)
     else:
-        write_chunks(staged, schema, lambda: _regrouped(chunks(schema)), DESCRIPTIONS, provenance)
+        write_chunks(staged, schema, lambda: _regrouped(chunks(schema)), descriptions, provenance)
     if pdf and request.grid:
-        wanted = pa.schema(settled.field(name) for name in (*identifier, *GRID_COLUMNS, "z_phot", "flags"))
+        wanted = pa.schema(
+            settled.field(name) for name in (*identifier, *GRID_COLUMNS, "z_phot", "flags")
+        )
         write_qp(
             pdf,
             np.linspace(0, *request.grid),

@@ -19,11 +19,13 @@ def _model(path: Path, device: str) -> Estimator:
     return load(path, device)
 
 
-def _work(part: Part, model: Path, device: str, request: Request, names: Sequence[str]) -> int:
+def _work(part: Part, model: Path, device: str, request: Request, copied: Sequence[str]) -> int:
     if not model.exists() or not part.source.path.exists():
-        raise PhotozError(f"a worker cannot see {part.source.path} and {model.parent}: all must share a file system")
+        raise PhotozError(
+            f"a worker cannot see {part.source.path} and {model.parent}: all must share a file system"
+        )
     counts: list[int] = []
-    run_part(part, _model(model, device), request, names, advance=counts.append)
+    run_part(part, _model(model, device), request, copied, advance=counts.append)
     return sum(counts)
 
 
@@ -33,11 +35,14 @@ def run_on_cluster(
     model_bytes: bytes,
     device: str,
     request: Request,
-    names: Sequence[str],
+    copied: Sequence[str],
     cluster: str | int,
     advance: Callable[[int], None],
 ) -> None:
-    """`cluster` is a scheduler's address, or a number of local workers. Dask gives a lost worker's parts to another."""
+    """`cluster` is a scheduler's address, or a number of local workers.
+
+    Dask gives a lost worker's parts to another.
+    """
     require_extra("distributed", "dask")
     from distributed import Client, KilledWorker, as_completed
 
@@ -50,14 +55,26 @@ def run_on_cluster(
             raise PhotozError(f"no Dask scheduler answers at {cluster}: {error}") from error
     else:
         check_count("the number of workers", cluster)
-        options = {"threads_per_worker": 1, "dashboard_address": None, "silence_logs": logging.CRITICAL}
+        options = {
+            "threads_per_worker": 1,
+            "dashboard_address": None,
+            "silence_logs": logging.CRITICAL,
+        }
         client = Client(n_workers=cluster, host="127.0.0.1", set_as_default=False, **options)
     with client:
         # Workers have their own working directories.
-        parts = [part._replace(source=replace(part.source, path=part.source.path.resolve())) for part in parts]
-        futures = [client.submit(_work, part, model_file, device, request, names, pure=False) for part in parts]
+        parts = [
+            part._replace(source=replace(part.source, path=part.source.path.resolve()))
+            for part in parts
+        ]
+        futures = [
+            client.submit(_work, part, model_file, device, request, copied, pure=False)
+            for part in parts
+        ]
         try:
             for future in as_completed(futures, loop=client.loop):
                 advance(future.result())
         except KilledWorker as error:
-            raise PhotozError("workers keep dying on one part, perhaps short of memory; run again to resume") from error
+            raise PhotozError(
+                "workers keep dying on one part, perhaps short of memory; run again to resume"
+            ) from error

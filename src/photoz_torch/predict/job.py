@@ -5,50 +5,118 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from photoz_torch import __version__
+from photoz_torch.catalog.column_types import ruined_id
 from photoz_torch.catalog.columns import has_column, locate
-from photoz_torch.catalog.read import Paths, find_sources, naming, read_chunks, stored_names
+from photoz_torch.catalog.read import (
+    Paths,
+    find_sources,
+    name_file_in_errors,
+    read_chunks,
+    stored_names,
+)
 from photoz_torch.catalog.source import Source
-from photoz_torch.catalog.values import ruined_id
 from photoz_torch.catalog.write import check_format, check_free, write_table
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
-from photoz_torch.files import work_folder
-from photoz_torch.flags import count_flags
+from photoz_torch.estimators.inspection import Inspection
+from photoz_torch.files import discard_parts, work_folder
 from photoz_torch.modelfile import to_bytes
+from photoz_torch.outputs import count_flags, descriptions
+from photoz_torch.photometry import Photometry
+from photoz_torch.photometry.units import column_forms
 from photoz_torch.predict.assemble import assemble, check_stripe_folder
-from photoz_torch.predict.chunk import Request, check_grid, default_grid, output_name, predict_chunk
+from photoz_torch.predict.chunk import (
+    STRIPE,
+    Request,
+    check_grid,
+    copied_name,
+    default_grid,
+    predict_chunk,
+)
 from photoz_torch.predict.cluster import run_on_cluster
-from photoz_torch.predict.parts import Part, chunk_threads, plan, read_back, run_part
+from photoz_torch.predict.parts import Part, plan, read_back, run_part
+from photoz_torch.threads import chunk_threads
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Summary:
+    """What a job wrote, and what it noticed.
+
+    Attributes:
+        rows: All rows.
+        clean: Those without a flag.
+        flags: The number of rows with each flag.
+        measurements: For each magnitude or flux column, how many values of each kind it held.
+        mismatches: What seems to be wrong with the catalogue's photometry, in words.
+        ruined_id: An example, if the IDs were rounded before they were read.
+    """
+
     rows: int = 0
     clean: int = 0
     flags: Counter[str] = field(default_factory=Counter)
+    measurements: dict[str, dict[str, int]] = field(default_factory=dict)
+    mismatches: list[str] = field(default_factory=list)
     ruined_id: str | None = None
 
 
-def _summarize(parts: Sequence[Part], request: Request) -> Summary:
+def _count_rows(parts: Sequence[Part], request: Request) -> Summary:
     summary = Summary()
-    for chunk in (chunk for part in parts for chunk in read_back(part.file)):
-        flags = chunk["flags"].to_numpy()
-        summary.rows += len(flags)
-        summary.clean += int((flags == 0).sum())
-        summary.flags.update(count_flags(flags))
-        if request.id and not summary.ruined_id:
-            summary.ruined_id = ruined_id(chunk[0][:1000])
+    for part in parts:
+        for chunk in read_back(part.file):
+            flags = chunk["flags"].to_numpy()
+            summary.rows += len(flags)
+            summary.clean += int((flags == 0).sum())
+            summary.flags.update(count_flags(flags))
+            if request.id and not summary.ruined_id:
+                summary.ruined_id = ruined_id(chunk[0][:1000])
     return summary
 
 
-def _check_outputs(output: Path, pdf: Path | None, request: Request, inputs: Sequence[Path], overwrite: bool) -> None:
+def _inspect(model: Estimator, parts: Sequence[Part], recipe: Photometry) -> Inspection:
+    """All parts together. A file, or the whole, is refused if it is not what it was read as."""
+    whole = None
+    for path, of_file in groupby(parts, lambda part: part.source.path):
+        inspections = (Inspection.load(part.inspection_file) for part in of_file)
+        inspection = sum(inspections, next(inspections))
+        with name_file_in_errors(path):
+            inspection.census.check_magnitudes(recipe, tolerated=0.5)
+        whole = inspection if whole is None else whole + inspection
+    assert whole is not None
+    whole.check(model, recipe)
+    return whole
+
+
+def _check_inputs(model: Estimator, sources: Sequence[Source], request: Request) -> list[str]:
+    """Refuse inputs that lack a column. Returns those to copy, as the first file spells them."""
+    for source in sources:
+        recipe = model.recipe_for(source.names, request.photometry)
+        with name_file_in_errors(source.path):
+            recipe.check_columns(source.names)
+            column_forms(recipe, source.column_units)
+        stored_names(source, request.copied)
+    copied = stored_names(sources[0], request.copied)
+    if len({copied_name(name).lower() for name in copied}) < len(copied):
+        raise PhotozError(f"two of the copied columns would get one name: {', '.join(copied)}")
+    for name in request.copied:
+        if locate(sources[0].names, name)[1] is not None:
+            raise PhotozError(f"only whole columns can be copied, not {name}")
+    for name in copied:
+        if copied_name(name) != name:
+            log.info("the input column %s is written as %s", name, copied_name(name))
+    return copied
+
+
+def _check_outputs(
+    output: Path, pdf: Path | None, request: Request, inputs: Sequence[Path], overwrite: bool
+) -> None:
     if request.position:
         check_stripe_folder(output, inputs, overwrite)
     else:
@@ -62,22 +130,26 @@ def _check_outputs(output: Path, pdf: Path | None, request: Request, inputs: Seq
         check_free(pdf, inputs, overwrite)
 
 
-def _rehearse(model: Estimator, source: Source, request: Request, names: Sequence[str], file: Path) -> None:
-    """Write no rows in the output's format, so that a column which it cannot hold is found now and not at the end."""
-    chunk = next(read_chunks(source, [*model.photometry_.columns, *names], 0, 0))
-    write_table(file, predict_chunk(model, chunk.slice(0, 0), replace(request, grid=None), names))
+def _try_format(
+    model: Estimator, source: Source, request: Request, copied: Sequence[str], file: Path
+) -> None:
+    """Write no rows in the output's format, so that a column which it cannot hold shows now."""
+    recipe = model.recipe_for(source.names, request.photometry)
+    empty = next(read_chunks(source, [*recipe.columns, *copied], 0, 0)).slice(0, 0)
+    features = model.features(empty, recipe)
+    write_table(file, predict_chunk(model, empty, features, replace(request, grid=None), copied))
     file.unlink()
 
 
-def _provenance(model: Estimator, digest: str) -> dict[str, Any]:
-    trained = {key: value for key, value in getattr(model, "provenance_", {}).items() if key != "sketch"}
-    inputs = model.photometry_.columns
+def _provenance(model: Estimator, recipe: Photometry, digest: str) -> dict[str, Any]:
+    training = dict(getattr(model, "provenance_", {}))
+    training.pop("fingerprints", None)
     return {
         "photoz-torch": __version__,
         "model": model.kind,
         "model_sha256": digest,
-        "inputs": inputs,
-        "training": trained,
+        "inputs": recipe.columns,
+        "training": training,
     }
 
 
@@ -93,49 +165,74 @@ def predict_files(
     protect: Sequence[Path] = (),
     progress: Callable[[int, int | None], None] = lambda rows, total: None,
 ) -> Summary:
-    """Write one row for each input row, in order. With `request.position`, `output` is a folder of stripes.
+    """Write one row for each input row, in order, and compare the catalogue with the training set.
 
-    `progress` gets each step's rows and the total, if that is known. Files in `protect` count as inputs.
+    Args:
+        model: A fitted model.
+        inputs: Files, globs or Parquet folders.
+        output: A Parquet, FITS, HDF5 or CSV file; with `request.position`, a folder of stripes.
+        request: How to read the inputs, and what to copy from them.
+        pdf: An HDF5 file for p(z) on a grid, which qp opens.
+        overwrite: Whether to replace earlier outputs. An input is never replaced.
+        cluster: A Dask scheduler's address, or a number of local workers.
+        protect: Further files that count as inputs.
+        progress: Gets the rows of each step, and their total if that is known.
     """
-    output, pdf_path, request = Path(output).absolute(), Path(pdf) if pdf else None, request or Request()
+    output, pdf_path = Path(output).absolute(), Path(pdf) if pdf else None
+    request = request or Request()
     request = replace(request, grid=(request.grid or default_grid(model)) if pdf else None)
-    sources = find_sources(inputs, model.photometry_.mag_columns)
+    sources = find_sources(inputs, (request.photometry or model.photometry_).mag_columns)
+    recipe = model.recipe_for(sources[0].names, request.photometry)
     trained_id = getattr(model, "provenance_", {}).get("id")
-    if not request.id and trained_id and all(has_column(source.names, trained_id) for source in sources):
+    if not request.id and trained_id and all(has_column(s.names, trained_id) for s in sources):
         request = replace(request, id=trained_id)
-    for source in sources:
-        with naming(source.path):
-            model.photometry_.check_columns(source.names)
-        stored_names(source, request.copied)
-    names = stored_names(sources[0], request.copied)
-    if len({output_name(name).lower() for name in names}) < len(names):
-        raise PhotozError(f"two of the copied columns would get the same name: {', '.join(names)}")
-    if elements := [name for name in request.copied if locate(sources[0].names, name)[1] is not None]:
-        raise PhotozError(f"only whole columns can be copied, not {elements[0]}")
+    copied = _check_inputs(model, sources, request)
     if request.grid:
         check_grid(model, request.grid[0])
-    for name in names:
-        if output_name(name) != name:
-            log.info("the input column %s is written as %s", name, output_name(name))
-    _check_outputs(output, pdf_path, request, [*protect, *(source.path for source in sources)], overwrite)
+    protected = [*protect, *(source.path for source in sources)]
+    _check_outputs(output, pdf_path, request, protected, overwrite)
 
     content = to_bytes(model)
     digest = hashlib.sha256(content).hexdigest()
-    job = {"model": digest, "set of columns": [names, request.id, request.position], "p(z) grid": request.grid}
-    total = None if any(source.rows is None for source in sources) else sum(source.rows or 0 for source in sources)
+    job = {
+        "model": digest,
+        "way of reading": repr(request.photometry or model.photometry_),
+        "set of columns": [copied, request.id, request.position],
+        "p(z) grid": request.grid,
+    }
+    counts = [source.rows for source in sources if source.rows is not None]
+    total = sum(counts) if len(counts) == len(sources) else None
+
+    def advance(rows: int) -> None:
+        progress(rows, total)
+
     with work_folder(output, job, overwrite) as folder:
-        _rehearse(model, sources[0], request, names, folder / f"trial{'.fits' if request.position else output.suffix}")
+        suffix = ".fits" if request.position else output.suffix
+        _try_format(model, sources[0], request, copied, folder / f"trial{suffix}")
         parts = plan(sources, folder)
+        # A file that is given twice is predicted once.
         waiting = list({part.file: part for part in parts if not part.file.exists()}.values())
         if done := [part for part in parts if part.file.exists()]:
             log.info("resuming: %d of %d parts are already done", len(done), len(parts))
-            progress(_summarize(done, request).rows, total)
+            advance(_count_rows(done, request).rows)
         if cluster is not None:
-            device, file = getattr(model, "device", "cpu"), folder / f"{digest}.photoz"
-            run_on_cluster(waiting, file, content, device, request, names, cluster, lambda n: progress(n, total))
+            device = model.get_params(deep=False).get("device", "cpu")
+            file = folder / f"{digest}.photoz"
+            run_on_cluster(waiting, file, content, device, request, copied, cluster, advance)
         else:
             with chunk_threads() as threads:
                 for part in waiting:
-                    run_part(part, model, request, names, threads, lambda n: progress(n, total))
-        assemble([part.file for part in parts], output, pdf_path, request, _provenance(model, digest))
-        return _summarize(parts, request)
+                    run_part(part, model, request, copied, threads, advance)
+        try:
+            inspection = _inspect(model, parts, recipe)
+        except PhotozError:
+            discard_parts(folder)  # they are wrong, and would stand in the way of the right command
+            raise
+
+        summary = _count_rows(parts, request)
+        summary.measurements = inspection.census.by_column(recipe)
+        summary.mismatches = inspection.mismatches(model, recipe)
+        provenance = _provenance(model, recipe, digest) | {"mismatches": summary.mismatches}
+        described = descriptions((*model.output_columns(), STRIPE))
+        assemble([part.file for part in parts], output, pdf_path, request, described, provenance)
+        return summary

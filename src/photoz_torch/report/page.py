@@ -35,14 +35,20 @@ class Section:
     plots: Sequence[Plot] = ()
 
 
-def write_page(path: Path, title: str, sections: Sequence[Section], simulated: bool = False) -> None:
+def write_page(
+    path: Path, title: str, sections: Sequence[Section], simulated: bool = False
+) -> None:
     """Write the page, and its figures into `figures/` beside it. Empty sections are left out."""
     for plot in (plot for section in sections for plot in section.plots):
         (path.parent / "figures").mkdir(exist_ok=True)
         with atomic(path.parent / "figures" / f"{plot.name}.png") as scratch:
             scratch.write_bytes(plot.png)
-    environment = Environment(loader=PackageLoader("photoz_torch.report", "."), autoescape=True, trim_blocks=True)
+    environment = Environment(
+        loader=PackageLoader("photoz_torch.report", "."), autoescape=True, trim_blocks=True
+    )
     environment.filters["base64"] = lambda content: b64encode(content).decode()
     shown = [section for section in sections if section.points or section.tables or section.plots]
     template = environment.get_template("page.html")
-    write_text(path, template.render(title=title, sections=shown, simulated=simulated, version=__version__))
+    write_text(
+        path, template.render(title=title, sections=shown, simulated=simulated, version=__version__)
+    )

@@ -1,31 +1,45 @@
 """Figures of p(z). `rows` holds the scored rows that have a redshift."""
 
-from typing import Any
-
 import numpy as np
 
-from photoz_torch.evaluation.metrics import ONE_SIGMA, Rows, coverage, point_metrics
-from photoz_torch.mixture import Mixture
+from photoz_torch.evaluation.metrics import ONE_SIGMA, Rows, interval_coverage, point_metrics
+from photoz_torch.evaluation.nz import StackedNz
+from photoz_torch.evaluation.score import Score
+from photoz_torch.pdf import Mixture
 from photoz_torch.report.page import Plot
 from photoz_torch.report.style import BLUE, GREY, RED, finish, literal, panels
 
 
-def calibration(rows: Rows, metrics: dict[str, Any], band: str | None) -> Plot:
-    bins = metrics.get("by_magnitude")
-    figure, axes = panels(3 if bins and band else 2, height=3.0)
-    counts = np.array(metrics["pit_histogram"])
-    axes[0].stairs(counts / counts.mean(), np.linspace(0, 1, len(counts) + 1), color=BLUE, lw=1.5, baseline=None)
-    axes[0].axhspan(1 - counts.mean() ** -0.5, 1 + counts.mean() ** -0.5, color=GREY, alpha=0.2, lw=0)
+def calibration(rows: Rows, score: Score) -> Plot:
+    bins, counts = score.by_magnitude, score.pit_histogram
+    figure, axes = panels(3 if bins else 2, height=3.0)
+    axes[0].stairs(
+        counts / counts.mean(),
+        np.linspace(0, 1, len(counts) + 1),
+        color=BLUE,
+        lw=1.5,
+        baseline=None,
+    )
+    axes[0].axhspan(
+        1 - counts.mean() ** -0.5, 1 + counts.mean() ** -0.5, color=GREY, alpha=0.2, lw=0
+    )
     axes[0].set(xlabel="PIT", ylabel="density", ylim=(0, 1.3 * counts.max() / counts.mean()))
     levels = np.linspace(0, 1, 41)
     axes[1].plot(levels, levels, color="black", lw=0.6, ls="-")
-    axes[1].plot(levels, [coverage(rows["pit"], level) for level in levels], color=BLUE, ls="-")
+    axes[1].plot(
+        levels, [interval_coverage(rows["pit"], level) for level in levels], color=BLUE, ls="-"
+    )
     axes[1].set(xlabel="probability of the interval", ylabel="coverage")
-    if bins and band:
-        centres, sizes = np.array([(row["mag"], row["rows"]) for row in bins]).T
+    if bins:
+        centres = [part.median for part in bins]
+        sizes = np.array([part.figures["rows"] for part in bins])
+        band = score.features.recipe.reference
         for name, level, color, marker in (("68", ONE_SIGMA, BLUE, "o"), ("95", 0.95, RED, "s")):
-            measured, error = [row[f"coverage_{name}"] for row in bins], np.sqrt(level * (1 - level) / sizes)
-            axes[2].errorbar(centres, measured, error, fmt=marker, ms=4, color=color, label=f"{name}%")
+            measured = [part.figures[f"coverage_{name}"] for part in bins]
+            error = np.sqrt(level * (1 - level) / sizes)
+            axes[2].errorbar(
+                centres, measured, error, fmt=marker, ms=4, color=color, label=f"{name}%"
+            )
             axes[2].axhline(level, color=color, lw=0.6)
         axes[2].set(xlabel=f"{literal(band)} (mag)", ylabel="coverage")
         axes[2].legend(ncols=2, loc="lower left", bbox_to_anchor=(0, 1), borderpad=0)
@@ -36,14 +50,28 @@ def calibration(rows: Rows, metrics: dict[str, Any], band: str | None) -> Plot:
     return finish(figure, "calibration", "Calibration", caption)
 
 
-def stacked(nz: dict[str, list[float]]) -> Plot:
+def stacked(nz: StackedNz) -> Plot:
     figure, (ax,) = panels(1)
-    edges, value, error = (np.array(nz[name]) for name in ("edges", "stacked", "error"))
+    edges, value, error = np.array(nz["edges"]), nz["stacked"], nz["error"]
     ax.stairs(nz["true"], edges, fill=True, color=GREY, alpha=0.3, label="spectroscopic")
-    ax.errorbar((edges[1:] + edges[:-1]) / 2, value, error, fmt="o-", ms=2.5, lw=1, color=BLUE, label="stacked p(z)")
+    ax.errorbar(
+        (edges[1:] + edges[:-1]) / 2,
+        value,
+        error,
+        fmt="o-",
+        ms=2.5,
+        lw=1,
+        color=BLUE,
+        label="stacked p(z)",
+    )
     ax.set(xlabel="z", ylabel="n(z)")
     ax.legend(loc="upper right")
-    return finish(figure, "stacked_nz", "The redshift distribution", "Error bars come from resampling the objects.")
+    return finish(
+        figure,
+        "stacked_nz",
+        "The redshift distribution",
+        "Error bars come from resampling the objects.",
+    )
 
 
 def examples(rows: Rows, pdf: Mixture) -> Plot:
@@ -57,7 +85,12 @@ def examples(rows: Rows, pdf: Mixture) -> Plot:
         ax.fill_between(grid, pdf[row].on_grid(grid)[0], color=BLUE, alpha=0.5, lw=0)
         ax.axvline(truth, color=RED)
         ax.axvline(z_phot, color="black", ls="--", lw=1)
-        ax.set(title=f"z_err at percentile {100 * level:.0f}", xlabel="z", ylabel="p(z)", ylim=(0, None))
+        ax.set(
+            title=f"z_err at percentile {100 * level:.0f}",
+            xlabel="z",
+            ylabel="p(z)",
+            ylim=(0, None),
+        )
         ax.locator_params(nbins=3)
     caption = "Chosen by the width of p(z), not by success. The solid line is the true redshift, the dashed one z_phot."
     return finish(figure, "examples", "Some distributions", caption)
@@ -66,14 +99,19 @@ def examples(rows: Rows, pdf: Mixture) -> Plot:
 def quality_cuts(rows: Rows) -> Plot:
     figure, axes = panels(2)
     order = np.argsort(rows["z_err"], kind="stable")
-    for label, ranked in (("cut on z_err", order), ("flags = 0, then z_err", order[rows["flags"][order] == 0])):
+    for label, ranked in (
+        ("cut on z_err", order),
+        ("flags = 0, then z_err", order[rows["flags"][order] == 0]),
+    ):
         sizes = np.unique(np.linspace(0.1 * len(ranked), len(ranked), 16).astype(int))
-        found = [point_metrics(rows["z_phot"][ranked[:n]], rows["z_spec"][ranked[:n]]) for n in sizes if n >= 10]
+        found = [
+            point_metrics(rows["z_phot"][ranked[:n]], rows["z_spec"][ranked[:n]])
+            for n in sizes
+            if n >= 10
+        ]
         for ax, name in zip(axes, ("nmad", "rms"), strict=True):
             ax.plot([m["rows"] / len(order) for m in found], [m[name] for m in found], label=label)
             ax.set(xlabel="fraction of objects kept", ylabel=name.upper())
     axes[0].legend(loc="upper left")
-    caption = (
-        "What is gained by keeping only the most certain objects. Any such cut also changes which objects are left."
-    )
+    caption = "What is gained by keeping only the most certain objects. Any such cut also changes which objects are left."
     return finish(figure, "quality_cuts", "Accuracy against the fraction kept", caption)

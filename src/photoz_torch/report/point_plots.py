@@ -5,8 +5,22 @@ from matplotlib.axes import Axes
 from scipy.ndimage import gaussian_filter
 
 from photoz_torch.evaluation.metrics import Rows, clipped_sigma
+from photoz_torch.evaluation.score import Confusion
 from photoz_torch.report.page import Plot
-from photoz_torch.report.style import BLUE, DZ, GREY, RED, SKY, Z_PHOT, Z_SPEC, bins_of, finish, literal, panels, span
+from photoz_torch.report.style import (
+    BLUE,
+    DZ,
+    GREY,
+    RED,
+    SKY,
+    Z_PHOT,
+    Z_SPEC,
+    bins_of,
+    finish,
+    literal,
+    panels,
+    span,
+)
 
 _NAMES = {"z_phot": "z_phot", "z_phot_corr": "z_phot_corr (corrected)"}
 
@@ -22,7 +36,11 @@ def _residual_edges(dz: np.ndarray) -> np.ndarray:
 def _binned(z: np.ndarray, dz: np.ndarray, bins: int) -> np.ndarray:
     """The rows: mean redshift, mean residual and sigma_3 of each bin."""
     found = bins_of(z, np.linspace(*span(z), bins + 1))
-    return np.array([(centre, dz[mask].mean(), clipped_sigma(dz[mask])[0]) for centre, mask in found]).reshape(-1, 3).T
+    return (
+        np.array([(centre, dz[mask].mean(), clipped_sigma(dz[mask])[0]) for centre, mask in found])
+        .reshape(-1, 3)
+        .T
+    )
 
 
 def _density(ax: Axes, z: np.ndarray, z_phot: np.ndarray, limits: tuple[float, float]) -> None:
@@ -34,7 +52,9 @@ def _density(ax: Axes, z: np.ndarray, z_phot: np.ndarray, limits: tuple[float, f
     ax.plot(z[sparse], z_phot[sparse], ".", ms=2.5, mew=0, color=GREY, alpha=0.6)
     centres = (edges[1:] + edges[:-1]) / 2
     shades = ["#d6e8f5", "#aed2eb", "#7fb8de", "#4f9bcc", "#237ab5", "#075689"]
-    ax.contourf(centres, centres, density, [0.02, 0.05, 0.1, 0.2, 0.4, 0.7, 1.01], colors=shades, zorder=2)
+    ax.contourf(
+        centres, centres, density, [0.02, 0.05, 0.1, 0.2, 0.4, 0.7, 1.01], colors=shades, zorder=2
+    )
     ax.plot(limits, limits, color="black", lw=0.7, ls="-")
     centre, bias, sigma = _binned(z, z_phot - z, 10)
     ax.errorbar(centre, centre + bias, sigma, fmt="o", ms=3.5, color=RED, capsize=2, zorder=3)
@@ -61,8 +81,16 @@ def residual_slices(rows: Rows) -> Plot:
     edges = _residual_edges(rows["z_phot"] - z)
     for ax, low, high in zip(axes, cuts[:-1], cuts[1:], strict=True):
         inside = (z >= low) & (z <= high)
-        for (label, z_phot), color, line in zip(_estimates(rows).items(), (BLUE, RED), ("-", "--"), strict=False):
-            ax.stairs(np.histogram((z_phot - z)[inside], edges)[0], edges, color=color, ls=line, label=label.split()[0])
+        for (label, z_phot), color, line in zip(
+            _estimates(rows).items(), (BLUE, RED), ("-", "--"), strict=False
+        ):
+            ax.stairs(
+                np.histogram((z_phot - z)[inside], edges)[0],
+                edges,
+                color=color,
+                ls=line,
+                label=label.split()[0],
+            )
         ax.axvline(0, color="black", lw=0.6)
         ax.set(title=f"{low:.2f} < z < {high:.2f}", xlabel="z_phot - z_spec", ylabel="objects")
         ax.locator_params(nbins=3)
@@ -79,12 +107,17 @@ def residual_trend(rows: Rows) -> Plot:
         centre, bias, sigma = _binned(x, dz, 18)
         for width, alpha in ((2, 0.3), (1, 0.7)):
             band = bias - width * sigma, bias + width * sigma
-            ax.fill_between(centre, *band, color=SKY, alpha=alpha, lw=0, label=rf"{width} $\sigma_3$")
+            ax.fill_between(
+                centre, *band, color=SKY, alpha=alpha, lw=0, label=rf"{width} $\sigma_3$"
+            )
         ax.plot(centre, bias, color=BLUE, label="mean")
         if "z_phot_corr" in rows:
             corrected = rows["z_phot_corr"]
             ax.plot(
-                *_binned(x if x is z else corrected, corrected - z, 18)[:2], color=RED, ls="--", label="mean, corrected"
+                *_binned(x if x is z else corrected, corrected - z, 18)[:2],
+                color=RED,
+                ls="--",
+                label="mean, corrected",
             )
         ax.axhline(0, color="black", lw=0.6)
         ax.set(xlabel=label, ylabel=DZ)
@@ -94,21 +127,34 @@ def residual_trend(rows: Rows) -> Plot:
 
 
 def residual_groups(
-    rows: Rows, mag: np.ndarray, band: str, divide: float, lrg: np.ndarray | None, boundary: float | None
+    rows: Rows,
+    mag: np.ndarray,
+    band: str,
+    divide: float,
+    lrg: np.ndarray | None,
+    boundary: float | None,
 ) -> Plot:
     z, dz = rows["z_spec"], rows["z_phot"] - rows["z_spec"]
     band = literal(band)
     splits = [{f"{band} < {divide:.1f}": mag < divide, f"{band} > {divide:.1f}": mag >= divide}]
     splits += [] if lrg is None else [{"other": ~lrg, "LRG": lrg}]
-    sides = {"": np.ones(len(z), bool)} if boundary is None else {"near": z <= boundary, "far": z > boundary}
+    sides = (
+        {"": np.ones(len(z), bool)}
+        if boundary is None
+        else {"near": z <= boundary, "far": z > boundary}
+    )
     sides = {name: side for name, side in sides.items() if side.mean() > 0.02}
     cases = [(name, side, split) for split in splits for name, side in sides.items()]
     figure, axes = panels(min(len(cases), 2), -(-len(cases) // 2), height=2.8)
     edges = _residual_edges(dz)
     for ax, (name, side, split) in zip(axes, cases, strict=True):
-        for (label, group), color, line in zip(split.items(), (BLUE, RED), ("-", "--"), strict=True):
+        for (label, group), color, line in zip(
+            split.items(), (BLUE, RED), ("-", "--"), strict=True
+        ):
             if (count := (side & group).sum()) >= 5:
-                text = f"{label}: {count:,} objects, sigma_3 {clipped_sigma(dz[side & group])[0]:.4f}"
+                text = (
+                    f"{label}: {count:,} objects, sigma_3 {clipped_sigma(dz[side & group])[0]:.4f}"
+                )
                 share = np.histogram(dz[side & group], edges)[0] / count
                 ax.stairs(share, edges, color=color, ls=line, label=text)
         ax.set(title=name, xlabel=DZ, ylabel="fraction", ylim=(0, 1.4 * ax.get_ylim()[1]))
@@ -128,21 +174,33 @@ def failures(rows: Rows) -> Plot:
     return finish(figure, "absolute_errors", "The size of the errors", caption)
 
 
-def routing(rows: Rows, classifier: dict) -> Plot:
-    z, matrix = rows["z_spec"], np.array(classifier["confusion"])
+def routing(rows: Rows, confusion: Confusion) -> Plot:
+    z, matrix, boundary = rows["z_spec"], confusion.counts, confusion.boundary
     figure, (left, right) = panels(2)
     share = matrix / np.maximum(matrix.sum(0), 1)
     left.imshow(share, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(matrix):
         color = "white" if share[row, column] > 0.5 else "black"
-        left.text(column, row, f"{count:,}\n{share[row, column]:.1%}", ha="center", va="center", color=color)
-    left.set_xticks([0, 1], ["near", "far"])
-    left.set_yticks([0, 1], ["near", "far"])
+        left.text(
+            column,
+            row,
+            f"{count:,}\n{share[row, column]:.1%}",
+            ha="center",
+            va="center",
+            color=color,
+        )
+    left.set_xticks([0, 1], boundary.classes)
+    left.set_yticks([0, 1], boundary.classes)
     left.set(xlabel="by spectrum", ylabel="by the classifier")
-    wrong = (rows["p_far"] > 0.5) != (z > classifier["boundary"])
+    wrong = (rows[boundary.column] > 0.5) != boundary.is_across(z)
     found = bins_of(z, np.linspace(*span(z), 26), least=5)
-    right.plot([centre for centre, _ in found], [100 * wrong[mask].mean() for _, mask in found], "o-", ms=3.5)
-    right.axvline(classifier["boundary"], color="black", lw=0.6)
+    right.plot(
+        [centre for centre, _ in found],
+        [100 * wrong[mask].mean() for _, mask in found],
+        "o-",
+        ms=3.5,
+    )
+    right.axvline(boundary.z, color="black", lw=0.6)
     right.set(xlabel=Z_SPEC, ylabel="misclassified (%)")
-    caption = "Mistakes gather at the boundary, where the two networks' training ranges overlap."
+    caption = "Mistakes should gather at the boundary, where they do the least harm."
     return finish(figure, "classifier", "The near/far classifier", caption)

@@ -24,7 +24,11 @@ BLUE, RED, GREEN, ORANGE, SKY, PURPLE, GREY = (
     "#CC79A7",
     "#666666",
 )
-Z_SPEC, Z_PHOT, DZ = r"$z_\mathrm{spec}$", r"$z_\mathrm{phot}$", r"$z_\mathrm{phot} - z_\mathrm{spec}$"
+Z_SPEC, Z_PHOT, DZ = (
+    r"$z_\mathrm{spec}$",
+    r"$z_\mathrm{phot}$",
+    r"$z_\mathrm{phot} - z_\mathrm{spec}$",
+)
 
 _STYLE: dict[Any, Any] = {
     "font.size": 10,

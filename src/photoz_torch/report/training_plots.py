@@ -1,24 +1,33 @@
 """Figures of how a model came about."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
+from photoz_torch.estimators.declarations import Stage
+from photoz_torch.evaluation.experiment import Repeats
 from photoz_torch.report.page import Plot
 from photoz_torch.report.style import BLUE, RED, finish, literal, panels
 
 
-def relevance(networks: Mapping[str, Any]) -> Plot:
-    names = list(next(iter(networks.values())).relevance_)
+def relevance(networks: Mapping[str, Mapping[str, float]]) -> Plot:
+    """`networks` has each one's relevance of each input."""
+    names = list(next(iter(networks.values())))
     longest = min(max(map(len, names)), 28)
     figure, (ax,) = panels(
-        1, height=max(3.0, 1 + len(names) * (0.12 + 0.1 * len(networks))), left=0.4 + 0.085 * longest
+        1,
+        height=max(3.0, 1 + len(names) * (0.12 + 0.1 * len(networks))),
+        left=0.4 + 0.085 * longest,
     )
     step = 0.8 / len(networks)
-    for place, ((label, network), hatch) in enumerate(zip(networks.items(), ("", "//", "..", "xx"), strict=False)):
+    hatches = cycle(("", "//", "..", "xx"))
+    for place, (label, shares) in enumerate(networks.items()):
         rows = np.arange(len(names)) + (place + 0.5) * step - 0.4
-        ax.barh(rows, list(network.relevance_.values()), step, label=label, hatch=hatch, ec="white", lw=0)
+        ax.barh(
+            rows, list(shares.values()), step, label=label, hatch=next(hatches), ec="white", lw=0
+        )
     ax.set_yticks(range(len(names)), [literal(name[:28]) for name in names])
     ax.set(xlabel="share of 1 / alpha", ylim=(len(names) - 0.5, -0.5))
     if len(networks) > 1:
@@ -27,59 +36,71 @@ def relevance(networks: Mapping[str, Any]) -> Plot:
     return finish(figure, "relevance", "The relevance of each input", caption)
 
 
-def progress(networks: Mapping[str, Any]) -> Plot:
-    bayesian = all("log_evidence" in network.history_ for network in networks.values())
-    figure, axes = panels(2 if bayesian else 1)
-    for label, network in networks.items():
-        history = network.history_
-        rounds = np.arange(1, len(history["loss"]) + 1)
-        axes[0].plot(rounds, history["loss"], label=label)
-        if bayesian:
-            axes[1].plot(rounds, history["log_evidence"] - history["log_evidence"].max())
-    axes[0].set(xlabel="round" if bayesian else "epoch", ylabel="training loss a row")
-    if bayesian:
+def progress(stages: Mapping[str, Stage]) -> Plot:
+    has_evidence = all("log_evidence" in stage.history for stage in stages.values())
+    step_name = " or ".join(dict.fromkeys(stage.step_name for stage in stages.values()))
+    figure, axes = panels(2 if has_evidence else 1)
+    for label, stage in stages.items():
+        steps = np.arange(1, len(stage.history["loss"]) + 1)
+        axes[0].plot(steps, stage.history["loss"], label=label)
+        if has_evidence:
+            axes[1].plot(steps, stage.history["log_evidence"] - stage.history["log_evidence"].max())
+    axes[0].set(xlabel=step_name, ylabel="training loss a row")
+    caption = "The loss should level off."
+    if has_evidence:
         axes[1].set_yscale("symlog", linthresh=10)
-        axes[1].set(xlabel="round", ylabel="log evidence, less its maximum")
+        axes[1].set(xlabel=step_name, ylabel="log evidence, less its maximum")
         axes[1].set_ylim(top=2)
-    if len(networks) > 1:
+        caption += " The evidence is on a logarithmic scale."
+    if len(stages) > 1:
         axes[0].legend(ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
-    return finish(
-        figure,
-        "training",
-        "Training",
-        "The loss should level off; the evidence is on a logarithmic scale."
-        if bayesian
-        else "The loss should level off.",
-    )
+    return finish(figure, "training", "Training", caption)
 
 
-def surface(results: dict[str, Any]) -> Plot:
-    search, repeats = results["search"], results.get("repeats")
-    values, powers = np.array((repeats or search)["surface"]), np.array(search["powers"], float)
+def surface(values: np.ndarray, search: Mapping[str, Any], repeats: Repeats | None) -> Plot:
+    powers = np.array(search["powers"], float)
     figure, (ax,) = panels(1, height=3.8)
     order, top = np.argsort(powers), min(values.max(), 1.6 * values.min())
-    mesh = ax.pcolormesh(np.arange(1, len(values) + 1), powers[order], values.T[order], vmax=top, cmap="cividis_r")
+    mesh = ax.pcolormesh(
+        np.arange(1, len(values) + 1), powers[order], values.T[order], vmax=top, cmap="cividis_r"
+    )
     figure.colorbar(mesh, label="var(dz) on validation rows", extend="max")
     figure.subplots_adjust(right=0.93)
     marks: dict[str, Any] = {"mec": "black", "clip_on": False, "zorder": 5}
-    ax.plot(search["chosen"]["k"], search["chosen"]["p"], "*", ms=14, color=RED, label="this model", **marks)
+    ax.plot(
+        search["chosen"]["k"],
+        search["chosen"]["p"],
+        "*",
+        ms=14,
+        color=RED,
+        label="this model",
+        **marks,
+    )
     if repeats:
-        mean, std = repeats["mean"], repeats["std"]
-        label = f"mean of {repeats['splits']} splits"
-        ax.errorbar(mean["k"], mean["p"], std["p"], std["k"], "o", mfc="white", ecolor="black", label=label, **marks)
+        mean, std = repeats.spread.mean, repeats.spread.std
+        label = f"mean of {repeats.splits} splits"
+        ax.errorbar(
+            mean["k"],
+            mean["p"],
+            std["p"],
+            std["k"],
+            "o",
+            mfc="white",
+            ecolor="black",
+            label=label,
+            **marks,
+        )
     ax.set(xlabel="neighbours, k", ylabel="power of the distance, p")
     ax.legend(ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
-    caption = (
-        "Lighter is better. With repeated splits, the surface is their mean and the bars are one standard deviation."
-    )
+    caption = "Lighter is better. With repeated splits, the surface is their mean and the bars are one standard deviation."
     return finish(figure, "grid", "The k/p surface", caption)
 
 
-def generations(search: dict[str, Any]) -> Plot:
+def generations(history: Mapping[str, Sequence[float]]) -> Plot:
     figure, (ax,) = panels(1)
-    steps = np.arange(1, len(search["history"]["best"]) + 1)
-    ax.plot(steps, search["history"]["best"], color=BLUE, ls="-", label="best")
-    ax.plot(steps, search["history"]["mean"], color=RED, ls="--", label="mean of the population")
+    steps = np.arange(1, len(history["best"]) + 1)
+    ax.plot(steps, history["best"], color=BLUE, ls="-", label="best")
+    ax.plot(steps, history["mean"], color=RED, ls="--", label="mean of the population")
     ax.set(xlabel="generation", ylabel="var(dz) on validation rows")
     ax.legend(loc="upper right")
     caption = "The best of many tries flatters itself on validation rows; only the test rows say whether it is better."

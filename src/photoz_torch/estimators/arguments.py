@@ -1,0 +1,106 @@
+"""What `fit` makes of its arguments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from photoz_torch.catalog.columns import column_names, has_column, numbers
+from photoz_torch.errors import PhotozError
+from photoz_torch.photometry import Features, Photometry
+from photoz_torch.photometry.features import array_as_table
+from photoz_torch.placeholders import STAR_REDSHIFT, is_placeholder_redshift, is_redshift
+
+_CATALOGUE_NAMES = ("ra", "dec", "z", "id", "objid")
+_CATALOGUE_WORDS = ("redshift", "spec", "phot", "err")
+
+
+def choose_recipe(
+    X: Any, photometry: Photometry | Mapping[str, Any] | None
+) -> tuple[Any, Photometry]:
+    """`X` as a table, and the recipe to read it with."""
+    names = column_names(X)
+    if names is None:
+        if photometry is not None:
+            raise PhotozError(
+                "a photometry recipe needs a table with named columns; an array is ready features"
+            )
+        table = array_as_table(X)
+        return table, Photometry(bands=(), mag_err=None, extra=list(table))
+    if isinstance(photometry, Mapping):
+        return X, Photometry(**photometry)
+    if photometry is not None:
+        return X, photometry
+    if all(has_column(names, band) for band in Photometry.bands):
+        return X, Photometry()
+    # Taking every column is scikit-learn's way, but IDs, errors and redshifts are not features.
+    if all(_could_be_feature(name, X[name]) for name in names):
+        return X, Photometry(bands=(), mag_err=None, extra=sorted(names))
+    raise PhotozError(
+        f"the table has no columns u, g, r, i, z; it has {', '.join(map(str, names[:8]))}. "
+        "Say which are the magnitudes, as in photometry=Photometry(bands='ugriz', mag='dered_%')"
+    )
+
+
+def _could_be_feature(name: str, column: Any) -> bool:
+    name = name.lower()
+    if name in _CATALOGUE_NAMES or any(word in name for word in _CATALOGUE_WORDS):
+        return False
+    return np.asarray(column).dtype.kind == "f"
+
+
+def per_row(name: str, values: Any, rows: int) -> np.ndarray:
+    """One float a row, NaN where it is masked."""
+    if np.ndim(values) == 2 and np.shape(values)[1] == 1:
+        values = np.ma.asarray(values)[:, 0]
+    if np.shape(values) != (rows,):
+        raise PhotozError(
+            f"{name} must have one value for each of the {rows} rows; "
+            f"got the shape {np.shape(values)}"
+        )
+    return numbers({name: values}, name)
+
+
+def sample_weights(values: Any, rows: int) -> np.ndarray:
+    if values is None:
+        return np.ones(rows)
+    weight = per_row("sample_weight", values, rows)
+    if not (np.isfinite(weight) & (weight >= 0)).all():
+        raise PhotozError("sample weights must be finite and not negative")
+    return weight
+
+
+def is_signed(features: Features, y: np.ndarray) -> bool:
+    """Whether ready features come with a transformed redshift, such as a standardised one.
+
+    Such a target has negative values that are neither placeholders nor a star's.
+    """
+    negative = (y < -5 * STAR_REDSHIFT) & ~is_placeholder_redshift(y)
+    return not features.recipe.bands and bool(negative.any())
+
+
+def is_target(y: np.ndarray, signed: bool) -> np.ndarray:
+    """Which values can be learned from, or scored."""
+    return ~is_placeholder_redshift(y) if signed else is_redshift(y)
+
+
+def check_redshifts(features: Features, z: np.ndarray) -> None:
+    """`z` is a band in one catalogue and the redshift in the next, so the two get confused."""
+    recipe = features.recipe
+    measured = (z > 0) & ~is_placeholder_redshift(z)
+    if not measured.any():
+        return
+    if recipe.bands and (median := np.median(z[measured])) > 10:
+        raise PhotozError(
+            f"the redshifts have a median of {median:.4g}: is that column a magnitude, or in km/s?"
+        )
+    for position, name in enumerate([*recipe.mag_columns, *recipe.extra]):
+        if not recipe.bands and name == f"x{position}":
+            continue  # an array's columns have no names to confuse
+        # A magnitude may have lost some extinction, and a copy may have been rounded.
+        tolerance = 0.5 if position < len(recipe.slots) else 0.02 * np.std(z[measured])
+        if np.mean(np.abs(features.inputs[:, position] - z)[measured] < tolerance) > 0.9:
+            raise PhotozError(
+                f"the input column {name!r} is the redshift itself; "
+                "name the inputs and redshift apart"
+            )

@@ -1,0 +1,84 @@
+"""What a model says of itself, so that nothing above `estimators/` needs to know its class."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The record of one trained network.
+
+    Attributes:
+        step_name: What one step of training is called.
+        history: Each quantity's value after each step. There is always a `loss`.
+        alpha_history: Likewise the weight decay of each group of a Bayesian network's weights.
+        log_evidence, gamma, beta: A Bayesian network's final values.
+        relevance: Each feature's share of 1 / alpha.
+    """
+
+    step_name: str
+    history: dict[str, np.ndarray]
+    alpha_history: dict[str, np.ndarray] = field(default_factory=dict)
+    log_evidence: float | None = None
+    gamma: float | None = None
+    beta: float | None = None
+    relevance: dict[str, float] | None = None
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """An output column that gives the probability of lying across a redshift.
+
+    Attributes:
+        name: Its key among the results.
+        title: Its heading in a report.
+        column: The output column.
+        z: The redshift.
+        classes: What objects on this side, and across it, are called.
+        across_is_above: Whether the column is for higher redshifts, or for lower ones.
+    """
+
+    name: str
+    title: str
+    column: str
+    z: float
+    classes: tuple[str, str]
+    across_is_above: bool = True
+
+    def is_across(self, z: np.ndarray) -> np.ndarray:
+        return z > self.z if self.across_is_above else z < self.z
+
+
+def near_far_boundary(column: str, z: float) -> Boundary:
+    return Boundary("classifier", "Near/far classifier", column, z, ("near", "far"))
+
+
+class NearFarLimits(NamedTuple):
+    """Where near galaxies begin, where far ones begin, and where they end."""
+
+    low: float
+    boundary: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The checks that suit a model, besides those that suit all.
+
+    Attributes:
+        classifier: Its near/far decision, which gives it an `accuracy`.
+        near_far: Its own division into near and far galaxies.
+        bias_at: Its mean of z_phot - z_spec as a function of z_spec, once it is fitted.
+        has_evidence: Whether its stages give it a `log_evidence`.
+        variance_surface: Once it is fitted, gives var(dz) for every k up to its own and for several
+            powers at once, from complete rows, their redshifts and the powers.
+    """
+
+    classifier: Boundary | None = None
+    near_far: NearFarLimits | None = None
+    bias_at: Callable[[np.ndarray], np.ndarray] | None = None
+    has_evidence: bool = False
+    variance_surface: Callable[..., np.ndarray] | None = None

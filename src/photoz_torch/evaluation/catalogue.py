@@ -1,0 +1,269 @@
+"""Scoring a model on a catalogue that is too large for memory.
+
+A first pass counts the rows and draws a random part of them, which gives the figures, the errors
+and all breakdowns. If there were more rows, a second pass scores every one straight to a file, and
+the overall metrics are made from a few of that file's columns.
+"""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from photoz_torch.catalog.column_types import conform, renamed, settle_schema
+from photoz_torch.catalog.columns import has_column, numbers
+from photoz_torch.catalog.read import common_names, name_file_in_errors, read_chunks, stored_names
+from photoz_torch.catalog.source import Source, row_ranges
+from photoz_torch.catalog.write import write_chunks
+from photoz_torch.datasets.files import check_row_count, describe_files
+from photoz_torch.errors import PhotozError
+from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.arguments import check_redshifts
+from photoz_torch.estimators.inspection import Inspection
+from photoz_torch.evaluation import metrics, selection
+from photoz_torch.evaluation.overlap import count_shared
+from photoz_torch.evaluation.predictions import prediction_descriptions, predictions_table
+from photoz_torch.evaluation.score import Confusion, Score, score, score_rows
+from photoz_torch.evaluation.selection import DataSummary, Labels
+from photoz_torch.outputs import count_flags
+from photoz_torch.photometry import Features, Photometry
+from photoz_torch.threads import chunk_threads, map_in_order
+
+PART_ROWS = 50_000  # the size of the random part
+_PIECE_ROWS = 8192  # that one thread scores at a time
+
+
+class _Chunk(NamedTuple):
+    """Consecutive rows of the catalogue."""
+
+    table: pa.Table
+    features: Features
+    z: np.ndarray
+    first_row: int
+    source: Source
+
+
+@dataclass(frozen=True)
+class _RandomPart:
+    """The `PART_ROWS` rows with the smallest random keys, in the catalogue's order."""
+
+    keys: np.ndarray
+    features: Features
+    z: np.ndarray
+    lrg: np.ndarray
+    row_numbers: np.ndarray
+
+    def __add__(self, later: "_RandomPart") -> "_RandomPart":
+        keys = np.concatenate([self.keys, later.keys])
+        kept = np.sort(np.argsort(keys)[:PART_ROWS])
+        return _RandomPart(
+            keys[kept],
+            Features.concatenate([self.features, later.features])[kept],
+            np.concatenate([self.z, later.z])[kept],
+            np.concatenate([self.lrg, later.lrg])[kept],
+            np.concatenate([self.row_numbers, later.row_numbers])[kept],
+        )
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What the first pass found.
+
+    Attributes:
+        summary: The counts, for reports.
+        part: A random part of the rows that can be scored, or all of them.
+        seen_in_training: An estimate of the share of those rows that trained the model.
+    """
+
+    summary: DataSummary
+    part: _RandomPart
+    seen_in_training: float
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Files with known redshifts, to score a fitted model on.
+
+    Attributes:
+        model: The model.
+        sources: The files.
+        recipe: How they write their photometry.
+        labels: Their redshift and ID columns.
+    """
+
+    model: Estimator
+    sources: Sequence[Source]
+    recipe: Photometry
+    labels: Labels
+
+    def _chunks(self) -> Iterator[_Chunk]:
+        others = [*self.labels.identifiers, self.labels.redshift]
+        if has_column(common_names(self.sources), self.labels.target_flags):
+            others.append(self.labels.target_flags)
+        first_row = 0
+        for source in self.sources:
+            recipe = self.model.recipe_for(source.names, self.recipe)
+            with name_file_in_errors(source.path):
+                recipe.check_columns(source.names)
+                self.labels.check_apart_from(recipe, source.names)
+            for table in read_chunks(source, [*others, *recipe.columns]):
+                with name_file_in_errors(source.path):
+                    features = self.model.features(table, recipe)
+                    z = numbers(table, self.labels.redshift)
+                yield _Chunk(table, features, z, first_row, source)
+                first_row += len(table)
+                check_row_count(first_row)
+
+    def overview(self) -> Overview:
+        """The first pass. It refuses a catalogue that cannot be what it is read as."""
+        check_row_count(sum(source.rows or 0 for source in self.sources))
+        model, rng = self.model, np.random.default_rng(0)
+        trained_on = getattr(model, "provenance_", {}).get("fingerprints", [])
+        removed: Counter[str] = Counter()
+        checksum, shared = hashlib.sha256(), np.zeros(2, int)
+        lowest, highest, selected_rows = math.inf, -math.inf, 0
+        inspections: list[Inspection] = []
+        parts: list[_RandomPart] = []
+        for table, features, z, first_row, _ in self._chunks():
+            selected, counts = selection.apply_cuts(selection.usable_rows(model, features, z))
+            removed.update(counts)
+            checksum.update(selection.redshift_bytes(z))
+            inspection = Inspection.of(model, features, table, self.recipe)
+            inspections = [sum(inspections, inspection)]
+            if not first_row:
+                check_redshifts(features, z)
+
+            lrg = selection.find_lrgs(table, features, self.labels, None)[0]
+            lrg = np.zeros(len(z), bool) if lrg is None else lrg
+            features, z, rows = features[selected], z[selected], np.flatnonzero(selected)
+            part = _RandomPart(rng.random(len(z)), features, z, lrg[selected], first_row + rows)
+            empty = _RandomPart(part.keys[:0], features[:0], z[:0], lrg[:0], rows[:0])
+            parts = [(parts[0] if parts else empty) + part]
+            shared += count_shared(features, trained_on)
+            selected_rows += len(z)
+            lowest, highest = z.min(initial=lowest), z.max(initial=highest)
+
+        description = describe_files(self.sources)
+        if not selected_rows + sum(removed.values()):
+            raise PhotozError(f"{description} has no rows")
+        inspections[0].check(model, self.recipe)
+        selection.check_any_left(selected_rows, removed)
+        summary = DataSummary(
+            description=description,
+            simulated=False,
+            cuts=dict(removed),
+            rows_selected=selected_rows,
+            columns=model.describe_reading(self.sources[0].column_units, self.recipe),
+            measurements=inspections[0].census.by_column(self.recipe),
+            redshift_column=self.labels.redshift,
+            redshift_range=(float(lowest), float(highest)),
+            features=model.feature_set.names,
+            checksum=checksum.hexdigest(),
+            notes=[],
+            mismatches=inspections[0].mismatches(model, self.recipe),
+        )
+        return Overview(summary, parts[0], shared[0] / max(shared[1], 1))
+
+    def _id_tables(self) -> Iterator[pa.Table]:
+        """The ID column alone, under the first file's spelling."""
+        names = stored_names(self.sources[0], self.labels.identifiers)
+        for source in self.sources:
+            for table in read_chunks(source, names):
+                yield renamed(table, names)
+
+    def _id_schema(self) -> pa.Schema:
+        """One type for the IDs of all files. It has no fields if there is no ID column."""
+        if not self.labels.id:
+            return pa.schema([])
+        schemas = [table.schema for table in self._id_tables()]
+        return settle_schema(schemas, self._id_tables, schemas[0].names)
+
+    def _pieces(
+        self, id_schema: pa.Schema
+    ) -> Iterator[tuple[Features, np.ndarray, np.ndarray, Any]]:
+        """The features, redshifts, row numbers and IDs of the rows to score, a few at a time."""
+        for table, features, z, first_row, source in self._chunks():
+            selected = selection.apply_cuts(selection.usable_rows(self.model, features, z))[0]
+            ids = table.select(stored_names(source, id_schema.names))
+            ids = conform(renamed(ids, id_schema.names), id_schema)
+            rows = np.flatnonzero(selected)
+            for start, stop in row_ranges(0, len(rows), _PIECE_ROWS) if len(rows) else ():
+                piece = rows[start:stop]
+                id_columns = {name: ids[name].take(piece) for name in id_schema.names}
+                yield features[piece], z[piece], first_row + piece, id_columns
+
+    def score(
+        self,
+        overview: Overview,
+        path: Path,
+        provenance: dict[str, Any],
+        advance: Callable[[int, int | None], None],
+    ) -> Score:
+        """Score every row into the Parquet file `path`. `advance` gets each step's rows and all."""
+        model, part, total = self.model, overview.part, overview.summary.rows_selected
+        result = score(model, part.features, part.z)
+        is_whole = len(part.z) == total
+
+        def scored(piece: tuple[Features, np.ndarray, np.ndarray, Any]) -> pa.Table:
+            features, z, row_numbers, ids = piece
+            if is_whole:
+                places = np.searchsorted(part.row_numbers, row_numbers)
+                rows = {name: values[places] for name, values in result.rows.items()}
+            else:
+                rows = score_rows(model, features, z)[0]
+            return predictions_table(rows, row_numbers, ids)
+
+        with chunk_threads() as threads:
+            tables = map_in_order(scored, self._pieces(self._id_schema()), threads)
+            first = next(tables)
+
+            def all_tables() -> Iterator[pa.Table]:
+                yield first
+                for table in tables:
+                    yield table
+                    advance(len(table), total - len(first))
+
+            write_chunks(path, first.schema, all_tables, prediction_descriptions(model), provenance)
+        return result if is_whole else _with_all_rows(result, path)
+
+
+def _read_column(path: Path, name: str, dtype: type) -> np.ndarray:
+    """Without a second copy of it in memory."""
+    with pq.ParquetFile(path) as file:
+        values: np.ndarray = np.empty(file.metadata.num_rows, dtype)
+        start = 0
+        for batch in file.iter_batches(columns=[name], use_threads=False):
+            values[start : start + len(batch)] = batch[0].to_numpy(zero_copy_only=False)
+            start += len(batch)
+    return values
+
+
+def _with_all_rows(part: Score, path: Path) -> Score:
+    """The score of a random part, with the overall figures of all the rows in a file."""
+    z = _read_column(path, "z_spec", np.float32)
+    overall = metrics.point_metrics(_read_column(path, "z_phot", np.float32), z)
+    confusions = {}
+    for name, confusion in part.confusions.items():
+        column = confusion.boundary.column
+        rows = {column: _read_column(path, column, np.float32), "z_spec": z}
+        confusions[name] = Confusion.of(confusion.boundary, rows)
+    scores = {c.name: _read_column(path, c.name, np.float32) for c in metrics.SCORE_COLUMNS}
+    overall |= metrics.density_metrics(scores)
+    if metrics.ACCURACY.name in part.overall:
+        overall[metrics.ACCURACY.name] = confusions["classifier"].accuracy
+    shrink = (part.row_count / len(z)) ** 0.5
+    return replace(
+        part,
+        overall=overall,
+        errors={name: error * shrink for name, error in part.errors.items()},
+        confusions=confusions,
+        flags=count_flags(_read_column(path, "flags", np.int16)),
+        row_count=len(z),
+    )

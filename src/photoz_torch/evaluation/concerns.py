@@ -1,0 +1,95 @@
+"""What a user should worry about, given a model's results."""
+
+from photoz_torch.evaluation.metrics import ONE_SIGMA, OUTLIER
+from photoz_torch.evaluation.score import Score
+from photoz_torch.evaluation.selection import DataSummary
+from photoz_torch.outputs import about_flags
+
+
+def _about_accuracy(score: Score) -> list[str]:
+    overall, found = score.overall, []
+    if overall["rms"] > 0.9 * score.control["rms"]:
+        found.append("By RMS the model is little better than ignoring the photometry.")
+    if overall["rows"] < 500:
+        found.append(f"There are only {overall['rows']} test objects, so every figure is rough.")
+    if overall["outliers"] > 0.03:
+        found.append(
+            f"{overall['outliers']:.0%} of the redshifts are badly wrong, "
+            f"by more than {OUTLIER} (1 + z)."
+        )
+    if abs(overall["bias"]) > max(0.15 * overall["rms"], 3 * score.errors.get("bias", 0)):
+        found.append(f"The redshifts are biased, by {overall['bias']:+.4f} on average.")
+    return found
+
+
+def _about_calibration(score: Score) -> list[str]:
+    overall, found = score.overall, []
+    held = overall["coverage_68"]
+    if abs(held - ONE_SIGMA) > max(0.03, 3 * score.errors.get("coverage_68", 0)):
+        verdict = "too narrow" if held < ONE_SIGMA else "too wide"
+        found.append(f"The 68% intervals hold the truth {held:.0%} of the time: p(z) is {verdict}.")
+    if score.by_magnitude:
+        bins = sorted(score.by_magnitude, key=lambda part: part.figures["coverage_68"])
+        low, high = bins[0].figures["coverage_68"], bins[-1].figures["coverage_68"]
+        if high - low > 0.05 + 2 / bins[0].figures["rows"] ** 0.5:
+            found.append(
+                "The errors do not follow brightness: the 68% intervals hold the truth "
+                f"{low:.0%} of the time at magnitude {bins[0].median:.1f}, and {high:.0%} at "
+                f"{bins[-1].median:.1f}."
+            )
+    if overall["pit_outliers"] > max(0.003, 3 / overall["rows"]):
+        found.append(
+            f"For {overall['pit_outliers']:.1%} of objects p(z) all but excludes the truth "
+            "(0.02% is ideal)."
+        )
+    return found
+
+
+def _about_redshift_cuts(data: DataSummary, score: Score) -> list[str]:
+    found = []
+    for reason, count in data.cuts.items():
+        side = {"z >= ": "beyond", "z < ": "below"}.get(reason.rstrip("0123456789.e-"))
+        if not side or not count:
+            continue
+        text = f"Objects with {reason} were cut, and would get wrong redshifts. "
+        confusion = score.confusions.get(side)
+        if confusion is not None and confusion.counts[:, 1].any():
+            text += f"The model flags {confusion.recall[1]:.0%} of those among the test rows."
+        else:
+            text += "There were too few of them to show that the model recognises their like."
+        found.append(text)
+    return found
+
+
+def concerns(data: DataSummary, score: Score) -> list[str]:
+    found = list(data.mismatches)
+    if data.simulated:
+        found.append(
+            "The data is simulated. For real quasars add data=sdss_quasars, data=galex_quasars or "
+            "data=file."
+        )
+    found += _about_accuracy(score) + _about_calibration(score)
+    found += about_flags(score.flags, score.row_count)
+    if (outside := (score.target or {}).get("outside_coverage", 0)) > 0.05:
+        found.append(
+            f"{outside:.0%} of the target catalogue lies outside the training set; no weights can "
+            "make up for that."
+        )
+    found += _about_redshift_cuts(data, score)
+    found.append(
+        "The figures hold for objects like the test rows. Those without spectra are often fainter, "
+        "and fare worse."
+    )
+    return found
+
+
+def about_training(seen_in_training: float, trained_on_simulation: bool) -> list[str]:
+    """For a model that is scored on another catalogue than its own."""
+    found = []
+    if trained_on_simulation:
+        found.append("The model was trained on simulated data.")
+    if seen_in_training > 0.01:
+        found.append(
+            f"About {seen_in_training:.0%} of these rows trained the model, so the scores flatter it."
+        )
+    return found

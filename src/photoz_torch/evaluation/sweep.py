@@ -1,0 +1,81 @@
+"""Choosing among the runs of a sweep, on validation rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from photoz_torch.errors import PhotozError, check_choice
+from photoz_torch.estimators import Estimator
+from photoz_torch.evaluation.metrics import ACCURACY, LOG_EVIDENCE, METRICS
+from photoz_torch.evaluation.runs import SavedRun
+
+
+def choose_objective(model: Estimator, given: str | None) -> str:
+    """The metric that is to judge a model: the one `given`, or else its own. It must have it."""
+    name = given or model.objective
+    check_choice("objective", name, [metric.name for metric in METRICS.values() if metric.better])
+    diagnostics = model.diagnostics()
+    has = {ACCURACY.name: diagnostics.classifier, LOG_EVIDENCE.name: diagnostics.has_evidence}
+    if not has.get(name, True):
+        raise PhotozError(
+            f"the model {model.kind} has no {name} to be judged by; "
+            f"its own objective is {model.objective}"
+        )
+    return name
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The runs of a sweep.
+
+    Attributes:
+        runs: In order.
+        swept: The options that differ between them.
+        objective: The runs' own if they agree, and else one that every model has.
+        winner: The best by that.
+    """
+
+    runs: Sequence[SavedRun]
+    swept: list[str]
+    objective: str
+    winner: SavedRun
+
+    @classmethod
+    def of(cls, runs: Sequence[SavedRun]) -> Self:
+        keys = list(dict.fromkeys(key for run in runs for key in run.overrides))
+        swept = [key for key in keys if len({run.overrides.get(key) for run in runs}) > 1]
+        objective = runs[0].objective
+        if objective is None or any(run.objective != objective for run in runs):
+            objective = Estimator.objective
+        sign = -1 if METRICS[objective].better == "higher" else 1
+
+        def cost(run: SavedRun) -> float:
+            value = run.validation.get(objective)
+            return math.inf if value is None else sign * value
+
+        return cls(runs, swept or keys[-1:] or ["run"], objective, min(runs, key=cost))
+
+    @property
+    def chosen(self) -> dict[str, str]:
+        return {key: self.winner.overrides.get(key, "") for key in self.swept}
+
+    @property
+    def simulated(self) -> bool:
+        return any(run.simulated for run in self.runs)
+
+    @property
+    def shares_validation_rows(self) -> bool:
+        return len({run.validation_rows for run in self.runs}) == 1
+
+    def to_json(self) -> dict[str, Any]:
+        runs = {}
+        for run in self.runs:
+            runs[run.name] = {"overrides": run.overrides, "validation": run.validation}
+        return {
+            "objective": self.objective,
+            "winner": self.winner.name,
+            "chosen": self.chosen,
+            "simulated": self.simulated,
+            "runs": runs,
+        }

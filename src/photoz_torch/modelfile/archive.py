@@ -1,0 +1,180 @@
+"""The model file: a zip of `model.json` and `.npy` arrays. Nothing in it is unpickled."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import fields
+from importlib.metadata import version
+from io import BytesIO
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from photoz_torch import __version__
+from photoz_torch.errors import PhotozError
+from photoz_torch.estimators import Estimator, build
+from photoz_torch.files import atomic
+from photoz_torch.modelfile.migration import STEPS
+from photoz_torch.nn.device import pick_device
+from photoz_torch.photometry import Photometry
+from photoz_torch.photometry.coverage import Coverage
+from photoz_torch.photometry.encoding import Encoding
+
+FORMAT = 2
+MAX_UNPACKED_BYTES = 2 << 30
+MAX_JSON_BYTES = 16 << 20
+
+_RECORDS = {"photometry": Photometry, "coverage": Coverage, "encoding": Encoding}
+# These describe the machine, and do not change the results.
+_LOCAL_SETTINGS = ("device", "search", "checkpoint")
+
+
+def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    """JSON in which an estimator has a `kind`, and any other object one key that says what it is."""
+    if isinstance(value, Estimator):
+        settings, state = value.get_params(deep=False), value.learned_state()
+        for name in _LOCAL_SETTINGS:
+            settings.pop(name, None)
+        state.pop("provenance_", None)
+        return {
+            "kind": value.kind,
+            "settings": _each(settings, arrays),
+            "state": _each(state, arrays),
+        }
+    for name, record in _RECORDS.items():
+        if isinstance(value, record):
+            return {
+                name: _each(
+                    {field.name: getattr(value, field.name) for field in fields(record)}, arrays
+                )
+            }
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return {"array": f"{len(arrays) - 1}.npy"}
+    if isinstance(value, Mapping):
+        return {"dict": _each(value, arrays)}
+    if isinstance(value, list | tuple):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": str(value)}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _each(values: Mapping[str, Any], arrays: list[np.ndarray]) -> dict[str, Any]:
+    return {name: _encode(value, arrays) for name, value in values.items()}
+
+
+def to_bytes(model: Estimator) -> bytes:
+    """The model file's content. It holds no dates, so one model always gives the same bytes."""
+    check_is_fitted(model)
+    arrays: list[np.ndarray] = []
+    document = {
+        "format": FORMAT,
+        "versions": {
+            "photoz-torch": __version__,
+            **{name: version(name) for name in ("torch", "numpy")},
+        },
+        "provenance": getattr(model, "provenance_", {}),
+        "estimator": _encode(model, arrays),
+    }
+    if sum(array.nbytes for array in arrays) > MAX_UNPACKED_BYTES - MAX_JSON_BYTES:
+        raise PhotozError(f"the model is larger than the limit of {MAX_UNPACKED_BYTES >> 30} GB")
+    content = BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr(
+            zipfile.ZipInfo("model.json"), json.dumps(document, indent=1), zipfile.ZIP_DEFLATED
+        )
+        for index, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(f"{index}.npy"), "w") as member:
+                np.save(member, array, allow_pickle=False)
+    return content.getvalue()
+
+
+def save(model: Estimator, path: str | PathLike) -> None:
+    """Write a model file, whole or not at all.
+
+    Args:
+        model: A fitted estimator. Its `provenance_` is kept, if it has one.
+        path: By convention, the name ends in `.photoz`.
+    """
+    with atomic(Path(path)) as scratch:
+        scratch.write_bytes(to_bytes(model))
+
+
+def _decode(value: Any, arrays: dict[str, np.ndarray], device: str) -> Any:
+    def each(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: _decode(item, arrays, device) for name, item in values.items()}
+
+    if isinstance(value, list):
+        return [_decode(item, arrays, device) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "kind" in value:
+        model = build(value["kind"], **each(value["settings"]))
+        return model.set_if_known(device=device).restore(each(value["state"]))
+    ((tag, content),) = value.items()
+    if tag == "array":
+        return arrays.pop(content)  # once each, or a small file could ask for any amount of work
+    if tag == "float":
+        return float(content)
+    if tag == "dict":
+        return each(content)
+    return _RECORDS[tag](**each(content))
+
+
+def _read(archive: zipfile.ZipFile, device: str) -> Estimator:
+    unpacked = sum(member.file_size for member in archive.infolist())
+    if unpacked > MAX_UNPACKED_BYTES or archive.getinfo("model.json").file_size > MAX_JSON_BYTES:
+        raise PhotozError(
+            f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GB, "
+            f"or {MAX_JSON_BYTES >> 20} MB of JSON"
+        )
+    document = json.loads(archive.read("model.json"))
+    if document["format"] not in (*STEPS, FORMAT):
+        raise PhotozError(
+            f"it has format {document['format']!r} and this release reads up to {FORMAT}; "
+            "upgrade photoz-torch"
+        )
+    arrays = {}
+    for name in archive.namelist():
+        if name.endswith(".npy"):
+            arrays[name] = np.load(BytesIO(archive.read(name)), allow_pickle=False)
+    for earlier in range(document["format"], FORMAT):
+        STEPS[earlier](document, arrays)
+    model: Estimator = _decode(document["estimator"], arrays, device)
+    model.provenance_ = dict(document["provenance"])
+    model.self_test()
+    return model
+
+
+def model_path(path: str | PathLike) -> Path:
+    return Path(path, "model.photoz") if Path(path).is_dir() else Path(path)
+
+
+def load(path: str | PathLike, device: str = "cpu") -> Estimator:
+    """Open a model file of this release or of an earlier one.
+
+    Args:
+        path: The file, or the run folder that holds it.
+        device: Where to predict: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
+    """
+    pick_device(device)
+    path = model_path(path)
+    if not path.is_file():
+        raise PhotozError(f"there is no model file {path}")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _read(archive, device)
+    except PhotozError as error:
+        raise PhotozError(f"cannot use the model {path}: {error}") from error
+    except (
+        *(zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError),
+        *(ValueError, LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError),
+    ) as error:
+        raise PhotozError(
+            f"{path} is damaged, or is not a model file ({type(error).__name__}: {error})"
+        ) from error

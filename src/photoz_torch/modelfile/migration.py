@@ -1,0 +1,63 @@
+"""From each format of the model file to the next.
+
+A step edits the JSON document and the arrays in place, before any object is built from them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Document = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+
+def _add(arrays: Arrays, array: np.ndarray) -> Document:
+    name = f"migrated_{len(arrays)}.npy"
+    arrays[name] = array
+    return {"array": name}
+
+
+def _estimator_to_format_2(estimator: Document, arrays: Arrays) -> None:
+    state = estimator["state"]
+    for value in state.values():
+        if isinstance(value, dict) and "kind" in value:
+            _estimator_to_format_2(value, arrays)
+
+    highest = {"float": "inf"}
+    if estimator["kind"] == "two_step":
+        highest = estimator["settings"]["far_range"][1]
+    state["z_range_"] = [{"float": "-inf"}, highest]
+
+    # The range of the extra columns was not kept, so no value counts as outside it.
+    extras = len(state["photometry_"]["photometry"]["extra"])
+    coverage = state["coverage_"]["coverage"]
+    coverage["extra_low"] = _add(arrays, np.full(extras, -np.inf))
+    coverage["extra_high"] = _add(arrays, np.full(extras, np.inf))
+
+    if estimator["kind"] == "mixture_ensemble":
+        _ensemble_to_format_2(state, arrays)
+
+
+def _ensemble_to_format_2(state: Document, arrays: Arrays) -> None:
+    """Its networks took Pogson's magnitudes, in which a non-detection is a gap like any other."""
+    encoding = state["encoding_"]["encoding"]
+    encoding["typical_mags"] = encoding.pop("offsets")
+    slots = len(arrays[encoding["typical_mags"]["array"]])
+    encoding["softening"] = _add(arrays, np.zeros(slots))
+    encoding["error_softening"] = 0.0
+
+    # The new last inputs, which mark the undetected bands, get no weight.
+    first_layer = state["parameters_"][0]["array"]
+    arrays[first_layer] = np.pad(arrays[first_layer], ((0, 0), (0, 0), (0, slots)))
+
+
+def _to_format_2(document: Document, arrays: Arrays) -> None:
+    provenance = document["provenance"]
+    if "sketch" in provenance:
+        provenance["fingerprints"] = provenance.pop("sketch")
+    _estimator_to_format_2(document["estimator"], arrays)
+
+
+# Each step, by the format that it starts from.
+STEPS: dict[int, Callable[[Document, Arrays], None]] = {1: _to_format_2}

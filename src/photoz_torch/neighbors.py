@@ -1,0 +1,134 @@
+"""Exact nearest neighbours, whatever finds them.
+
+The brute-force engines work in float32 on |q|^2 + |r|^2 - 2 q.r, which cancels badly. They only propose
+candidates: these are ranked again in float64, and a row whose answer rounding could have changed goes to the tree.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cached_property
+from threading import Lock
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from photoz_torch.errors import PhotozError, check_choice
+from photoz_torch.nn.device import pick_device
+
+METHODS = ("auto", "tree", "faiss", "torch")
+_TREE_DIMENSIONS = 8  # up to here the tree beats brute force on a CPU
+_SPARE = 8
+
+Engine = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+
+
+def _faiss(points: np.ndarray, device: torch.device) -> Engine:
+    import faiss  # late: on macOS its OpenMP runtime clashes with torch's
+
+    index: faiss.Index = faiss.IndexFlatL2(points.shape[1])
+    if device.type == "cuda":
+        if not hasattr(faiss, "StandardGpuResources"):
+            raise PhotozError(
+                "this build of faiss has no GPU index; use search=torch or search=auto"
+            )
+        index = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), device.index or 0, index)
+    index.add(points)
+    return index.search
+
+
+def _torch(points: np.ndarray, device: torch.device) -> Engine:
+    # TF32 products would break the bound on the rounding error.
+    dtype = torch.float32 if torch.get_float32_matmul_precision() == "highest" else torch.float64
+    reference = torch.from_numpy(points).to(device, dtype)
+    norms = reference.square().sum(1)
+    rows = max(1, (1 << 28 if device.type == "cuda" else 1 << 22) // len(reference))
+
+    def search(queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        found = [
+            torch.addmm(norms, block, reference.T, alpha=-2).topk(k, largest=False)
+            for block in torch.from_numpy(queries).to(reference).split(rows)
+        ]
+        squared, index = (torch.cat(parts).cpu().numpy() for parts in zip(*found, strict=True))
+        return squared + np.square(queries).sum(1, keepdims=True), index
+
+    return search
+
+
+def _fastest(dimensions: int, device: torch.device) -> str:
+    if device.type == "cuda":
+        import faiss
+
+        return "faiss" if hasattr(faiss, "StandardGpuResources") else "torch"
+    return "tree" if dimensions <= _TREE_DIMENSIONS or sys.platform == "darwin" else "faiss"
+
+
+class NeighborSearch:
+    """Euclidean neighbours among the rows of `reference`.
+
+    >>> NeighborSearch(np.array([[0.0], [1.0], [3.0]])).query(np.array([[2.5]]), 2)
+    (array([[0.5, 1.5]]), array([[2, 1]]))
+    """
+
+    def __init__(self, reference: np.ndarray, method: str = "auto", device: str = "cpu") -> None:
+        check_choice("search", method, METHODS)
+        self.reference = np.ascontiguousarray(reference, np.float64)
+        self.device = pick_device(device)
+        self.method = _fastest(reference.shape[1], self.device) if method == "auto" else method
+        # faiss's GPU index is not thread-safe, even for searching.
+        self._engine_lock = Lock() if self.device.type == "cuda" else nullcontext()
+        self.centre = np.median(self.reference, axis=0)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.reference, leafsize=32, balanced_tree=False)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        build = _faiss if self.method == "faiss" else _torch
+        return build((self.reference - self.centre).astype(np.float32), self.device)
+
+    def query(self, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The distances and row numbers (N, k) of each point's neighbours, nearest first."""
+        if k > len(self.reference):
+            raise PhotozError(
+                f"k = {k} is more than the {len(self.reference)} usable training rows"
+            )
+        if not np.isfinite(points).all():
+            raise PhotozError("a neighbour search needs finite values")
+        distance, index = np.empty((len(points), k)), np.empty((len(points), k), np.intp)
+        search = self._by_tree if self.method == "tree" else self._by_brute_force
+        size = max(256, (1 << 22) // ((k + _SPARE) * points.shape[1]))
+        for start in range(0, len(points), size):  # never with no points: that kills faiss
+            rows = slice(start, start + size)
+            distance[rows], index[rows] = search(np.ascontiguousarray(points[rows]), k)
+        return distance, index
+
+    def _by_tree(self, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        distance, index = self._tree.query(points, k, workers=torch.get_num_threads())
+        return distance.reshape(-1, k), index.reshape(-1, k)
+
+    def _by_brute_force(self, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        centred = points - self.centre
+        with self._engine_lock:
+            rough, index = self._engine(
+                centred.clip(-1e15, 1e15).astype(np.float32), min(k + _SPARE, len(self.reference))
+            )
+        index.sort()  # so that equally distant rows come in one order
+        offsets = self.reference.take(index, axis=0)
+        offsets -= points[:, None]
+        squared = np.einsum("nkd,nkd->nk", offsets, offsets)
+        order = squared.argsort(kind="stable")[:, :k]
+        distance, index = (
+            np.sqrt(np.take_along_axis(squared, order, 1)),
+            np.take_along_axis(index, order, 1),
+        )
+        # A row left out looked no nearer than the last candidate. If it were in truth among the k nearest,
+        # its norm would be at most |q| + d_k, which bounds its rounding error.
+        reach = 2 * np.linalg.norm(centred, axis=1) + distance[:, -1]
+        slack = (points.shape[1] + 4) * np.finfo(np.float32).eps * reach**2
+        doubtful = ~(distance[:, -1] ** 2 < rough[:, -1] - slack)
+        if doubtful.any():
+            distance[doubtful], index[doubtful] = self._by_tree(points[doubtful], k)
+        return distance, index

@@ -1,0 +1,16 @@
+"""From a catalogue's columns to measurements, and from measurements to a model's features."""
+
+from photoz_torch.photometry.features import Features, FeatureSet, read_features
+from photoz_torch.photometry.measurements import Measurements, State
+from photoz_torch.photometry.reading import read_measurements
+from photoz_torch.photometry.recipe import Photometry
+
+__all__ = [
+    "FeatureSet",
+    "Features",
+    "Measurements",
+    "Photometry",
+    "State",
+    "read_features",
+    "read_measurements",
+]

@@ -1,0 +1,159 @@
+"""Which objects are unlike the training set."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from photoz_torch.blocks import map_blocks
+from photoz_torch.photometry.features import Features, combine
+from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR, to_magnitude
+from photoz_torch.photometry.scaling import column_quantiles, robust_scaling
+
+_COMPONENTS = 24
+ROWS_PER_COMPONENT = 20  # for each dimension
+_FIT_ROWS, _THRESHOLD_ROWS = 3000, 30_000
+_RANGE = [2e-4, 1 - 2e-4]  # quantiles, so that one wild training row does not stretch it
+_MARGIN = 0.02  # of a range's width
+
+# This far beyond the training ranges, a model's answer has no meaning at all.
+_REACH_IN_MAG, _REACH_IN_COLOR = 5.0, 0.5
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Where the training set lies, in its D coordinates: the colours, then one magnitude.
+
+    A Gaussian mixture marks the region, out to a low percentile of the density at rows that it was
+    not fitted to. Rows with gaps are judged by the range of each value alone.
+
+    Attributes:
+        low, high: (D,), the range of each coordinate.
+        extra_low, extra_high: (E,), that of each extra column.
+        largest_errors: (M,), in magnitudes. Larger ones are another depth, or not errors at all.
+        centre: (D,), the median.
+        whiten: (K, D, D + 1). Takes [x - centre, 1] to each component's unit coordinates.
+        log_height: (K,), each component's log density at its mean. Empty if there is no mixture.
+        threshold: The log density at the region's edge.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    extra_low: np.ndarray
+    extra_high: np.ndarray
+    largest_errors: np.ndarray
+    centre: np.ndarray
+    whiten: np.ndarray
+    log_height: np.ndarray
+    threshold: float
+
+    @classmethod
+    def fit(cls, features: Features, outside_fraction: float, seed: int) -> Self:
+        order = np.random.default_rng(seed).permutation(len(features))
+        features = features[order[: _FIT_ROWS + _THRESHOLD_ROWS]]
+        x = features.colors_and_mag
+        dimensions = x.shape[1]
+        centre, scale = robust_scaling(x)
+        low, high = column_quantiles(x, _RANGE)
+        extra_low, extra_high = column_quantiles(features.measurements.extra, _RANGE)
+        errors = np.nan_to_num(features.mag_errors).clip(max=LARGEST_MAG_ERROR)
+        largest = np.where(errors.any(0), 1.5 * column_quantiles(errors, [0.999])[0], np.inf)
+        no_mixture = np.empty((0, dimensions, dimensions + 1)), np.empty(0), 0.0
+        ranges = cls(low, high, extra_low, extra_high, largest, centre, *no_mixture)
+
+        x = x[np.isfinite(x).all(1)]
+        rows = min(_FIT_ROWS, len(x) // 2)
+        if not outside_fraction or rows < 5 * dimensions:
+            return ranges
+        whiten, log_height = _fit_mixture(x[:rows] - centre, scale, seed)
+        coverage = replace(ranges, whiten=whiten, log_height=log_height)
+        held_out = coverage._log_density(x[rows:])
+        threshold = np.quantile(held_out, outside_fraction, method="lower")
+        return replace(coverage, threshold=float(threshold))
+
+    def _log_density(self, x: np.ndarray) -> np.ndarray:
+        """Of the likeliest component, up to a constant."""
+        whiten = torch.tensor(self.whiten, dtype=torch.float32)
+        log_height = torch.tensor(self.log_height, dtype=torch.float32)
+        shift, matrix = whiten[..., -1].reshape(-1, 1), whiten[..., :-1].flatten(0, 1)
+
+        def on_block(block: Tensor) -> list[Tensor]:
+            unit_coordinates = torch.addmm(shift, matrix, block.T)
+            distance = unit_coordinates.square_().view(len(whiten), -1, len(block)).sum(1)
+            return [torch.add(log_height[:, None], distance, alpha=-0.5).amax(0)]
+
+        return map_blocks(on_block, [(x - self.centre).astype(np.float32)], 2048)[0]
+
+    def outside(self, features: Features) -> np.ndarray:
+        """Which rows are unlike the training set."""
+        x = features.colors_and_mag
+        outside = _past_range(x, x, self.low, self.high)
+        extra = features.measurements.extra
+        outside |= _past_range(extra, extra, self.extra_low, self.extra_high)
+        if np.isfinite(self.largest_errors).any():
+            outside |= (features.mag_errors > self.largest_errors).any(1)
+        rows = features.measurements.undetected.any(1)
+        if rows.any():
+            outside[rows] |= _past_range(*_bounds(features[rows]), self.low, self.high)
+        if len(self.log_height):
+            outside |= self._log_density(x) < self.threshold
+        return outside
+
+    def out_of_reach(self, features: Features) -> np.ndarray:
+        """Which rows are too far from the training set to be given any redshift.
+
+        One bad band is not enough: it spoils at most two colours.
+        """
+        if not features.recipe.bands:
+            return np.zeros(len(features), bool)
+        x = features.colors_and_mag
+        excess = np.maximum(self.low - x, x - self.high)
+        far_colors = (excess[:, :-1] > _REACH_IN_COLOR).sum(1)
+        most_colors = far_colors > max(2, (x.shape[1] - 1) / 2)
+        unreadable = features.measurements.invalid.sum(1) > 1
+        return (excess[:, -1] > _REACH_IN_MAG) | most_colors | unreadable
+
+
+def _fit_mixture(x: np.ndarray, scale: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """`whiten` and `log_height` for centred rows."""
+    from sklearn.mixture import GaussianMixture  # late: prediction has no need of it
+
+    count = int(np.clip(len(x) // (ROWS_PER_COMPONENT * x.shape[1]), 1, _COMPONENTS))
+    mixture = GaussianMixture(
+        count, reg_covar=1e-3, max_iter=12, init_params="random_from_data", random_state=seed
+    )
+    # Idle BLAS threads would go on spinning, and slow down the torch threads that follow.
+    with warnings.catch_warnings(), threadpool_limits(1, "blas"):
+        warnings.simplefilter("ignore")  # the fit need not converge: it only marks the region
+        mixture.fit(x / scale)
+    roots = mixture.precisions_cholesky_.transpose(0, 2, 1)
+    whiten = np.concatenate([roots / scale, -roots @ mixture.means_[:, :, None]], axis=2)
+    log_height = np.log(mixture.weights_) + np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(1)
+    return whiten, log_height
+
+
+def _bounds(features: Features) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the most that each coordinate can be, given the limits. NaN if unbounded."""
+    measurements = features.measurements
+    limits = to_magnitude(measurements.error, features.feature_set.softening)
+    brightest = np.where(measurements.undetected, limits, features.mags)
+    terms = features.feature_set.coverage_terms
+    at_limits = combine(brightest, terms)
+    least, most = at_limits.copy(), at_limits
+    for column, (first, second) in enumerate(terms.values()):
+        most[measurements.undetected[:, first], column] = np.nan
+        if second is not None:
+            least[measurements.undetected[:, second], column] = np.nan
+    return least, most
+
+
+def _past_range(
+    least: np.ndarray, most: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """Which rows have a value, known to lie from `least` to `most`, that is outside its range."""
+    margin = _MARGIN * (high - low) + 1e-9
+    return ((most < low - margin) | (least > high + margin)).any(1)

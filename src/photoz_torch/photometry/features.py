@@ -1,0 +1,215 @@
+"""From measurements to the colours and magnitudes that a model takes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from photoz_torch.errors import PhotozError, check_choice
+from photoz_torch.photometry.measurements import Measurements, flux_per_magnitude, to_magnitude
+from photoz_torch.photometry.reading import read_measurements
+from photoz_torch.photometry.recipe import Photometry, Slot
+
+
+class Term(NamedTuple):
+    """A feature: one input, or one less another. Inputs are the magnitudes, then the extras."""
+
+    first: int
+    second: int | None = None
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    """Which features a model wants. It is fixed by the training set, whatever is read later.
+
+    Args:
+        recipe: The training set's, whose `features`, `reference_band`, `extra`, `only` and
+            `mag_system` count here.
+
+    >>> FeatureSet(Photometry(bands="gri", features="colors")).names
+    ['g-r', 'r-i']
+    """
+
+    recipe: Photometry
+
+    @cached_property
+    def softening(self) -> np.ndarray:
+        """Each slot's: features are magnitudes in the training set's own system."""
+        if self.recipe.read_as_pogson:
+            return np.zeros(len(self.recipe.slots))
+        return np.array([self.recipe.softening(slot.band) for slot in self.recipe.slots])
+
+    @cached_property
+    def reference_slot(self) -> int:
+        return self.recipe.slots.index(Slot(0, self.recipe.reference))
+
+    @cached_property
+    def terms(self) -> dict[str, Term]:
+        """Each feature, by name."""
+        recipe = self.recipe
+        kind = recipe.features or "colors+mag"
+        names: dict[Term, str] = {}
+        for mag_type in range(len(recipe.mag)):
+            for term, name in self._terms_of_type(mag_type, colors=kind != "mags"):
+                names.setdefault(term, name)  # a colour of two shared bands counts once
+        if kind == "colors+mag" and recipe.bands:
+            names[Term(self.reference_slot)] = recipe.reference
+        for position, name in enumerate(recipe.extra, len(recipe.slots)):
+            names[Term(position)] = name
+
+        terms = {name: term for term, name in names.items()}
+        if len(terms) < len(names):
+            raise PhotozError(
+                f"an extra column is repeated, or named like a feature: {', '.join(names.values())}"
+            )
+        if recipe.only is None:
+            return terms
+        for name in recipe.only:
+            check_choice("a feature in `only`", name, terms)
+        return {name: term for name, term in terms.items() if name in recipe.only}
+
+    def _terms_of_type(self, mag_type: int, colors: bool) -> list[tuple[Term, str]]:
+        recipe, slots = self.recipe, self.recipe.slots
+        suffix = ""
+        if len(recipe.mag) > 1:
+            suffix = f" ({recipe.mag[mag_type].replace('%', '').strip('_') or mag_type})"
+        position = {band: slots.index(recipe.slot(mag_type, band)) for band in recipe.bands}
+        if not colors:
+            return [(Term(position[band]), band + suffix) for band in recipe.bands]
+        pairs = pairwise(recipe.bands)
+        return [(Term(position[b], position[r]), f"{b}-{r}{suffix}") for b, r in pairs]
+
+    @cached_property
+    def coverage_terms(self) -> dict[str, Term]:
+        """The first type's colours, then the reference magnitude. Without bands, all inputs."""
+        recipe = self.recipe
+        if not recipe.bands:
+            return {name: Term(position) for position, name in enumerate(recipe.extra)}
+        colors = {name: term for term, name in self._terms_of_type(0, colors=True)}
+        return colors | {recipe.reference: Term(self.reference_slot)}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.terms)
+
+    @cached_property
+    def used_inputs(self) -> list[int]:
+        """The inputs that the features are made of."""
+        used = {position for term in self.terms.values() for position in term}
+        return sorted(position for position in used if position is not None)
+
+
+def combine(inputs: np.ndarray, terms: Mapping[str, Term]) -> np.ndarray:
+    """The (N, len(terms)) matrix of features."""
+    matrix = np.empty((len(inputs), len(terms)), inputs.dtype, order="F")
+    for column, (first, second) in zip(matrix.T, terms.values(), strict=True):
+        np.subtract(inputs[:, first], 0 if second is None else inputs[:, second], out=column)
+    return matrix
+
+
+@dataclass(frozen=True)
+class Features:
+    """N objects as a model sees them. Index it with a mask, row numbers or a slice.
+
+    Attributes:
+        measurements: The fluxes, their errors and their states.
+        feature_set: Which features are made of them.
+        inputs: (N, M + E): the magnitudes, then the extra columns. NaN wherever there is none:
+            in an undetected or unobserved band and, in Pogson's system, at a flux of 0 or less.
+    """
+
+    measurements: Measurements
+    feature_set: FeatureSet
+    inputs: np.ndarray
+
+    @classmethod
+    def of(cls, measurements: Measurements, feature_set: FeatureSet) -> Self:
+        slots = measurements.flux.shape[1]
+        inputs = np.empty((len(measurements), slots + measurements.extra.shape[1]), order="F")
+        for slot, softening in enumerate(feature_set.softening):
+            inputs[:, slot] = to_magnitude(measurements.flux[:, slot], softening)
+        inputs[:, :slots][measurements.undetected] = np.nan
+        inputs[:, slots:] = measurements.extra
+        return cls(measurements, feature_set, inputs)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        measurements = Measurements.concatenate([part.measurements for part in parts])
+        inputs = np.concatenate([part.inputs for part in parts])
+        return cls(measurements, parts[0].feature_set, inputs)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+            return self
+        return replace(self, measurements=self.measurements[rows], inputs=self.inputs[rows])
+
+    @property
+    def recipe(self) -> Photometry:
+        return self.feature_set.recipe
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each column of `values`."""
+        return self.feature_set.names
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The (N, features) matrix."""
+        return combine(self.inputs, self.feature_set.terms)
+
+    @property
+    def mags(self) -> np.ndarray:
+        """(N, M)."""
+        return self.inputs[:, : self.measurements.flux.shape[1]]
+
+    @cached_property
+    def mag_errors(self) -> np.ndarray:
+        """(N, M), NaN where the magnitude or its error is missing."""
+        slope = flux_per_magnitude(self.measurements.flux, self.feature_set.softening)
+        return self.measurements.error / np.where(np.isnan(self.mags), np.nan, slope)
+
+    @property
+    def reference_mag(self) -> np.ndarray:
+        return self.inputs[:, self.feature_set.reference_slot]
+
+    @cached_property
+    def colors_and_mag(self) -> np.ndarray:
+        """The coordinates in which objects count as alike, whichever features the model takes."""
+        return combine(self.inputs, self.feature_set.coverage_terms)
+
+    def only(self, names: Sequence[str]) -> Self:
+        """The same objects, with some of the features."""
+        return replace(self, feature_set=FeatureSet(replace(self.recipe, only=names)))
+
+    def fingerprints(self) -> np.ndarray:
+        """A 64-bit hash of each row's magnitudes, to recognise an object that turns up again."""
+        hashes = np.zeros(len(self), np.uint64)
+        for column in (self.mags if self.recipe.bands else self.inputs).T:
+            # The first rounding undoes that of the way through fluxes; adding 0 turns -0 into 0.
+            rounded = np.where(np.isnan(column), 0, column).round(9).round(4) + 0.0
+            hashes = (hashes ^ rounded.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+            hashes ^= hashes >> np.uint64(29)
+        return hashes
+
+
+def read_features(table: Any, recipe: Photometry) -> Features:
+    """The features that a recipe makes of a table."""
+    return Features.of(read_measurements(table, recipe), FeatureSet(recipe))
+
+
+def array_as_table(X: Any) -> dict[str, np.ndarray]:
+    """Ready features under the names x0, x1 and so on."""
+    wanted = "X must be a table with named columns or a 2-D array"
+    try:
+        array: np.ndarray = np.ma.filled(np.ma.asarray(X, float), np.nan)
+    except (TypeError, ValueError) as error:
+        raise PhotozError(f"{wanted} of numbers: {error}") from error
+    if array.ndim != 2 or not array.shape[1]:
+        raise PhotozError(f"{wanted}; got the shape {array.shape}")
+    return {f"x{index}": column for index, column in enumerate(array.T)}

@@ -1,0 +1,210 @@
+"""From a table's columns to measurements. What a value means depends on its own row alone."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from photoz_torch.catalog.columns import column_names, column_units, numbers, vector_width
+from photoz_torch.errors import PhotozError
+from photoz_torch.photometry.measurements import (
+    ZERO_POINT,
+    Measurements,
+    State,
+    flux_per_magnitude,
+    soften,
+    to_flux,
+)
+from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.units import ColumnForm, column_forms
+from photoz_torch.placeholders import is_blank, is_nines, is_one_of
+
+_UNDETECTED_MAGS = (89.0, 101.0)  # 99 or 99.99, perhaps less an extinction
+_INVALID_MAGS = (40.0, 998.0)  # too large for a magnitude, and too small for a fill value
+_LIMIT_MAGS = (10.0, 40.0)  # beside a 99, an error in this range is the limiting magnitude
+_EXTINCTION_RANGE = (-1.0, 30.0)
+
+
+class _Band(NamedTuple):
+    """One slot of all rows, by the usual conventions."""
+
+    flux: np.ndarray  # NaN unless measured
+    error: np.ndarray
+    undetected: np.ndarray
+    limit: np.ndarray  # the flux that a non-detection lies below
+    invalid: np.ndarray
+
+
+def _between(values: np.ndarray, limits: Any) -> np.ndarray:
+    return (values > limits[0]) & (values < limits[1])
+
+
+def _standard_deviation(error: np.ndarray, form: ColumnForm) -> np.ndarray:
+    """In the unit of the values; NaN if it is not positive."""
+    error = np.where(_between(error, (0, 1e30)), error, np.nan)
+    if form.inverse_variance:
+        error = 1 / np.sqrt(error)
+    return error * form.error_scale
+
+
+def _from_magnitudes(
+    mag: np.ndarray, error: np.ndarray, form: ColumnForm, recipe: Photometry, band: str
+) -> _Band:
+    softening = recipe.softening(band)
+    measured = _between(mag, recipe.mag_range)
+    undetected = ~measured & _between(mag, _UNDETECTED_MAGS)
+    invalid = ~measured & ~undetected & _between(mag, _INVALID_MAGS)
+    flux = to_flux(np.where(measured, mag, np.nan), softening)
+    flux_error = _standard_deviation(error, form) * flux_per_magnitude(flux, softening)
+    limit = np.full(len(mag), np.nan)
+    if form.inverse_variance:
+        flux[error == 0] = np.nan
+    else:
+        flux_error[is_nines(error)] = np.nan
+        has_limit = ~measured & _between(error, _LIMIT_MAGS)
+        limit[has_limit] = to_flux(error[has_limit], softening)
+    return _Band(flux, flux_error, undetected, limit, invalid)
+
+
+def _from_fluxes(value: np.ndarray, error: np.ndarray, form: ColumnForm, scale: float) -> _Band:
+    sigma = _standard_deviation(error, form)
+    # A flux of 99 can be real, but not with the same error.
+    undetected = (value == error) & (value > 90) & is_nines(value)
+    sigma[undetected] = np.nan
+    blank = is_blank(value) | ((value <= 0) & (error <= 0)) | ((value == 0) & np.isnan(sigma))
+    if form.inverse_variance:
+        blank |= error == 0
+    flux = np.where(blank, np.nan, value * scale)
+    return _Band(flux, sigma * scale, undetected, sigma * scale, np.zeros(len(value), bool))
+
+
+def _read_band(
+    value: np.ndarray, error: np.ndarray, form: ColumnForm, recipe: Photometry, band: str
+) -> _Band:
+    """By the usual conventions, and then by those that the recipe states."""
+    if form.zero_point is None:
+        usual = _from_magnitudes(value, error, form, recipe, band)
+    else:
+        usual = _from_fluxes(value, error, form, 10 ** (0.4 * (ZERO_POINT - form.zero_point)))
+    flux, flux_error, undetected, limit, invalid = usual
+
+    if recipe.limit_error is not None:
+        is_limit = (error == recipe.limit_error) & ~np.isnan(flux)
+        undetected |= is_limit
+        limit[is_limit] = flux[is_limit]
+    if markers := recipe.undetected_values(band):
+        stated = is_one_of(value, markers)
+        undetected |= stated
+        invalid &= ~stated
+    if markers := recipe.unobserved_values(band):
+        stated = is_one_of(value, markers)
+        flux[stated] = np.nan
+        undetected &= ~stated
+        invalid &= ~stated
+    return _Band(flux, flux_error, undetected, limit, invalid)
+
+
+def read_extinction(table: Any, recipe: Photometry) -> dict[str, np.ndarray]:
+    """Each band's extinction in magnitudes, NaN where it is missing. Empty if none is read."""
+    if recipe.extinction is None:
+        return {}
+    first = recipe.extinction_columns[0]
+    if first == f"{recipe.extinction}[0]" and vector_width(table, first) == 1 < len(recipe.bands):
+        raise PhotozError(
+            f"the extinction {recipe.extinction!r} is one column: give its coefficients too"
+        )
+    columns = []
+    for name in recipe.extinction_columns:
+        values = numbers(table, name)
+        if recipe.has_transmissions:
+            values = -2.5 * np.log10(np.where(values > 0, values, np.nan))
+        columns.append(np.where(_between(values, _EXTINCTION_RANGE), values, np.nan))
+    if recipe.extinction_coefficients is not None:
+        return {band: columns[0] * recipe.extinction_per_ebv(band) for band in recipe.bands}
+    return dict(zip(recipe.bands, columns, strict=True))
+
+
+def _check_vectors(table: Any, recipe: Photometry) -> None:
+    """A vector with more values than there are bands would silently give its first few."""
+    bands = len(recipe.bands) - len(recipe.band_mag)
+    for pattern in recipe.mag:
+        is_vector = bands and "%" not in pattern and "," not in pattern
+        if is_vector and (width := vector_width(table, pattern)) > bands:
+            raise PhotozError(
+                f"the column {pattern!r} has {width} values a row for {bands} bands; "
+                f"list the ones to use, as in {pattern}[1],{pattern}[2]"
+            )
+
+
+def read_measurements(table: Any, recipe: Photometry) -> Measurements:
+    """Read a catalogue's photometry.
+
+    Args:
+        table: Any table with named columns: astropy, pandas, Arrow or a dict.
+        recipe: Which columns to read, and in what form they are.
+
+    >>> table = {"g": [20.0, 99.0, -99.0], "err_g": [0.1, 25.0, 0.0]}
+    >>> found = read_measurements(table, Photometry(bands="g"))
+    >>> found.flux[:, 0].round(2), found.error[:, 0].round(2), found.state[:, 0].tolist()
+    (array([10.,  0., nan]), array([0.92, 0.1 ,  nan]), [0, 1, 2])
+    """
+    recipe.check_columns(column_names(table) or [])
+    _check_vectors(table, recipe)
+    error_columns = recipe.error_columns
+    wanted = [*recipe.mag_columns, *error_columns.values(), *recipe.extra]
+    columns = {name: numbers(table, name) for name in wanted}
+    extinction = read_extinction(table, recipe)
+    lengths = set(map(len, [*columns.values(), *extinction.values()]))
+    if len(lengths) > 1:
+        raise PhotozError("the table's columns differ in length")
+    rows = lengths.pop()
+
+    # Column-major, since what follows works on whole columns.
+    shape = (rows, len(recipe.slots))
+    found = Measurements(
+        flux=np.empty(shape, order="F"),
+        error=np.empty(shape, order="F"),
+        state=np.zeros(shape, np.int8, order="F"),
+        invalid=np.empty(shape, bool, order="F"),
+        extra=np.empty((rows, len(recipe.extra)), order="F"),
+    )
+    forms = column_forms(recipe, column_units(table))
+    for position, (slot, name) in enumerate(zip(recipe.slots, recipe.mag_columns, strict=True)):
+        error = np.full(rows, np.nan)
+        if position in error_columns:
+            error = columns[error_columns[position]]
+        band = _read_band(columns[name], error, forms[position], recipe, slot.band)
+        _store(band, found, position, recipe, extinction.get(slot.band))
+    for position, name in enumerate(recipe.extra):
+        missing = is_blank(columns[name]) | is_one_of(columns[name], recipe.unobserved_values(name))
+        found.extra[:, position] = np.where(missing, np.nan, columns[name])
+    return found
+
+
+def _store(
+    band: _Band,
+    found: Measurements,
+    position: int,
+    recipe: Photometry,
+    extinction: np.ndarray | None,
+) -> None:
+    """Put a band into its column of `found`, on the AB scale and corrected for extinction."""
+    name = recipe.slots[position].band
+    flux, error, undetected, limit, invalid = band
+    if recipe.read_as_pogson and (softening := recipe.softening(name)):
+        mag_error = error / flux_per_magnitude(flux, softening)
+        flux, limit = soften(flux, softening), soften(limit, softening)
+        error = mag_error * flux_per_magnitude(flux)
+    flux[undetected] = 0
+    error[undetected] = np.where(limit[undetected] > 0, limit[undetected], np.nan)
+    if recipe.ab_offset(name) or extinction is not None:
+        brightening = -recipe.ab_offset(name) + (0 if extinction is None else extinction)
+        gain = 10 ** (0.4 * brightening)
+        flux, error = flux * gain, error * gain
+    unobserved = np.isnan(flux)
+    error[unobserved] = np.nan
+
+    found.flux[:, position] = flux
+    found.error[:, position] = error
+    found.invalid[:, position] = invalid
+    found.state[undetected, position] = State.UNDETECTED
+    found.state[unobserved, position] = State.UNOBSERVED

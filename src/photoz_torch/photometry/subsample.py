@@ -1,0 +1,59 @@
+"""A few thousand rows that stand for a catalogue of any size."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from photoz_torch.catalog.columns import numbers
+from photoz_torch.photometry.features import Features
+from photoz_torch.photometry.recipe import Photometry
+
+ROWS = 4000
+
+
+@dataclass(frozen=True)
+class Subsample:
+    """The distinct rows with the smallest fingerprints.
+
+    That is a random choice which does not depend on the rows' order, or on their division into
+    files. The subsample of a catalogue is the sum of those of its parts.
+
+    Attributes:
+        fingerprints: (n,), ascending.
+        mags: (n, M), the magnitudes as the model sees them.
+        mag_errors: (n, M), their errors.
+        written: (n, M), the same values as the catalogue wrote them.
+    """
+
+    fingerprints: np.ndarray
+    mags: np.ndarray
+    mag_errors: np.ndarray
+    written: np.ndarray
+
+    @classmethod
+    def take(cls, features: Features, table: pa.Table, recipe: Photometry) -> Self:
+        """For the `features` that `recipe` read from an Arrow `table`."""
+        fingerprints = features.fingerprints()
+        rows = _smallest(fingerprints)
+        chosen, chosen_table = features[rows], table.take(rows)
+        written = np.empty(chosen.mags.shape)
+        for slot, name in enumerate(recipe.mag_columns):
+            written[:, slot] = numbers(chosen_table, name)
+        return cls(fingerprints[rows], chosen.mags, chosen.mag_errors, written)
+
+    def __add__(self, other: Self) -> Self:
+        arrays = []
+        for field in fields(self):
+            arrays.append(np.concatenate([getattr(self, field.name), getattr(other, field.name)]))
+        rows = _smallest(arrays[0])
+        return type(self)(*(array[rows] for array in arrays))
+
+
+def _smallest(fingerprints: np.ndarray) -> np.ndarray:
+    """The rows of the smallest distinct values."""
+    ordered = np.sort(fingerprints)
+    distinct = ordered[np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - np.uint64(1)))]
+    candidates = np.flatnonzero(fingerprints <= distinct[:ROWS].max(initial=0))
+    return candidates[np.unique(fingerprints[candidates], return_index=True)[1]]

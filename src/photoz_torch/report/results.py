@@ -1,0 +1,124 @@
+"""All that a run found: what its report draws, and what `metrics.json` holds."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from photoz_torch.estimators import Estimator
+from photoz_torch.evaluation.experiment import Repeats, Validation
+from photoz_torch.evaluation.score import Score
+from photoz_torch.evaluation.selection import DataSummary
+from photoz_torch.papers.ablation import AblationResult
+from photoz_torch.papers.genetic import Gain
+from photoz_torch.papers.near_far import NearFar
+from photoz_torch.photometry import Features
+
+_NOT_SHOWN = ("photometry", "checkpoint", "__device", "__random_state", "__outside_fraction")
+
+
+@dataclass(frozen=True)
+class Objects:
+    """Rows to draw: their inputs, their true redshifts, and which are LRGs, if that is known."""
+
+    features: Features
+    z: np.ndarray
+    lrg: np.ndarray | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResults:
+    """The results of `photoz train` or `photoz evaluate`.
+
+    Attributes:
+        model: The fitted model.
+        data: What was read.
+        split: The number of rows in each part.
+        score: The results on the test rows.
+        near_far: The same by distance, for nearby galaxies.
+        concerns: What to worry about.
+        selected: The selected rows.
+        tested_lrg: Which of the score's rows are LRGs, if that is known.
+        validation, repeats, search, gain, ablation: The results of these, if they were asked for.
+        details: Further plain values for `metrics.json`.
+    """
+
+    model: Estimator
+    data: DataSummary
+    split: dict[str, int]
+    score: Score
+    near_far: NearFar | None
+    concerns: list[str]
+    selected: Objects
+    tested_lrg: np.ndarray | None
+    validation: Validation | None = None
+    repeats: Repeats | None = None
+    search: Mapping[str, Any] | None = None
+    gain: Gain | None = None
+    ablation: AblationResult | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The model's, by their names in a config."""
+        settings = {}
+        for name, value in self.model.get_params().items():
+            if value is not None and not name.endswith(_NOT_SHOWN) and not hasattr(value, "fit"):
+                settings[name.replace("__", ".")] = value
+        return settings
+
+    @property
+    def mean_surface(self) -> np.ndarray | None:
+        """The grid's var(dz) for each k and p: the mean over the splits, if there were several."""
+        searches = self.repeats.searches if self.repeats else [self.search or {}]
+        surfaces = [search["surface"] for search in searches if "surface" in search]
+        return np.mean(surfaces, axis=0) if surfaces else None
+
+    def to_json(self) -> dict[str, Any]:
+        plain = {
+            "data": self._data_json(),
+            "model": self._model_json(),
+            "split": self.split,
+            "test": self.score.metrics | (self.near_far.to_json() if self.near_far else {}),
+        }
+        if self.validation:
+            plain["validation"] = self.validation.figures
+            plain["validation_rows"] = self.validation.rows_checksum
+        if self.search:
+            plain["search"] = {**self.search, **(asdict(self.gain) if self.gain else {})}
+        if self.repeats:
+            plain["repeats"] = self._repeats_json(self.repeats)
+        if self.ablation:
+            plain["ablation"] = self._ablation_json(self.ablation)
+        return plain | self.details | {"concerns": self.concerns}
+
+    def _data_json(self) -> dict[str, Any]:
+        plain = asdict(self.data) | {"rows_read": self.data.rows_read}
+        redshifts = {"column": plain.pop("redshift_column"), "range": plain.pop("redshift_range")}
+        return plain | {"redshifts": redshifts}
+
+    def _model_json(self) -> dict[str, Any]:
+        networks = {}
+        for name, stage in self.model.stages().items():
+            learned = {
+                "log_evidence": stage.log_evidence,
+                "gamma": stage.gamma,
+                "beta": stage.beta,
+                "relevance": stage.relevance,
+            }
+            networks[name] = {key: value for key, value in learned.items() if value is not None}
+        return {"kind": self.model.kind, "settings": self.settings, "networks": networks}
+
+    def _repeats_json(self, repeats: Repeats) -> dict[str, Any]:
+        plain = {"splits": repeats.splits, "same_test_rows": repeats.same_test_rows}
+        surface = {} if self.mean_surface is None else {"surface": self.mean_surface}
+        return {**plain, **asdict(repeats.spread), **surface}
+
+    @staticmethod
+    def _ablation_json(ablation: AblationResult) -> dict[str, Any]:
+        subsets = {}
+        for label, subset in ablation.subsets.items():
+            subsets[label] = {"features": subset.features, **asdict(subset.spread)}
+        relevance = asdict(ablation.relevance) if ablation.relevance else None
+        return {"splits": ablation.splits, "subsets": subsets, "relevance": relevance}
