@@ -14,7 +14,7 @@ from photoz_torch.catalog import read_table
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.datasets import load_dataset
 from photoz_torch.datasets.selections import lrg_by_colors
-from photoz_torch.photometry import extract
+from photoz_torch.photometry import read_features
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -40,18 +40,30 @@ def benchmark_set(name):
     """The training and test rows of gg, lrg, qso, or lsst, which is RAIL's simulated example."""
     if name == "lsst":
         table, test = _rail_example()
-        recipe, z = Photometry(bands="ugrizy", mag="mag_%_lsst", mag_err="mag_err_%_lsst"), numbers(table, "redshift")
+        recipe, z = (
+            Photometry(bands="ugrizy", mag="mag_%_lsst", mag_err="mag_err_%_lsst"),
+            numbers(table, "redshift"),
+        )
     else:
         dataset = load_dataset("sdss_quasars" if name == "qso" else "sdss_galaxies")
         table, test, z = dataset.table, dataset.test, numbers(dataset.table, "z")
-        recipe = Photometry(mag="%_mag", mag_err="sig_%_mag") if name == "qso" else Photometry(mag="dered_%")
-    features = extract(table, recipe)
+        recipe = (
+            Photometry(mag="%_mag", mag_err="sig_%_mag")
+            if name == "qso"
+            else Photometry(mag="dered_%")
+        )
+    features = read_features(table, recipe)
     keep = z < 0.5 if name in ("gg", "lrg") else np.ones(len(z), bool)
     if name == "lrg":
         keep &= lrg_by_colors(features)
     columns = {}
-    for place, (band, error) in enumerate(zip(recipe.bands, recipe.error_columns.values(), strict=True)):
-        columns |= {band: np.nan_to_num(features.mags[:, place], nan=99), f"err_{band}": numbers(table, error)}
+    for place, (band, error) in enumerate(
+        zip(recipe.bands, recipe.error_columns.values(), strict=True)
+    ):
+        columns |= {
+            band: np.nan_to_num(features.mags[:, place], nan=99),
+            f"err_{band}": numbers(table, error),
+        }
     return Rows(columns, z).where(keep & ~test), Rows(columns, z).where(keep & test)
 
 
@@ -59,7 +71,9 @@ def resampled(rows, count, rng):
     """`count` rows drawn with replacement, with each magnitude's own noise added."""
     drawn = rows.where(rng.integers(len(rows.z), size=count))
     for band in "ugriz":
-        drawn.table[band] += np.minimum(drawn.table[f"err_{band}"], 0.3) * rng.standard_normal(count)
+        drawn.table[band] += np.minimum(drawn.table[f"err_{band}"], 0.3) * rng.standard_normal(
+            count
+        )
     return drawn
 
 
@@ -74,16 +88,16 @@ def timed(function, repeats=1):
 
 
 # VmHWM starts afresh in a new program; ru_maxrss would inherit this process's peak.
-_PEAK = (
-    "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))\n"
-)
+_PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))\n"
 
 
 def in_new_process(code, *arguments):
     """Run Python code, on Linux. Returns the words it printed, its seconds, and its peak memory in GB."""
     command = [sys.executable, "-c", _PEAK + code, *map(str, arguments)]
     done, seconds = timed(
-        lambda: subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parent)
+        lambda: subprocess.run(
+            command, check=True, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parent
+        )
     )
     *words, peak = done.stdout.split()
     return words, seconds, int(peak) * 1024 / 1e9
@@ -91,7 +105,15 @@ def in_new_process(code, *arguments):
 
 def train(folder, *overrides):
     """Run `photoz train`, and return its metrics."""
-    command = [sys.executable, "-m", "photoz_torch", "train", f"hydra.run.dir='{folder}'", "overwrite=true", *overrides]
+    command = [
+        sys.executable,
+        "-m",
+        "photoz_torch",
+        "train",
+        f"hydra.run.dir='{folder}'",
+        "overwrite=true",
+        *overrides,
+    ]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return json.loads((Path(folder) / "metrics.json").read_text())
 
@@ -102,7 +124,11 @@ class Scorecard:
 
     def add(self, label, value, *, least=None, most=None):
         met = (least is None or value >= least) and (most is None or value <= most)
-        target = " and ".join(f"{word} {limit:g}" for word, limit in ((">=", least), ("<=", most)) if limit is not None)
+        target = " and ".join(
+            f"{word} {limit:g}"
+            for word, limit in ((">=", least), ("<=", most))
+            if limit is not None
+        )
         print(f"{label:<62}{value:>12.5g}  {target}{'' if met else '  MISSED'}", flush=True)
         self.figures[label] = float(value)
         self.missed += [] if met else [label]

@@ -23,12 +23,22 @@ print(timed(lambda: TwoStepRegressor().fit(*rows), 5)[1])
 def accuracy(card):
     for name in ("gg", "lrg"):
         with TemporaryDirectory() as folder:
-            test = train(folder, f"+experiment={name}", "data=sdss_galaxies", "report=false")["test"]
+            test = train(folder, f"+experiment={name}", "data=sdss_galaxies", "report=false")[
+                "test"
+            ]
         gg = name == "gg"
         card.add(f"{name}: test rows", test["all"]["rows"])
-        card.add(f"{name}: classifier accuracy", test["classifier"]["accuracy"], least=0.975 if gg else None)
+        card.add(
+            f"{name}: classifier accuracy",
+            test["classifier"]["accuracy"],
+            least=0.975 if gg else None,
+        )
         card.add(f"{name}: sigma_3", test["all"]["sigma_3"], most=0.0215 if gg else 0.0178)
-        card.add(f"{name}: sigma_3, 0.01 < z < 0.25", test["near"]["sigma_3"], most=0.0198 if gg else None)
+        card.add(
+            f"{name}: sigma_3, 0.01 < z < 0.25",
+            test["near"]["sigma_3"],
+            most=0.0198 if gg else None,
+        )
         card.add(f"{name}: sigma_3, 0.25 < z < 0.48", test["far"]["sigma_3"])
         card.add(f"{name}: 68% coverage", test["all"]["coverage_68"])
         if gg:
@@ -41,11 +51,20 @@ def speed(card):
     x, held = (np.column_stack([rows.table[band] for band in "ugriz"]) for rows in (fit, test))
     x, held = ((values - x.mean(0)) / x.std(0) for values in (x, held))
     BayesianMLPRegressor(max_rounds=1).fit(x[:500], fit.z[:500])  # for the imports
-    settings = {"activation": "tanh", "solver": "lbfgs", "alpha": 0.1, "max_iter": 1500, "tol": 1e-9}
+    settings = {
+        "activation": "tanh",
+        "solver": "lbfgs",
+        "alpha": 0.1,
+        "max_iter": 1500,
+        "tol": 1e-9,
+    }
     found = {"ours": [], "scikit-learn": []}
     for seed in range(3):
         peer = MLPRegressor(hidden_layer_sizes=(24,), random_state=seed, **settings)
-        for name, model in (("ours", BayesianMLPRegressor(hidden=24, random_state=seed)), ("scikit-learn", peer)):
+        for name, model in (
+            ("ours", BayesianMLPRegressor(hidden=24, random_state=seed)),
+            ("scikit-learn", peer),
+        ):
             with warnings.catch_warnings(action="ignore"):
                 seconds = timed(lambda model=model: model.fit(x, fit.z))[1]
             found[name].append((seconds, np.sqrt(np.mean((model.predict(held) - test.z) ** 2))))

@@ -20,10 +20,16 @@ def fits(card):
     }
     for name, (kind, rows) in cases.items():
         for device in ("cpu", "cuda"):
-            kind(device=device).fit(*fit.where(slice(None, None, 100))).predict(test.table)  # imports and kernels
-            model, seconds = timed(lambda kind=kind, rows=rows, device=device: kind(device=device).fit(*rows))
+            kind(device=device).fit(*fit.where(slice(None, None, 100))).predict(
+                test.table
+            )  # imports and kernels
+            model, seconds = timed(
+                lambda kind=kind, rows=rows, device=device: kind(device=device).fit(*rows)
+            )
             card.add(f"{name}, {device}: seconds to fit", seconds)
-            card.add(f"{name}, {device}: NMAD", point_metrics(model.predict(test.table), test.z)["nmad"])
+            card.add(
+                f"{name}, {device}: NMAD", point_metrics(model.predict(test.table), test.z)["nmad"]
+            )
             card.add(
                 f"{name}, {device}: rows a second",
                 500_000 / timed(lambda model=model: model.predict_columns(queries))[1],
@@ -33,12 +39,18 @@ def fits(card):
 def searches(card):
     rng = np.random.default_rng(0)
     for dimensions in (4, 16):
-        reference, queries = rng.normal(size=(55_746, dimensions)), rng.normal(size=(200_000, dimensions))
+        reference, queries = (
+            rng.normal(size=(55_746, dimensions)),
+            rng.normal(size=(200_000, dimensions)),
+        )
         for method, device in (("auto", "cpu"), ("torch", "cuda")):
             search = NeighborSearch(reference, method, device)
             search.query(queries[:1000], 22)
             seconds = timed(lambda search=search, queries=queries: search.query(queries, 22))[1]
-            card.add(f"22 neighbours in {dimensions} dimensions, {device}: rows a second", len(queries) / seconds)
+            card.add(
+                f"22 neighbours in {dimensions} dimensions, {device}: rows a second",
+                len(queries) / seconds,
+            )
 
 
 if __name__ == "__main__":

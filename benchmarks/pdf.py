@@ -2,7 +2,9 @@
 
 import os
 
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", LOKY_MAX_CPU_COUNT="1")
+os.environ.update(
+    OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", LOKY_MAX_CPU_COUNT="1"
+)
 
 import argparse
 
@@ -15,23 +17,42 @@ from photoz_torch.evaluation.metrics import ONE_SIGMA, coverage, density_metrics
 
 GRIDS = {"gg": (0.6, 301), "lrg": (0.6, 301), "qso": (5.6, 561), "lsst": (3.0, 301)}
 AT_MOST = {
-    "gg": {"cde_loss": -17.1, "nmad": 0.0151, "sigma_3": 0.0194, "ks": 0.015, "pit_outliers": 0.002},
+    "gg": {
+        "cde_loss": -17.1,
+        "nmad": 0.0151,
+        "sigma_3": 0.0194,
+        "ks": 0.015,
+        "pit_outliers": 0.002,
+    },
     "lrg": {"cde_loss": -19.0, "nmad": 0.0126, "sigma_3": 0.0164, "ks": 0.03},
     "qso": {"cde_loss": -3.85, "var_dz": 0.142, "ks": 0.015, "pit_outliers": 0.002},
     "lsst": {"cde_loss": -9.0, "nmad": 0.0187, "ks": 0.02},
 }
 AT_LEAST = {"qso": {"within_0.1": 0.655, "within_0.3": 0.87}}
-SHOWN = ("cde_loss", "nmad", "sigma_3", "var_dz", "within_0.1", "within_0.3", "ks", "pit_outliers", "coverage_68")
+SHOWN = (
+    "cde_loss",
+    "nmad",
+    "sigma_3",
+    "var_dz",
+    "within_0.1",
+    "within_0.3",
+    "ks",
+    "pit_outliers",
+    "coverage_68",
+)
 
 
 def grid_metrics(density, grid, z):
     """One scoring for all methods, from densities on the grid. Also returns the mean, median and mode."""
     cdf = cumulative_trapezoid(density, grid, initial=0)
     at_truth, pit = (
-        np.array([np.interp(x, grid, row) for x, row in zip(z, rows, strict=True)]) for rows in (density, cdf)
+        np.array([np.interp(x, grid, row) for x, row in zip(z, rows, strict=True)])
+        for rows in (density, cdf)
     )
     cde = np.trapezoid(density**2, grid) - 2 * at_truth
-    metrics = density_metrics({"pit": pit, "cde": cde, "log_p": np.zeros(len(z)), "crps": np.zeros(len(z))})
+    metrics = density_metrics(
+        {"pit": pit, "cde": cde, "log_p": np.zeros(len(z)), "crps": np.zeros(len(z))}
+    )
     median = np.array([np.interp(0.5, row, grid) for row in cdf])
     return metrics, [np.trapezoid(density * grid, grid), median, grid[density.argmax(1)]]
 
@@ -39,17 +60,24 @@ def grid_metrics(density, grid, z):
 def ours(card, name, bands, fit, test, grid):
     model, fitting = timed(lambda: MixtureEnsemble(photometry=Photometry(bands=bands)).fit(*fit))
     (columns, pdf), predicting = timed(lambda: model.predict_all(test.table), 5)
-    metrics = grid_metrics(pdf.on_grid(grid), grid, test.z)[0] | point_metrics(columns["z_phot"], test.z)
+    metrics = grid_metrics(pdf.on_grid(grid), grid, test.z)[0] | point_metrics(
+        columns["z_phot"], test.z
+    )
     metrics["var_dz"] = point_metrics(columns["z_mean"], test.z)["var_dz"]
     for key in SHOWN:
         card.add(
-            f"{name}, ours: {key}", metrics[key], most=AT_MOST[name].get(key), least=AT_LEAST.get(name, {}).get(key)
+            f"{name}, ours: {key}",
+            metrics[key],
+            most=AT_MOST[name].get(key),
+            least=AT_LEAST.get(name, {}).get(key),
         )
     card.add(f"{name}, ours: seconds to fit", fitting)
     card.add(f"{name}, ours: rows a second", len(test.z) / predicting)
     for band in "ugz" if name == "gg" else ():
         pit = model.predict_pdf(test.table | {band: np.full(len(test.z), 99.0)}).cdf(test.z)
-        card.add(f"gg without {band}: 68% coverage", coverage(pit, ONE_SIGMA), least=0.65, most=0.71)
+        card.add(
+            f"gg without {band}: 68% coverage", coverage(pit, ONE_SIGMA), least=0.65, most=0.71
+        )
     return fitting, predicting
 
 
@@ -61,19 +89,32 @@ def peers(card, name, bands, fit, test, grid, our_seconds):
         metrics, estimates = grid_metrics(density, grid, test.z)
         points = [point_metrics(estimate, test.z) for estimate in estimates]
         # A peer gets the best of its mean, median and mode on each figure.
-        metrics |= {key: (max if key.startswith("within") else min)(p[key] for p in points) for key in points[0]}
+        metrics |= {
+            key: (max if key.startswith("within") else min)(p[key] for p in points)
+            for key in points[0]
+        }
         for key in SHOWN:
             card.add(f"{name}, {peer}: {key}", metrics[key])
         card.add(f"{name}, {peer}: seconds to fit", fitting)
         card.add(f"{name}, {peer}: rows a second", len(test.z) / predicting)
         if peer == "FlexZBoost":
-            card.add(f"{name}: times faster than FlexZBoost to fit", fitting / our_seconds[0], least=3)
-            card.add(f"{name}: times faster than FlexZBoost to predict", predicting / our_seconds[1], least=30)
+            card.add(
+                f"{name}: times faster than FlexZBoost to fit", fitting / our_seconds[0], least=3
+            )
+            card.add(
+                f"{name}: times faster than FlexZBoost to predict",
+                predicting / our_seconds[1],
+                least=30,
+            )
 
 
 def coverage_flag(card):
     fit, test = benchmark_set("gg")
-    flags = MixtureEnsemble().fit(*fit.where(fit.table["r"] < 17.77)).predict_columns(test.table)["flags"]
+    flags = (
+        MixtureEnsemble()
+        .fit(*fit.where(fit.table["r"] < 17.77))
+        .predict_columns(test.table)["flags"]
+    )
     outside, r = flags & Flag.OUTSIDE_COVERAGE != 0, test.table["r"]
     card.add("trained on r < 17.77: flagged of r > 19", outside[r > 19].mean(), least=0.95)
     card.add("trained on r < 17.77: flagged of r < 17.77", outside[r < 17.77].mean(), most=0.02)
@@ -81,12 +122,21 @@ def coverage_flag(card):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", default=list(GRIDS), help="of gg, lrg, qso and lsst, which is simulated")
+    parser.add_argument(
+        "sets", nargs="*", default=list(GRIDS), help="of gg, lrg, qso and lsst, which is simulated"
+    )
     parser.add_argument("--no-peers", action="store_true")
     arguments, card = parser.parse_args(), Scorecard("pdf")
-    MixtureEnsemble(epochs=1).fit(np.arange(200.0).reshape(100, 2), np.linspace(0, 1, 100))  # for the imports
+    MixtureEnsemble(epochs=1).fit(
+        np.arange(200.0).reshape(100, 2), np.linspace(0, 1, 100)
+    )  # for the imports
     for name in arguments.sets:
-        case = name, "ugrizy" if name == "lsst" else "ugriz", *benchmark_set(name), np.linspace(0, *GRIDS[name])
+        case = (
+            name,
+            "ugrizy" if name == "lsst" else "ugriz",
+            *benchmark_set(name),
+            np.linspace(0, *GRIDS[name]),
+        )
         seconds = ours(card, *case)
         if not arguments.no_peers:
             peers(card, *case, seconds)

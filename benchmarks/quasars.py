@@ -10,12 +10,12 @@ from photoz_torch import NeighborsRegressor, Photometry
 from photoz_torch.catalog import crossmatch, read_table
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.datasets import load_dataset
-from photoz_torch.datasets.public import fetch
-from photoz_torch.datasets.simulated import simulated_quasars
-from photoz_torch.papers.genetic import GeneticSearch
+from photoz_torch.datasets.download import fetch
 from photoz_torch.evaluation.grid import GridSearch
 from photoz_torch.evaluation.splits import Fold
-from photoz_torch.photometry import extract
+from photoz_torch.papers.genetic import GeneticSearch
+from photoz_torch.photometry import read_features
+from photoz_torch.simulation.quasars import simulated_quasars
 
 PAPER_ROWS = 55_746
 _MANY_QUERIES = """
@@ -32,7 +32,9 @@ for _ in range(int(sys.argv[1])):
 
 def run(experiment, data, *overrides):
     with TemporaryDirectory() as folder:
-        return train(folder, f"+experiment={experiment}", f"data={data}", "report=false", *overrides)
+        return train(
+            folder, f"+experiment={experiment}", f"data={data}", "report=false", *overrides
+        )
 
 
 def accuracy(card):
@@ -48,7 +50,8 @@ def accuracy(card):
     card.add("qso, CZR: within 0.1", czr["within_0.1"], least=0.58)
     card.add("qso, CZR: within 0.3", czr["within_0.3"], least=0.81)
     both, optical = (
-        run(name, "galex_quasars")["repeats"]["mean"]["var_dz"] for name in ("qso_galex", "qso_galex_sdss_only")
+        run(name, "galex_quasars")["repeats"]["mean"]["var_dz"]
+        for name in ("qso_galex", "qso_galex_sdss_only")
     )
     card.add("GALEX set, SDSS only: var(dz)", optical)
     card.add("GALEX set, with the ultraviolet: var(dz)", both, most=optical)
@@ -57,10 +60,13 @@ def accuracy(card):
 def grid_speed(card):
     real = benchmark_set("qso")[0].where(slice(PAPER_ROWS))
     table = simulated_quasars(2 * PAPER_ROWS).table
-    wide = extract(table, Photometry(mag=["psf_%", "fiber_%", "petro_%", "model_%"], mag_err=None, features="colors"))
+    wide = read_features(
+        table,
+        Photometry(mag=["psf_%", "fiber_%", "petro_%", "model_%"], mag_err=None, features="colors"),
+    )
     rows = np.flatnonzero(np.isfinite(wide.values).all(1))[:PAPER_ROWS]
     cases = {
-        "4 real colours": (extract(real.table, Photometry(features="colors")).values, real.z),
+        "4 real colours": (read_features(real.table, Photometry(features="colors")).values, real.z),
         "16 simulated colours": (wide.values[rows], numbers(table, "redshift")[rows]),
     }
     held = np.arange(PAPER_ROWS) % 5 == 0
@@ -72,7 +78,11 @@ def grid_speed(card):
             return GridSearch()(model, model.training_features(x), z, [Fold(~held, held)], 0)
 
         def peer(x=x, z=z):
-            return KNeighborsRegressor(50, weights="distance", n_jobs=-1).fit(x[~held], z[~held]).predict(x[held])
+            return (
+                KNeighborsRegressor(50, weights="distance", n_jobs=-1)
+                .fit(x[~held], z[~held])
+                .predict(x[held])
+            )
 
         seconds = timed(ours, 5)[1]
         card.add(f"grid, {name}: seconds", seconds)
@@ -88,23 +98,40 @@ def memory(card):
 def genetic(card):
     found, seconds = timed(lambda: run("qso_genetic", "psf_model_quasars")["search"])
     card.add("genetic search on 8 real colours: seconds", seconds, most=120)
-    card.add("genetic search: gain in var(dz), in standard errors", found["gain"] / max(found["gain_error"], 1e-12))
+    card.add(
+        "genetic search: gain in var(dz), in standard errors",
+        found["gain"] / max(found["gain_error"], 1e-12),
+    )
     table = load_dataset("psf_model_quasars").table
-    x = extract(table, Photometry(mag=["mag_%", "dered_%"], mag_err=None, features="colors")).values
+    x = read_features(
+        table, Photometry(mag=["mag_%", "dered_%"], mag_err=None, features="colors")
+    ).values
     known = np.isfinite(x).all(1)
-    x, z = np.hstack([x, np.random.default_rng(0).normal(size=(len(x), 4))])[known], numbers(table, "spec_z")[known]
+    x, z = (
+        np.hstack([x, np.random.default_rng(0).normal(size=(len(x), 4))])[known],
+        numbers(table, "spec_z")[known],
+    )
     held, model = np.arange(len(z)) % 4 == 0, NeighborsRegressor()
     kept = GeneticSearch()(model, model.training_features(x), z, [Fold(~held, held)], 0)[2]["kept"]
-    card.add("genetic search: planted noise features kept, of 4", sum(int(name[1:]) >= 8 for name in kept), most=0)
+    card.add(
+        "genetic search: planted noise features kept, of 4",
+        sum(int(name[1:]) >= 8 for name in kept),
+        most=0,
+    )
 
 
 def matching(card):
-    tables = [read_table(fetch(name), ["ra", "dec"]) for name in ("psf_model_quasars", "s82_quasars")]
+    tables = [
+        read_table(fetch(name), ["ra", "dec"]) for name in ("psf_model_quasars", "s82_quasars")
+    ]
     pairs = crossmatch(*(numbers(table, name) for table in tables for name in ("ra", "dec")))
     card.add("cross-match: real pairs", len(pairs.left), least=1223, most=1223)
     rng = np.random.default_rng(0)
     ra, dec = rng.uniform(0, 360, 10**6), np.degrees(np.arcsin(rng.uniform(-1, 1, 10**6)))
-    card.add("cross-match, a million by a million: seconds", timed(lambda: crossmatch(ra, dec, ra + 3e-4, dec))[1])
+    card.add(
+        "cross-match, a million by a million: seconds",
+        timed(lambda: crossmatch(ra, dec, ra + 3e-4, dec))[1],
+    )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,10 @@ PEERS = {
     "FlexZBoost": (flexzboost.FlexZBoostInformer, flexzboost.FlexZBoostEstimator),
     "GPz": (gpz.GPzInformer, gpz.GPzEstimator),
 }
-DEPTHS = {"ugriz": (22.0, 22.2, 22.2, 21.3, 20.5), "ugrizy": (27.79, 29.04, 29.06, 28.62, 27.98, 27.05)}
+DEPTHS = {
+    "ugriz": (22.0, 22.2, 22.2, 21.3, 20.5),
+    "ugrizy": (27.79, 29.04, 29.06, 28.62, 27.98, 27.05),
+}
 
 
 def run_peer(name, bands, fit, test, grid):
@@ -39,8 +42,16 @@ def run_peer(name, bands, fit, test, grid):
 
     informer, estimator = PEERS[name]
     np.random.seed(0)  # noqa: NPY002  (GPz draws from the global generator)
-    with TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
-        model, fitting = timed(lambda: stage(informer, model="model.pkl").inform(copied(fit) | {"redshift": fit.z}))
-        density, predicting = timed(lambda: stage(estimator, model=model).estimate(copied(test)).data.pdf(grid))
+    with (
+        TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        model, fitting = timed(
+            lambda: stage(informer, model="model.pkl").inform(copied(fit) | {"redshift": fit.z})
+        )
+        density, predicting = timed(
+            lambda: stage(estimator, model=model).estimate(copied(test)).data.pdf(grid)
+        )
     density = np.nan_to_num(density).clip(0) + 1e-300
     return density / np.trapezoid(density, grid)[:, None], fitting, predicting

@@ -35,13 +35,18 @@ def run(name, options):
 
 
 def table(header, rows):
-    lines = ["| " + " | ".join(text.replace("|", "\\|") for text in row) + " |" for row in (header, *rows)]
+    lines = [
+        "| " + " | ".join(text.replace("|", "\\|") for text in row) + " |"
+        for row in (header, *rows)
+    ]
     return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
 
 
 def ablation():
     subsets = run("ablation", "+experiment=gg_ablation data=red_galaxies")["ablation"]["subsets"]
-    ours = {name: cell(subset["mean"], "sigma_3", subset["std"]) for name, subset in subsets.items()}
+    ours = {
+        name: cell(subset["mean"], "sigma_3", subset["std"]) for name, subset in subsets.items()
+    }
     paper = {
         "all": "0.0202",
         "all but petroR50": "0.0209",
@@ -59,8 +64,17 @@ def ablation():
 def confusion(found):
     (near, missed), (mistaken, far) = found["confusion"]
     ours = [f"{count:,}" for count in (near, missed, mistaken, far)] + [f"{found['accuracy']:.2%}"]
-    header = ["", "near, called near", "far, called near", "near, called far", "far, called far", "accuracy"]
-    return table(header, [["Paper", "76,498", "1,096", "1,135", "11,145", "97.52%"], ["Ours", *ours]])
+    header = [
+        "",
+        "near, called near",
+        "far, called near",
+        "near, called far",
+        "far, called far",
+        "accuracy",
+    ]
+    return table(
+        header, [["Paper", "76,498", "1,096", "1,135", "11,145", "97.52%"], ["Ours", *ours]]
+    )
 
 
 def galaxies(runs):
@@ -73,7 +87,12 @@ def galaxies(runs):
         ]
 
     def corrected(name, key):
-        return [cell(runs[name]["test"][key], "sigma_3"), "", "", cell(runs[name]["test"][key], "bias")]
+        return [
+            cell(runs[name]["test"][key], "sigma_3"),
+            "",
+            "",
+            cell(runs[name]["test"][key], "bias"),
+        ]
 
     rows = []
     for name, (before, after) in PAPER_GALAXIES.items():
@@ -84,7 +103,10 @@ def galaxies(runs):
             ["mixture ensemble", *figures(f"{name}_pdf")],
             ["paper, corrected", after, "", "", ""],
             ["two-step, Equation 9", *corrected(name, "z_phot_corr")],
-            ["two-step, Equation 8 (uses true redshifts)", *corrected(name, "equation_8_uses_true_redshift")],
+            [
+                "two-step, Equation 8 (uses true redshifts)",
+                *corrected(name, "equation_8_uses_true_redshift"),
+            ],
         ]
     return table(["", "sigma_3", "near", "far", "bias"], rows)
 
@@ -98,13 +120,22 @@ def quasars():
     rows = []
     for (sample, method), paper in PAPER_QUASARS.items():
         experiment = "qso_knn_grid" if method == "kNN" else "qso_czr"
-        found = run(f"{experiment}_{sample}", f"+experiment={experiment} {data[sample]} split.repeats=10")["repeats"]
+        found = run(
+            f"{experiment}_{sample}", f"+experiment={experiment} {data[sample]} split.repeats=10"
+        )["repeats"]
         ours = [cell(found["mean"], name, found["std"] if "dz" in name else None) for name in BALL]
-        chosen = ", ".join(cell(found["mean"], name, found["std"]) for name in "kp" if name in found["mean"])
-        best = (
-            {"SDSS": "22 ± 5, 3.7 ± 0.5", "SDSS+GALEX": "17 ± 5, 4.4 ± 0.8"}.get(sample, "") if method == "kNN" else ""
+        chosen = ", ".join(
+            cell(found["mean"], name, found["std"]) for name in "kp" if name in found["mean"]
         )
-        rows += [[f"**{sample}, {method}**: paper", "", *paper.split(", "), best], ["ours", *ours, chosen]]
+        best = (
+            {"SDSS": "22 ± 5, 3.7 ± 0.5", "SDSS+GALEX": "17 ± 5, 4.4 ± 0.8"}.get(sample, "")
+            if method == "kNN"
+            else ""
+        )
+        rows += [
+            [f"**{sample}, {method}**: paper", "", *paper.split(", "), best],
+            ["ours", *ours, chosen],
+        ]
     return table(["", *map(label, BALL), "k, p"], rows)
 
 
@@ -128,9 +159,14 @@ if __name__ == "__main__":
             contamination=f"{table(summary.header, summary.rows)}\n\n{summary.note}",
             assumptions="\n".join(f"- {text}" for text in ASSUMPTIONS),
             quasars=quasars(),
-            genetic=" ".join(about_choices(run("genetic", "+experiment=qso_genetic data=psf_model_quasars"))),
+            genetic=" ".join(
+                about_choices(run("genetic", "+experiment=qso_genetic data=psf_model_quasars"))
+            ),
         )
     )
     (DOCS / "papers.md").write_text(page, encoding="utf-8")
     (DOCS / "images" / "contamination.png").write_bytes(contamination_plot(expected).png)
-    shutil.copy(RESULTS / "papers" / "gg_pdf" / "figures" / "z_phot_z_spec.png", DOCS / "images" / "gg_pdf.png")
+    shutil.copy(
+        RESULTS / "papers" / "gg_pdf" / "figures" / "z_phot_z_spec.png",
+        DOCS / "images" / "gg_pdf.png",
+    )

@@ -24,7 +24,8 @@ def make_catalogue(path, millions):
             drawn = resampled(rows, MILLION, np.random.default_rng(index)).table
             ids = 1237645876861272065 + index * MILLION + np.arange(MILLION)
             yield pa.table(
-                {"objID": ids} | {name: values.round(5).astype(np.float32) for name, values in drawn.items()}
+                {"objID": ids}
+                | {name: values.round(5).astype(np.float32) for name, values in drawn.items()}
             )
 
     write_chunks(path, next(chunks()).schema, chunks, {}, {})
@@ -32,14 +33,19 @@ def make_catalogue(path, millions):
 
 def rewrite(source, target):
     """Without dictionaries, which is pyarrow at its fastest for these columns."""
-    with pq.ParquetFile(source) as file, pq.ParquetWriter(target, file.schema_arrow, use_dictionary=False) as writer:
+    with (
+        pq.ParquetFile(source) as file,
+        pq.ParquetWriter(target, file.schema_arrow, use_dictionary=False) as writer,
+    ):
         for batch in file.iter_batches(MILLION):
             writer.write_batch(batch)
 
 
 def predict(folder, source, *options):
     output = folder / f"out{source.suffix}"
-    _, seconds, peak = in_new_process(_PHOTOZ, "predict", folder / "run", source, "-o", output, "--mag", "%", *options)
+    _, seconds, peak = in_new_process(
+        _PHOTOZ, "predict", folder / "run", source, "-o", output, "--mag", "%", *options
+    )
     output.unlink()
     return seconds, peak
 
@@ -78,7 +84,9 @@ if __name__ == "__main__":
     card = Scorecard("scale")
     command = [Path(sys.executable).with_name("photoz"), "--help"]
     card.add(
-        "photoz --help: seconds", timed(lambda: subprocess.run(command, capture_output=True, check=True), 5)[1], most=1
+        "photoz --help: seconds",
+        timed(lambda: subprocess.run(command, capture_output=True, check=True), 5)[1],
+        most=1,
     )
     with TemporaryDirectory() as scratch:
         train(Path(scratch, "run"), "+experiment=gg", "data=sdss_galaxies", "report=false")

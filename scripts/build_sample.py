@@ -12,16 +12,21 @@ import pyarrow.parquet as pq
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.catalog.read import read_table
 from photoz_torch.datasets.named import SAMPLE
-from photoz_torch.photometry import extract
-from photoz_torch.photometry import Photometry
+from photoz_torch.photometry import Photometry, read_features
 
 
 def rebuild(source: str) -> None:
     table = read_table(source)
     model, petrosian = (
-        extract(
+        read_features(
             table,
-            Photometry(mag=name, mag_err=f"{name}_IVAR", extinction="EXTINCTION", flux_zero_point=22.5, flux_ivar=True),
+            Photometry(
+                mag=name,
+                mag_err=f"{name}_IVAR",
+                extinction="EXTINCTION",
+                flux_zero_point=22.5,
+                flux_ivar=True,
+            ),
         )
         for name in ("MODELFLUX", "PETROFLUX")
     )
@@ -34,7 +39,9 @@ def rebuild(source: str) -> None:
     rounded = {name: values.round(5).astype(np.float32) for name, values in columns.items()}
     positions = {name: numbers(table, name).round(6) for name in ("ra", "dec")}
     result = pa.table({"id": np.arange(len(table)), **positions, **rounded})
-    pq.write_table(result, SAMPLE, compression="zstd", use_dictionary=False, use_byte_stream_split=True)
+    pq.write_table(
+        result, SAMPLE, compression="zstd", use_dictionary=False, use_byte_stream_split=True
+    )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,9 @@ if __name__ == "__main__":
     inputs = folder.with_name("inputs.parquet")
     if not inputs.exists():
         rows = np.append(np.arange(1, 10_000, 500), np.flatnonzero(np.isnan(table["u"]))[:2])
-        write_table(inputs, table.take(rows).select([*"ugriz", *(f"err_{band}" for band in "ugriz")]))
+        write_table(
+            inputs, table.take(rows).select([*"ugriz", *(f"err_{band}" for band in "ugriz")])
+        )
     train = table.take(np.arange(0, 10_000, 8))
     for kind, model in small_models().items():
         if (folder / f"{kind}.photoz").exists():

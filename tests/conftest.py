@@ -1,3 +1,5 @@
+import json
+import logging
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,15 +21,16 @@ from photoz_torch import (
 from photoz_torch.catalog import write_table
 from photoz_torch.cli.main import main
 from photoz_torch.datasets import load_dataset
+from photoz_torch.estimators import KINDS
 
 ROOT = Path(__file__).parents[1]
 torch.set_num_threads(1)  # the tests run in several processes
 
 
 def small_models():
-    """A quick model of each kind."""
+    """A model of each kind: a quick one, or else one with its defaults."""
     quick = {"max_rounds": 4}
-    return {
+    return {kind: estimator() for kind, estimator in KINDS.items()} | {
         "mlp": BayesianMLPRegressor(6, **quick),
         "mlp_classifier": BayesianMLPClassifier(4, threshold=0.12, **quick),
         "two_step": TwoStepRegressor(
@@ -49,16 +52,32 @@ def rows_of(table, rows):
     return {name: column[rows].copy() for name, column in table.items()}
 
 
+def sdss_fluxes(table):
+    """Asinh magnitudes and their errors in nanomaggies, by the formula of Lupton et al. (1999)."""
+    fluxes = {}
+    for band, b in zip("ugriz", (1.4e-10, 0.9e-10, 1.2e-10, 1.8e-10, 7.4e-10), strict=True):
+        angle = -table[band] * np.log(10) / 2.5 - np.log(b)
+        fluxes[band] = 2e9 * b * np.sinh(angle)
+        fluxes[f"err_{band}"] = 2e9 * b * np.cosh(angle) * np.log(10) / 2.5 * table[f"err_{band}"]
+    return fluxes
+
+
 @pytest.fixture(scope="session")
 def galaxies():
     """Parts of the embedded sample as dicts of arrays, with no gaps."""
     table = load_dataset("sample").table
     names = ["id", "ra", "dec", *"ugriz", *(f"err_{band}" for band in "ugriz"), "redshift"]
     columns = {name: table[name].to_numpy() for name in names}
-    columns = {name: values.astype(float) if name != "id" else values for name, values in columns.items()}
-    columns = rows_of(columns, np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(columns["u"]))))
+    columns = {
+        name: values.astype(float) if name != "id" else values for name, values in columns.items()
+    }
+    columns = rows_of(
+        columns, np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(columns["u"])))
+    )
     train, test = rows_of(columns, slice(1500)), rows_of(columns, slice(1500, 2100))
-    return SimpleNamespace(all=columns, train=train, z=train["redshift"], test=test, z_test=test["redshift"])
+    return SimpleNamespace(
+        all=columns, train=train, z=train["redshift"], test=test, z_test=test["redshift"]
+    )
 
 
 @pytest.fixture(scope="session")
@@ -98,6 +117,18 @@ def photoz(capsys, tmp_path, monkeypatch):
         return printed.err
 
     run.fails, run.call = fails, call
+    yield run
+    logging.getLogger("photoz_torch").handlers.clear()  # a command leaves its printer there
+
+
+@pytest.fixture
+def train(photoz):
+    """Runs `photoz train` into a folder, and returns its metrics."""
+
+    def run(*options, folder="run"):
+        photoz("train", *options, f"hydra.run.dir={folder}")
+        return json.loads(Path(folder, "metrics.json").read_text())
+
     return run
 
 

@@ -6,7 +6,8 @@ from scipy.stats import multivariate_normal
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from photoz_torch import BayesianMLPClassifier, BayesianMLPRegressor, PhotozError
-from photoz_torch.nn import evidence, laplace
+from photoz_torch.nn import laplace
+from photoz_torch.training import evidence
 
 
 def network(weights, x, hidden):
@@ -19,7 +20,9 @@ def network(weights, x, hidden):
 def test_gradient_and_gauss_newton_against_autograd(classify, monkeypatch):
     monkeypatch.setitem(evidence._BLOCK_ROWS, "cpu", 16)
     rng = np.random.default_rng(0)
-    x, target, weight = map(torch.tensor, (rng.normal(size=(50, 3)), rng.random(50).round(), rng.random(50)))
+    x, target, weight = map(
+        torch.tensor, (rng.normal(size=(50, 3)), rng.random(50).round(), rng.random(50))
+    )
     kind = evidence.ClassifierModule if classify else evidence.RegressorModule
     module = kind(x, target, weight, hidden=4, ard=True, tol=0, seed=0)
 
@@ -34,7 +37,9 @@ def test_gradient_and_gauss_newton_against_autograd(classify, monkeypatch):
     assert_allclose(found[1], gradient, atol=1e-12)
     jacobian = torch.autograd.functional.jacobian(lambda w: network(w, x, 4), module.weights)
     loss_curvature = torch.autograd.functional.hessian(loss, network(module.weights, x, 4))
-    assert_allclose(module.gauss_newton(exact=True), jacobian.T @ loss_curvature @ jacobian, atol=1e-12)
+    assert_allclose(
+        module.gauss_newton(exact=True), jacobian.T @ loss_curvature @ jacobian, atol=1e-12
+    )
 
 
 def test_evidence_against_bayesian_linear_regression():
@@ -47,15 +52,23 @@ def test_evidence_against_bayesian_linear_regression():
 
     alpha, beta = np.array([1.0, 1.0]), 1.0
     for _ in range(100):
-        weights = torch.tensor(np.linalg.solve(beta * x.T @ x + np.diag(alpha[groups]), beta * x.T @ t))
+        weights = torch.tensor(
+            np.linalg.solve(beta * x.T @ x + np.diag(alpha[groups]), beta * x.T @ t)
+        )
         error = np.sum((x @ weights.numpy() - t) ** 2) / 2
-        posterior = laplace.posterior(weights, torch.tensor(beta * x.T @ x), torch.tensor(alpha), groups)
-        assert laplace.gaussian_log_likelihood(error, 40, beta) + posterior.occam == pytest.approx(exact(alpha, beta))
+        posterior = laplace.posterior(
+            weights, torch.tensor(beta * x.T @ x), torch.tensor(alpha), groups
+        )
+        assert laplace.gaussian_log_likelihood(error, 40, beta) + posterior.occam == pytest.approx(
+            exact(alpha, beta)
+        )
         alpha, beta = (
             laplace.next_alpha(weights, posterior.gamma, groups).numpy(),
             laplace.next_beta(error, 40, posterior.gamma),
         )
-    for step in np.vstack([np.eye(3), -np.eye(3)]) * 0.02 + 1:  # the updates end at the evidence's maximum
+    for step in (
+        np.vstack([np.eye(3), -np.eye(3)]) * 0.02 + 1
+    ):  # the updates end at the evidence's maximum
         assert exact(alpha * step[:2], beta * step[2]) < exact(alpha, beta)
 
 
@@ -73,7 +86,9 @@ def test_beta_recovers_the_noise(noisy):
 
 
 def test_a_noise_input_is_switched_off(noisy):
-    assert noisy[2].relevance_["x2"] < 1e-3 * min(noisy[2].relevance_["x0"], noisy[2].relevance_["x1"])
+    assert noisy[2].relevance_["x2"] < 1e-3 * min(
+        noisy[2].relevance_["x0"], noisy[2].relevance_["x1"]
+    )
 
 
 def test_variance_and_evidence_against_dense_algebra(noisy):
@@ -81,7 +96,10 @@ def test_variance_and_evidence_against_dense_algebra(noisy):
     weights, queries = torch.tensor(model.weights_), np.vstack([x[:5], 3 * x[:5]])
 
     def output(w, rows):
-        return network(w, torch.tensor((rows - model.centre_) / model.scale_), 10) * model.z_scale_ + model.z_centre_
+        return (
+            network(w, torch.tensor((rows - model.centre_) / model.scale_), 10) * model.z_scale_
+            + model.z_centre_
+        )
 
     jacobian, g = (torch.func.jacfwd(output)(weights, rows).numpy() for rows in (x, queries))
     alpha = model.alpha_[np.arange(len(weights)) // 10]
@@ -89,7 +107,11 @@ def test_variance_and_evidence_against_dense_algebra(noisy):
     expected = 1 / model.beta_ + np.einsum("ni,ij,nj->n", g, np.linalg.inv(curvature), g)
     assert_allclose(model.predict_variance(queries), expected, rtol=2e-3)
     misfit = model.beta_ * np.sum((output(weights, x).numpy() - y) ** 2) + alpha @ model.weights_**2
-    volume = np.log(alpha).sum() - np.linalg.slogdet(curvature)[1] + len(y) * np.log(model.beta_ / (2 * np.pi))
+    volume = (
+        np.log(alpha).sum()
+        - np.linalg.slogdet(curvature)[1]
+        + len(y) * np.log(model.beta_ / (2 * np.pi))
+    )
     assert model.log_evidence_ == pytest.approx((volume - misfit) / 2, abs=0.1)
 
 
@@ -123,6 +145,9 @@ def test_fewer_rows_than_weights_and_constants_stay_finite(z):
 
 
 def test_one_class_is_an_error():
-    for model, y in ((BayesianMLPClassifier(), np.zeros(9)), (BayesianMLPClassifier(threshold=1), np.arange(9) / 10)):
+    for model, y in (
+        (BayesianMLPClassifier(), np.zeros(9)),
+        (BayesianMLPClassifier(threshold=1), np.arange(9) / 10),
+    ):
         with pytest.raises(PhotozError, match="classes"):
             model.fit(np.eye(9), y)

@@ -12,10 +12,15 @@ from photoz_torch.catalog import read_table
 from photoz_torch.datasets.named import SAMPLE
 from photoz_torch.neighbors import NeighborSearch
 
-pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+]
 
 
-@pytest.mark.parametrize("kind", [kind for kind, model in small_models().items() if hasattr(model, "device")])
+@pytest.mark.parametrize(
+    "kind", [kind for kind, model in small_models().items() if hasattr(model, "device")]
+)
 def test_training_on_the_gpu_and_predicting_anywhere(kind, fitted, galaxies, tmp_path):
     model = small_models()[kind].set_params(device="cuda").fit(galaxies.train, galaxies.z)
     columns = model.predict_columns(galaxies.test)
@@ -32,7 +37,9 @@ def test_training_on_the_gpu_and_predicting_anywhere(kind, fitted, galaxies, tmp
 @pytest.mark.parametrize("spread", [1, 0.001])
 def test_the_gpu_search_is_exact(precision, spread):
     rng = np.random.default_rng(0)
-    reference, queries = (rng.choice([15, 22], (n, 1)) + spread * rng.normal(size=(n, 16)) for n in (3000, 9000))
+    reference, queries = (
+        rng.choice([15, 22], (n, 1)) + spread * rng.normal(size=(n, 16)) for n in (3000, 9000)
+    )
     torch.set_float32_matmul_precision(precision)
     try:
         index = NeighborSearch(reference, device="cuda").query(queries, 10)[1]
@@ -45,9 +52,18 @@ def test_the_gpu_search_is_exact(precision, spread):
 def test_the_commands(experiment, photoz):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.max_memory_allocated()
-    photoz("train", f"+experiment={experiment}", "data=sample", "device=cuda", "hydra.run.dir=run", "report=false")
+    photoz(
+        "train",
+        f"+experiment={experiment}",
+        "data=sample",
+        "device=cuda",
+        "hydra.run.dir=run",
+        "report=false",
+    )
     assert torch.cuda.max_memory_allocated() > before
     photoz("predict", "run", SAMPLE, "-o", "out.parquet", "--device", "cuda")
     assert_allclose(
-        read_table("out.parquet")["z_phot"], load("run/model.photoz").predict(read_table(SAMPLE)), atol=1e-4
+        read_table("out.parquet")["z_phot"],
+        load("run/model.photoz").predict(read_table(SAMPLE)),
+        atol=1e-4,
     )

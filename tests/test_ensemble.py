@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pytest
 import torch
@@ -6,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import kstest, norm
 
 from photoz_torch import Flag, MixtureEnsemble, Photometry, PhotozError
-from photoz_torch.estimators.ensemble import adapted_settings
-from photoz_torch.nn import mixture_network, mixture_training
+from photoz_torch.nn import mixture_network
+from photoz_torch.training.ensemble import EnsembleModule
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +20,9 @@ def trained(galaxies):
 
 def test_the_likelihood_against_scipy():
     generator = torch.Generator().manual_seed(0)
-    parameters = mixture_network.initial_parameters([3, 8, 8], 2, torch.tensor([0.1, 1.0]), generator)
+    parameters = mixture_network.initial_parameters(
+        [3, 8, 8], 2, torch.tensor([0.1, 1.0]), generator
+    )
     x, z = torch.randn(2, 3, 20, generator=generator), torch.rand(2, 20, generator=generator)
     logits, means, log_sigmas = mixture_network.forward(parameters, x, True)
     weights, parts = logits.softmax(1).numpy(), norm(means, log_sigmas.exp())
@@ -39,7 +43,7 @@ def test_defaults_are_calibrated_on_real_galaxies(trained):
 @pytest.mark.parametrize("lost", ["u", "g", "z", "gr"])
 def test_a_missing_band_widens_a_calibrated_pdf(trained, lost):
     model, test = trained
-    columns, pdf = model.predict_all(test | {band: np.full(len(test["r"]), 99.0) for band in lost})
+    columns, pdf = model.predict_all(test | {band: np.full(len(test["r"]), -99.0) for band in lost})
     assert (columns["flags"] & Flag.MISSING_BAND).all()
     assert np.median(columns["z_err"]) > np.median(model.predict_pdf(test).std())
     assert 0.62 < np.mean(np.abs(pdf.cdf(test["redshift"]) - 0.5) < 0.3413) < 0.76
@@ -47,7 +51,9 @@ def test_a_missing_band_widens_a_calibrated_pdf(trained, lost):
 
 def test_missing_errors_are_flagged_and_calibrated(trained):
     model, test = trained
-    columns, pdf = model.predict_all(test | {f"err_{band}": np.zeros(len(test["r"])) for band in "ugriz"})
+    columns, pdf = model.predict_all(
+        test | {f"err_{band}": np.zeros(len(test["r"])) for band in "ugriz"}
+    )
     assert (columns["flags"] & Flag.MISSING_ERROR).all()
     assert 0.62 < np.mean(np.abs(pdf.cdf(test["redshift"]) - 0.5) < 0.3413) < 0.76
 
@@ -64,25 +70,38 @@ def test_two_known_branches_come_back_as_peaks():
 
 def test_gaps_and_extra_columns_in_training(galaxies):
     def with_hint(table):
-        return table | {"u": np.where(table["id"] % 2, 99, table["u"]), "hint": np.sqrt(table["redshift"])}
+        return table | {
+            "u": np.where(table["id"] % 2, 99, table["u"]),
+            "hint": np.sqrt(table["redshift"]),
+        }
 
-    model = small_models()["mixture_ensemble"].set_params(photometry=Photometry(extra=["hint"]), epochs=30)
+    model = small_models()["mixture_ensemble"].set_params(
+        photometry=Photometry(extra=["hint"]), epochs=30
+    )
     assert (
-        np.std(model.fit(with_hint(galaxies.train), galaxies.z).predict(with_hint(galaxies.test)) - galaxies.z_test)
+        np.std(
+            model.fit(with_hint(galaxies.train), galaxies.z).predict(with_hint(galaxies.test))
+            - galaxies.z_test
+        )
         < 0.012
     )
 
 
 def test_faint_objects_are_outside_a_bright_training_set(galaxies):
-    bright, faint = (rows_of(galaxies.all, rows) for rows in (galaxies.all["r"] < 16.5, galaxies.all["r"] > 17))
+    bright, faint = (
+        rows_of(galaxies.all, rows) for rows in (galaxies.all["r"] < 16.5, galaxies.all["r"] > 17)
+    )
     model = small_models()["mixture_ensemble"].fit(bright, bright["redshift"])
     for table in (faint, faint | {"u": np.full(len(faint["u"]), np.nan)}):
         assert (model.predict_columns(table)["flags"] & Flag.OUTSIDE_COVERAGE).all()
 
 
 def test_a_stopped_fit_resumes_to_the_same_model(fitted, galaxies, tmp_path, monkeypatch):
-    model, epochs = small_models()["mixture_ensemble"].set_params(checkpoint=tmp_path / "state.pt"), []
-    step = mixture_training.EnsembleModule.training_step
+    model, epochs = (
+        small_models()["mixture_ensemble"].set_params(checkpoint=tmp_path / "state.pt"),
+        [],
+    )
+    step = EnsembleModule.training_step
 
     def stop_once(module, epoch, index):
         epochs.append(epoch)
@@ -90,16 +109,76 @@ def test_a_stopped_fit_resumes_to_the_same_model(fitted, galaxies, tmp_path, mon
             raise KeyboardInterrupt
         step(module, epoch, index)
 
-    monkeypatch.setattr(mixture_training.EnsembleModule, "training_step", stop_once)
+    monkeypatch.setattr(EnsembleModule, "training_step", stop_once)
     with pytest.raises(KeyboardInterrupt):
         model.fit(galaxies.train, galaxies.z)
     with pytest.raises(PhotozError, match="other data or settings"):
         model.fit(galaxies.train, galaxies.z + 0.01)
     model.fit(galaxies.train, galaxies.z)
     assert epochs == [0, 1, 2, 3, 4, 5, 5, 6, 7] and not list(tmp_path.iterdir())
-    assert_array_equal(model.predict(galaxies.test), fitted["mixture_ensemble"].predict(galaxies.test))
+    assert_array_equal(
+        model.predict(galaxies.test), fitted["mixture_ensemble"].predict(galaxies.test)
+    )
 
 
-def test_work_grows_no_faster_than_the_rows():
-    epochs = [adapted_settings(rows)["epochs"] for rows in (10**4, 10**5, 10**6)]
-    assert epochs == sorted(epochs, reverse=True)
+def with_limit(table, band, limit):
+    return table | {band: np.full(len(limit), 99.0), f"err_{band}": limit}
+
+
+def test_a_loose_limit_is_as_good_as_a_gap_though_training_had_none(trained):
+    model, test = trained
+    limit = np.random.default_rng(0).uniform(15, 17, len(test["g"]))
+    rows = rows_of(test | {"limit": limit}, test["g"] > limit)
+    gap = model.predict_pdf(rows | {"g": np.full(len(rows["g"]), -99.0)})
+    unseen = model.predict_pdf(with_limit(rows, "g", rows["limit"]))
+    z = rows["redshift"]
+    assert np.std(unseen.median() - z) < 1.1 * np.std(gap.median() - z)
+    assert 0.62 < np.mean(np.abs(unseen.cdf(z) - 0.5) < 0.3413) < 0.76
+
+
+@pytest.fixture(scope="module")
+def dropouts():
+    """Simulated: half the objects are distant, and only a faint u tells. All are well detected."""
+    rng = np.random.default_rng(0)
+    distant = rng.random(4000) < 0.5
+    r = rng.uniform(19, 21, 4000)
+    table = {"u": r + 3 * distant, "g": r, "r": r}
+    table = {band: mag + 0.03 * rng.normal(size=4000) for band, mag in table.items()}
+    table |= {f"err_{band}": np.full(4000, 0.03) for band in "ugr"}
+    z = 1 + 2 * distant + 0.05 * rng.normal(size=4000)
+    return MixtureEnsemble(2, components=4, layers=2, photometry=Photometry(bands="ugr")).fit(
+        table, z
+    )
+
+
+def test_a_tight_limit_tells_what_a_gap_cannot(dropouts):
+    rest = {"g": [20.0] * 3, "r": [20.0] * 3, "err_g": [0.03] * 3, "err_r": [0.03] * 3}
+    table = rest | {"u": [-99, 99, 99], "err_u": [0, 22.3, 19.0]}
+    gap, tight, loose = 1 - dropouts.predict_pdf(table).cdf(2.0)
+    assert (
+        gap == pytest.approx(0.5, abs=0.12) and tight > 0.9 and loose == pytest.approx(0.5, abs=0.2)
+    )
+
+
+def test_a_negative_flux_is_a_measurement(dropouts):
+    rest = {"g": [10.0] * 2, "r": [10.0] * 2, "err_g": [0.28] * 2, "err_r": [0.28] * 2}
+    recipe = dropouts.photometry_.respelled(flux_zero_point=22.5)
+    features = dropouts.features(rest | {"u": [-0.5, 9.5], "err_u": [1.0, 1.0]}, recipe)
+    columns, pdf = dropouts.predict_all(features)
+    negative, positive = 1 - pdf.cdf(2.0)
+    assert negative > 0.8 and positive < 0.2  # a gap gives 0.5
+    assert not (columns["flags"] & (Flag.MISSING_BAND | Flag.MISSING_ERROR)).any()
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_cost_the_fit(
+    fitted, galaxies, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr(logging.getLogger("photoz_torch"), "propagate", True)
+    model = small_models()["mixture_ensemble"].set_params(
+        checkpoint=tmp_path / "no folder" / "state.pt"
+    )
+    model.fit(galaxies.train, galaxies.z)
+    assert_array_equal(
+        model.predict(galaxies.test), fitted["mixture_ensemble"].predict(galaxies.test)
+    )
+    assert caplog.text.count("without a checkpoint") == 1

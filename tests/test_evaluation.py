@@ -11,14 +11,16 @@ from scipy.stats import iqr, kstest, median_abs_deviation, norm
 from sklearn.metrics import confusion_matrix
 
 from photoz_torch import ColorRedshiftRelation, Mixture, NeighborsRegressor, Photometry
-from photoz_torch.evaluation import contamination, metrics
+from photoz_torch.estimators.declarations import near_far_boundary
+from photoz_torch.evaluation import metrics
 from photoz_torch.evaluation.compare import paired_difference
-from photoz_torch.papers.genetic import GeneticSearch
 from photoz_torch.evaluation.nz import stacked_nz
-from photoz_torch.evaluation.score import score
+from photoz_torch.evaluation.score import Confusion, score
 from photoz_torch.evaluation.splits import Fold, find_objects, k_folds, split_objects
 from photoz_torch.evaluation.weights import even_weights, target_weights
-from photoz_torch.photometry import extract
+from photoz_torch.papers import contamination
+from photoz_torch.papers.genetic import GeneticSearch
+from photoz_torch.photometry import read_features
 
 
 @pytest.fixture
@@ -33,7 +35,9 @@ def gaussians(means, sigma):
 def test_point_metrics_against_astropy_and_scipy(rng):
     z, dz = rng.uniform(0, 2, 5000), 0.05 * rng.standard_t(3, 5000) + 0.01
     found = metrics.point_metrics(np.append(z + dz, np.nan), np.append(z, 1))
-    clipped, once = (stats.sigma_clip(dz, 3, maxiters=passes, cenfunc="mean") for passes in (None, 1))
+    clipped, once = (
+        stats.sigma_clip(dz, 3, maxiters=passes, cenfunc="mean") for passes in (None, 1)
+    )
     expected = {
         "rows": 5000,
         "sigma_3": clipped.std(),
@@ -64,15 +68,16 @@ def test_density_metrics_against_a_gaussians_closed_forms(rng):
 
 def test_the_confusion_matrix_has_answers_in_rows(rng):
     p, truth = rng.random(200) ** 2, rng.random(200) < 0.6
-    assert metrics.classification(p, truth)["confusion"] == confusion_matrix(truth, p > 0.5).T.tolist()
+    found = Confusion.of(near_far_boundary("p", 0.5), {"p": p, "z_spec": truth})
+    assert found.counts.tolist() == confusion_matrix(truth, p > 0.5).T.tolist()
 
 
 @pytest.mark.parametrize("rows", [500, 80_000])
 def test_the_bootstrap_gives_the_standard_error(rng, rows):
     x = rng.normal(size=rows)
-    assert metrics.bootstrap(lambda which: {"mean": x[which].mean()}, rows)["mean"] == pytest.approx(
-        rows**-0.5, rel=0.2
-    )
+    assert metrics.bootstrap(lambda which: {"mean": x[which].mean()}, rows)[
+        "mean"
+    ] == pytest.approx(rows**-0.5, rel=0.2)
 
 
 def test_paired_differences_match_rows_and_cancel_shared_noise(rng):
@@ -83,9 +88,8 @@ def test_paired_differences_match_rows_and_cancel_shared_noise(rng):
         for shift in (0, 0.001)
     )
     found = paired_difference(first, rows_of(second, rng.permutation(1000)[:600]))
-    assert (
-        found["rows"] == 600 and found["difference"]["bias"] == pytest.approx(0.001) and found["error"]["bias"] < 1e-12
-    )
+    assert found.rows == 600
+    assert found.difference["bias"] == pytest.approx(0.001) and found.error["bias"] < 1e-12
 
 
 def test_the_stack_and_its_error(rng):
@@ -99,7 +103,10 @@ def test_the_stack_and_its_error(rng):
 def test_the_control_is_calibrated_and_useless(fitted, galaxies):
     model = fitted["mlp"]
     found = score(model, model.features(galaxies.test), galaxies.z_test).metrics
-    assert found["control"]["ks"] < 0.07 and found["control"]["cde_loss"] > found["all"]["cde_loss"] / 2
+    assert (
+        found["control"]["ks"] < 0.07
+        and found["control"]["cde_loss"] > found["all"]["cde_loss"] / 2
+    )
     assert sum(row["rows"] for row in found["by_magnitude"]) == found["all"]["rows"]
 
 
@@ -111,7 +118,9 @@ def test_objects_are_linked_by_id_magnitudes_or_place():
 
 
 def test_a_placeholder_is_no_identity():
-    found = find_objects(np.arange(200, dtype=np.uint64), pa.chunked_array([np.zeros(200, int)]), [np.zeros(200)] * 2)
+    found = find_objects(
+        np.arange(200, dtype=np.uint64), pa.chunked_array([np.zeros(200, int)]), [np.zeros(200)] * 2
+    )
     assert len(set(found)) == 200
 
 
@@ -122,7 +131,9 @@ def test_splits_keep_objects_together(rng, seed):
     assert (np.sum(split, axis=0) == 1).all()
     assert sum(len(set(objects[part])) for part in split) == len(set(objects))
     assert_allclose(np.mean(split, axis=1), [0.6, 0.2, 0.2], atol=0.02)
-    assert np.array_equal(split, split_objects(objects, seed)) and not np.array_equal(split, split_objects(objects, 9))
+    assert np.array_equal(split, split_objects(objects, seed)) and not np.array_equal(
+        split, split_objects(objects, 9)
+    )
     folds = k_folds(objects, ~split.test, 4, seed)
     assert np.array_equal(sum(held for _, held in folds), ~split.test)
     assert not any(set(objects[train]) & set(objects[held | split.test]) for train, held in folds)
@@ -135,10 +146,19 @@ def test_even_weights_flatten_a_density(rng):
 
 
 def test_target_weights_recover_a_real_targets_mean_redshift(galaxies, rng):
-    source, target = rows_of(galaxies.all, slice(1500, 5000)), rows_of(galaxies.all, slice(5000, None))
-    target = rows_of(target, rng.random(len(target["r"])) < 1 / (1 + np.exp(3 * (target["u"] - target["r"] - 2))))
-    weight = target_weights(extract(source, Photometry()), extract(target, Photometry()))
-    assert np.average(source["redshift"], weights=weight) == pytest.approx(target["redshift"].mean(), abs=0.006)
+    source, target = (
+        rows_of(galaxies.all, slice(1500, 5000)),
+        rows_of(galaxies.all, slice(5000, None)),
+    )
+    target = rows_of(
+        target, rng.random(len(target["r"])) < 1 / (1 + np.exp(3 * (target["u"] - target["r"] - 2)))
+    )
+    weight = target_weights(
+        read_features(source, Photometry()), read_features(target, Photometry())
+    )
+    assert np.average(source["redshift"], weights=weight) == pytest.approx(
+        target["redshift"].mean(), abs=0.006
+    )
 
 
 def test_target_weights_predict_the_targets_accuracy(rng):
@@ -146,7 +166,9 @@ def test_target_weights_predict_the_targets_accuracy(rng):
     z = 1 + x[:, 0] + 0.1 * x[:, 0] * rng.normal(size=len(x))
     model = NeighborsRegressor(50, 0).fit(x[:8000], z[:8000])
     features = model.features(x[8000:])
-    found = score(model, features, z[8000:], target_weights(features, model.features(target))).metrics
+    found = score(
+        model, features, z[8000:], target_weights(features, model.features(target))
+    ).metrics
     # The noise is 0.1 x, and the mean of x^2 is 1/3 in the source and 2/3 in the target.
     assert found["all"]["rms"] == pytest.approx(0.1 * np.sqrt(1 / 3), rel=0.05)
     assert found["target"]["rms"] == pytest.approx(0.1 * np.sqrt(2 / 3), rel=0.05)
@@ -164,12 +186,14 @@ def test_evolution_finds_a_hidden_string_and_tries_each_once(rng):
     assert len(record["history"]["best"]) == 58 and (np.diff(record["history"]["best"]) <= 0).all()
 
 
-@pytest.mark.parametrize("model", [NeighborsRegressor(), ColorRedshiftRelation()], ids=lambda model: model.kind)
+@pytest.mark.parametrize(
+    "model", [NeighborsRegressor(), ColorRedshiftRelation()], ids=lambda model: model.kind
+)
 def test_the_genetic_search_drops_noise(rng, model):
     x = rng.random((1200, 6))
     z, held = 1 + x[:, 1] + x[:, 4], np.arange(1200) % 3 == 0
     _, features, _ = GeneticSearch()(model, model.training_features(x), z, [Fold(~held, held)], 0)
-    assert features.recipe.feature_names == ["x1", "x4"]
+    assert features.names == ["x1", "x4"]
 
 
 def test_number_counts_against_quadrature_with_our_own_distances():
@@ -179,7 +203,9 @@ def test_number_counts_against_quadrature_with_our_own_distances():
 
         distance = 2997.92458 * quad(lambda x: 1 / hubble(x), 0, z)[0]
         k = -2.5 * np.log10((1 + z) * ((1 + z) / 1.1) ** -2.5)
-        x = 10 ** (0.4 * (-20.44 - 1.62 * (z - 0.1) - (20.5 - 5 * np.log10(distance * (1 + z)) - 25 - k)))
+        x = 10 ** (
+            0.4 * (-20.44 - 1.62 * (z - 0.1) - (20.5 - 5 * np.log10(distance * (1 + z)) - 25 - k))
+        )
         density = 0.4 * np.log(10) * 0.0149 * 10 ** (0.072 * (z - 0.1)) * x**-0.05 * np.exp(-x)
         return density * distance**2 * 2997.92458 / hubble(z) * (np.pi / 180) ** 2
 

@@ -17,10 +17,10 @@ import pytest
 
 from photoz_torch import Photometry, PhotozError
 from photoz_torch.catalog import read_table
-from photoz_torch.datasets import public, skyserver
+from photoz_torch.datasets import download, skyserver
 from photoz_torch.datasets.selections import lrg_by_colors
 from photoz_torch.datasets.skyserver_sql import Query
-from photoz_torch.photometry import extract
+from photoz_torch.photometry import read_features
 
 ROWS = 120
 
@@ -55,8 +55,17 @@ def database(galaxies):
         f"dered_{b}": galaxies.test[b][:ROWS] for b in "ugriz"
     }
     r, ids = photo["dered_r"], 1237645876861272065 + np.arange(ROWS)
-    photo |= {"objID": ids, "mode": np.ones(ROWS), "extinction_r": np.full(ROWS, 0.1), "modelMag_r": r + 0.1}
-    photo |= {"petroMag_r": r + 0.2, "psfMag_r": r + rng.uniform(0.2, 1, ROWS), "petroR50_r": rng.uniform(1, 25, ROWS)}
+    photo |= {
+        "objID": ids,
+        "mode": np.ones(ROWS),
+        "extinction_r": np.full(ROWS, 0.1),
+        "modelMag_r": r + 0.1,
+    }
+    photo |= {
+        "petroMag_r": r + 0.2,
+        "psfMag_r": r + rng.uniform(0.2, 1, ROWS),
+        "petroR50_r": rng.uniform(1, 25, ROWS),
+    }
     spectra = {
         "specObjID": ids[::-1] * 7,
         "bestObjID": ids,
@@ -64,13 +73,23 @@ def database(galaxies):
         "zErr": r * 0,
         "zWarning": ids * 0,
     }
-    spectra |= {"class": np.where(np.arange(ROWS) < 100, "GALAXY", "QSO"), "legacy_target1": np.arange(ROWS) % 64}
+    spectra |= {
+        "class": np.where(np.arange(ROWS) < 100, "GALAXY", "QSO"),
+        "legacy_target1": np.arange(ROWS) % 64,
+    }
     connection = sqlite3.connect(":memory:", check_same_thread=False)
     connection.create_function("LOG10", 1, math.log10)
-    for table, columns in {"Galaxy": photo, "PhotoPrimary": photo, "Star": photo, "SpecObj": spectra}.items():
+    for table, columns in {
+        "Galaxy": photo,
+        "PhotoPrimary": photo,
+        "Star": photo,
+        "SpecObj": spectra,
+    }.items():
         connection.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-        connection.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows)
+        connection.executemany(
+            f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows
+        )
     return connection
 
 
@@ -88,7 +107,9 @@ def sky(galaxies, monkeypatch):
         state.queries.append(sql)
         state.times.append(time.monotonic())
         top = re.match(r"SELECT (?:TOP (\d+) )?", sql)
-        cursor = connection.execute(f"SELECT {sql[top.end() :]} LIMIT {min(int(top[1] or state.cap), state.cap)}")
+        cursor = connection.execute(
+            f"SELECT {sql[top.end() :]} LIMIT {min(int(top[1] or state.cap), state.cap)}"
+        )
         lines = [[column[0] for column in cursor.description], *cursor]
         body = state.first_line + "".join(",".join(map(str, line)) + "\n" for line in lines)
         return state.faults.get(len(state.queries), lambda body: (200, body))(body)
@@ -103,7 +124,9 @@ def sky(galaxies, monkeypatch):
 def assert_complete():
     table = read_table("out.parquet")
     assert sorted(table["objID"].to_pylist()) == [1237645876861272065 + row for row in range(100)]
-    assert table.column_names == list(Query("gg").columns) and not Path("out.parquet.partial").exists()
+    assert (
+        table.column_names == list(Query("gg").columns) and not Path("out.parquet.partial").exists()
+    )
 
 
 def test_pages_of_exactly_the_limit_keep_to_the_rate(sky, photoz, monkeypatch):
@@ -114,7 +137,11 @@ def test_pages_of_exactly_the_limit_keep_to_the_rate(sky, photoz, monkeypatch):
 
 
 def test_silent_truncation_and_old_releases(sky, photoz):
-    sky.cap, sky.first_line, sky.faults = 20, "", {7: lambda body: (200, "No objects have been found\n")}
+    sky.cap, sky.first_line, sky.faults = (
+        20,
+        "",
+        {7: lambda body: (200, "No objects have been found\n")},
+    )
     photoz(*sky.command)
     assert_complete()
 
@@ -126,7 +153,10 @@ def test_silent_truncation_and_old_releases(sky, photoz):
         lambda body: (200, body[:-200]),
         lambda body: (200, body[:-3]),
         lambda body: (200, ""),
-        lambda body: (200, '#Table1\nerror_message\n"ERROR: Maximum 60 queries allowed per minute. Rejected query"\n'),
+        lambda body: (
+            200,
+            '#Table1\nerror_message\n"ERROR: Maximum 60 queries allowed per minute. Rejected query"\n',
+        ),
     ],
     ids=["503", "cut mid-row", "cut in the key", "empty", "throttled"],
 )
@@ -141,8 +171,16 @@ def test_passing_faults_are_retried(fault, sky, photoz):
     ("status", "body", "message"),
     [
         (200, "#Table1\nerror_message\nERROR: only SELECT is allowed\n", "only SELECT"),
-        (500, '{"ErrorCode":500,"ErrorType":"InternalServerError","ErrorMessage":"Invalid column"}', "Invalid column"),
-        (400, '{"ErrorCode":400,"ErrorType":"BadRequest","ErrorMessage":"Incorrect syntax"}', "Incorrect syntax"),
+        (
+            500,
+            '{"ErrorCode":500,"ErrorType":"InternalServerError","ErrorMessage":"Invalid column"}',
+            "Invalid column",
+        ),
+        (
+            400,
+            '{"ErrorCode":400,"ErrorType":"BadRequest","ErrorMessage":"Incorrect syntax"}',
+            "Incorrect syntax",
+        ),
         (200, "<html><head><title>Skyserver Error</title></head></html>", "Skyserver Error"),
         (200, "#Table1\nra,dec\n1,2\n", "not send the table"),
     ],
@@ -169,12 +207,22 @@ def test_each_selection(sky, photoz):
         photoz("fetch", *options, "-o", "a.fits", "--url", sky.url, "--overwrite")
         return read_table("a.fits")
 
-    assert len(fetch("lrg")) == 36 and len(fetch("gg", "--limit", 7)) == 7 and len(fetch("gg", "--z-max", 0.001)) == 0
+    assert (
+        len(fetch("lrg")) == 36
+        and len(fetch("gg", "--limit", 7)) == 7
+        and len(fetch("gg", "--z-max", 0.001)) == 0
+    )
     assert len(fetch("qso", "--no-spectra")) == ROWS
-    assert {"psfMag_u", "fiberMagErr_g", "petroMag_r", "modelMag_z", "extinction_i"} <= set(fetch("qso").column_names)
+    assert {"psfMag_u", "fiberMagErr_g", "petroMag_r", "modelMag_z", "extinction_i"} <= set(
+        fetch("qso").column_names
+    )
     everything = fetch("gg", "--no-spectra")
-    extras = (everything[name].to_numpy() for name in ("dered_petro_r", "petroR50_r", "dered_psf_r"))
-    expected = everything["objID"].filter(lrg_by_colors(extract(everything, Photometry(mag="dered_%")), *extras))
+    extras = (
+        everything[name].to_numpy() for name in ("dered_petro_r", "petroR50_r", "dered_psf_r")
+    )
+    expected = everything["objID"].filter(
+        lrg_by_colors(read_features(everything, Photometry(mag="dered_%")), *extras)
+    )
     assert fetch("lrg", "--no-spectra")["objID"].to_pylist() == expected.to_pylist() != []
     assert all(len(sql) < 4000 and not re.search(r";|--|TOP \(", sql) for sql in sky.queries)
 
@@ -186,18 +234,22 @@ def test_sql_for_casjobs(photoz):
 
 def test_pinned_files_are_checked_and_cached(tmp_path, monkeypatch):
     pinned = {"location": "a/b", "sha256": {"my file.csv": hashlib.sha256(b"g,r\n").hexdigest()}}
-    monkeypatch.setitem(public.PINNED, "tiny", pinned)
+    monkeypatch.setitem(download.PINNED, "tiny", pinned)
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
     monkeypatch.setenv("PHOTOZ_DATA", str(tmp_path / "data"))
     replies, paths = [(404, ""), (200, "other"), (200, "g,r\n")], []
     with serving(lambda path: paths.append(path) or replies.pop(0)) as url:
-        monkeypatch.setattr(public, "HOST", url)
+        monkeypatch.setattr(download, "HOST", url)
         for message in (r"Put that file at '.*data/tiny/my file\.csv'", "checksum is wrong"):
             with pytest.raises(PhotozError, match=message):
-                public.fetch("tiny")
-        assert public.fetch("tiny") == public.fetch("tiny") == [tmp_path / "cache" / "tiny" / "my file.csv"]
+                download.fetch("tiny")
+        assert (
+            download.fetch("tiny")
+            == download.fetch("tiny")
+            == [tmp_path / "cache" / "tiny" / "my file.csv"]
+        )
     assert paths == ["/a/b/my%20file.csv"] * 3
     (tmp_path / "data" / "tiny").mkdir(parents=True)
     (tmp_path / "data" / "tiny" / "my file.csv").write_text("edited")
     with pytest.raises(PhotozError, match="pinned checksum"):
-        public.fetch("tiny")
+        download.fetch("tiny")

@@ -24,24 +24,41 @@ def test_it_works_in_an_empty_folder(origin, tmp_path, catalogue, galaxies):
 
     requirement = f"git+{ROOT.as_uri()}"
     if origin == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)  # by way of the sdist
+        run(
+            sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT
+        )  # by way of the sdist
         (requirement,) = (tmp_path / "dist").glob("*.whl")
     run(sys.executable, "-m", "venv", programs.parent)
     run(programs / "pip", "install", "--no-deps", requirement)
-    packages = Path(run(programs / "python", "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"))
+    packages = Path(
+        run(programs / "python", "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
+    )
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
-    assert run(programs / "python", "-c", "import photoz_torch; print(photoz_torch.__file__)").startswith(str(packages))
+    assert run(
+        programs / "python", "-c", "import photoz_torch; print(photoz_torch.__file__)"
+    ).startswith(str(packages))
     run(programs / "photoz", "train", "+experiment=gg_near")
     (model,) = folder.glob("runs/*/model.photoz")
     run(programs / "photoz", "predict", model, catalogue("in.csv", galaxies.test), "-o", "out.fits")
     assert len(read_table(folder / "out.fits")) == 600
-    assert model.with_name("report.html").exists() and (packages / "photoz_torch" / "py.typed").exists()
+    assert (
+        model.with_name("report.html").exists()
+        and (packages / "photoz_torch" / "py.typed").exists()
+    )
 
 
-def test_a_missing_extra_says_what_to_install(photoz, model_files, catalogue, galaxies, monkeypatch):
+def test_a_missing_extra_says_what_to_install(
+    photoz, model_files, catalogue, galaxies, monkeypatch
+):
     monkeypatch.setattr("photoz_torch.errors.find_spec", lambda name: None)
     assert ".[dask]" in photoz.fails(
-        "predict", model_files["mlp"], catalogue("a.csv", galaxies.test), "-o", "b.csv", "--workers", 2
+        "predict",
+        model_files["mlp"],
+        catalogue("a.csv", galaxies.test),
+        "-o",
+        "b.csv",
+        "--workers",
+        2,
     )
     assert ".[slurm]" in photoz.fails("train", "-m", "hydra/launcher=submitit_slurm")

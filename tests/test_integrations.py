@@ -48,7 +48,9 @@ def test_qp_opens_the_pdf_file(kind, photoz, model_files, fitted, catalogue, gal
     ensemble = qp.read("p.hdf5")
     assert_array_equal(ensemble.ancil["id"], table["id"])
     assert ensemble.ancil["zmode"].shape == (600, 1) and np.isnan(ensemble.ancil["zmode"][0, 0])
-    assert_allclose(ensemble.cdf(0.1)[1:, 0], fitted[kind].predict_pdf(table).cdf(0.1)[1:], atol=0.03)
+    assert_allclose(
+        ensemble.cdf(0.1)[1:, 0], fitted[kind].predict_pdf(table).cdf(0.1)[1:], atol=0.03
+    )
 
 
 def test_our_metrics_agree_with_qps(fitted, galaxies):
@@ -57,7 +59,11 @@ def test_our_metrics_agree_with_qps(fitted, galaxies):
     from qp.metrics.concrete_metric_classes import CDELossMetric
     from qp.metrics.pit import PIT
 
-    (columns, pdf), z, grid = fitted["mlp"].predict_all(galaxies.test), galaxies.z_test, np.linspace(0, 1, 20_001)
+    (columns, pdf), z, grid = (
+        fitted["mlp"].predict_all(galaxies.test),
+        galaxies.z_test,
+        np.linspace(0, 1, 20_001),
+    )
     scores = metrics.density_scores(pdf, z)
     ours = metrics.all_metrics(columns | scores | {"z_spec": z})
     ensemble = qp.Ensemble(qp.interp, data={"xvals": grid, "yvals": pdf.on_grid(grid)})
@@ -65,7 +71,9 @@ def test_our_metrics_agree_with_qps(fitted, galaxies):
     assert ours["cde_loss"] == pytest.approx(CDELossMetric(grid).evaluate(ensemble, z), rel=1e-3)
     assert_allclose(scores["pit"], pit.pit_samps, atol=2e-3)
     assert ours["ks"] == pytest.approx(pit.evaluate_PIT_KS().statistic, abs=3e-3)
-    assert ours["pit_outliers"] == pytest.approx(pit.evaluate_PIT_outlier_rate(), abs=0.011)  # qp's has 100 quantiles
+    assert ours["pit_outliers"] == pytest.approx(
+        pit.evaluate_PIT_outlier_rate(), abs=0.011
+    )  # qp's has 100 quantiles
     theirs = {
         "nmad": point.PointSigmaMAD,
         "sigma_iqr": point.PointSigmaIQR,
@@ -86,10 +94,17 @@ def test_rail_informs_estimates_and_evaluates(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     folder = Path(RAILDIR, "rail", "examples_data", "testdata")
-    train, test = (tables_io.read(str(folder / f"test_dc2_{part}_9816.hdf5")) for part in ("training", "validation"))
+    train, test = (
+        tables_io.read(str(folder / f"test_dc2_{part}_9816.hdf5"))
+        for part in ("training", "validation")
+    )
     test = {"photometry": rows_of(test["photometry"], slice(None, None, 10))}
-    PhotozTorchInformer.make_stage(name="inform", model="model.pkl", settings={"epochs": 30}).inform(train)
-    output = PhotozTorchEstimator.make_stage(name="estimate", model="model.pkl", chunk_size=700).estimate(test)
+    PhotozTorchInformer.make_stage(
+        name="inform", model="model.pkl", settings={"epochs": 30}
+    ).inform(train)
+    output = PhotozTorchEstimator.make_stage(
+        name="estimate", model="model.pkl", chunk_size=700
+    ).estimate(test)
     assert output.data.npdf == len(test["photometry"]["id"])
     evaluator = DistToPointEvaluator.make_stage(
         name="score", metrics=["cdeloss"], x_grid=np.linspace(0, 3, 301).tolist(), force_exact=True
@@ -103,9 +118,9 @@ def test_lsdb_with_empty_partitions(fitted, model_files, galaxies):
 
     from photoz_torch.integrations.lsdb import add_redshifts
 
-    catalog = lsdb.from_dataframe(pd.DataFrame(galaxies.test), partition_rows=100, margin_threshold=None).query(
-        "dec > 30"
-    )
+    catalog = lsdb.from_dataframe(
+        pd.DataFrame(galaxies.test), partition_rows=100, margin_threshold=None
+    ).query("dec > 30")
     result = add_redshifts(catalog, model_files["mixture_ensemble"])
     assert 0 in [len(part.compute()) for part in result.partitions]
     frame = result.compute()
@@ -131,11 +146,17 @@ def test_a_cluster_survives_losing_a_worker(fitted, catalogue, galaxies, tmp_pat
     from distributed import Client, LocalCluster
 
     monkeypatch.setattr(parts, "PART_ROWS", 250)
-    model, path, request = fitted["two_step"], catalogue("in.parquet", galaxies.all), Request(id="id")
+    model, path, request = (
+        fitted["two_step"],
+        catalogue("in.parquet", galaxies.all),
+        Request(id="id"),
+    )
     pq.write_table(pq.read_table(path), path, row_group_size=1000)
     predict_files(model, path, tmp_path / "alone.parquet", request, pdf=tmp_path / "alone.hdf5")
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
         Client(cluster) as client,
     ):
         workers, steps = list(client.run(os.getpid).values()), []
@@ -145,11 +166,17 @@ def test_a_cluster_survives_losing_a_worker(fitted, catalogue, galaxies, tmp_pat
             if len(steps) == 3:
                 os.kill(workers[0], signal.SIGKILL)
 
-        options = {"pdf": tmp_path / "shared.hdf5", "cluster": cluster.scheduler_address, "progress": kill_midway}
+        options = {
+            "pdf": tmp_path / "shared.hdf5",
+            "cluster": cluster.scheduler_address,
+            "progress": kill_midway,
+        }
         predict_files(model, path, tmp_path / "shared.parquet", request, **options)
         assert len(steps) == 40 and workers[0] not in client.run(os.getpid).values()
     assert read_table(tmp_path / "shared.parquet").equals(read_table(tmp_path / "alone.parquet"))
-    assert read_table(tmp_path / "shared.hdf5", ["yvals"]).equals(read_table(tmp_path / "alone.hdf5", ["yvals"]))
+    assert read_table(tmp_path / "shared.hdf5", ["yvals"]).equals(
+        read_table(tmp_path / "alone.hdf5", ["yvals"])
+    )
 
 
 def test_a_killed_process_resumes(photoz, model_files, catalogue, galaxies):
@@ -158,7 +185,9 @@ def test_a_killed_process_resumes(photoz, model_files, catalogue, galaxies):
     for file in files:
         file.write_bytes(path.read_bytes())
     command = ["predict", model_files["mixture_ensemble"], *files, "-o", "out.fits", "--id", "id"]
-    with subprocess.Popen([sys.executable, "-m", "photoz_torch", *command], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "photoz_torch", *command], stdout=subprocess.DEVNULL
+    ) as process:
         while process.poll() is None and len(list(Path().glob("out.fits.partial/part-*"))) < 2:
             time.sleep(0.005)
         process.kill()

@@ -25,7 +25,10 @@ def random_mixtures(components, dtype=float, rows=40):
 
 def dense(pdf):
     density = np.array(
-        [w @ norm.pdf(GRID, m[:, None], s[:, None]) for w, m, s in zip(pdf.weights, pdf.means, pdf.sigmas, strict=True)]
+        [
+            w @ norm.pdf(GRID, m[:, None], s[:, None])
+            for w, m, s in zip(pdf.weights, pdf.means, pdf.sigmas, strict=True)
+        ]
     )
     return density / np.trapezoid(density, GRID)[:, None]
 
@@ -44,16 +47,23 @@ def test_against_a_dense_grid(components, dtype):
     assert_allclose(pdf.in_bins(GRID[::4000]), np.diff(cdf[:, ::4000]), atol=1e-4)
     mean = np.trapezoid(density * GRID, GRID)
     assert_allclose(pdf.mean(), mean, atol=1e-4)
-    assert_allclose(pdf.std() ** 2, np.trapezoid(density * (GRID - mean[:, None]) ** 2, GRID), rtol=1e-3)
+    assert_allclose(
+        pdf.std() ** 2, np.trapezoid(density * (GRID - mean[:, None]) ** 2, GRID), rtol=1e-3
+    )
     assert_allclose(pdf.squared_integral(), np.trapezoid(density**2, GRID), rtol=1e-3)
-    assert_allclose(pdf.crps(z), np.trapezoid((cdf - (z[:, None] <= GRID)) ** 2, GRID), rtol=0.02, atol=1e-3)
+    assert_allclose(
+        pdf.crps(z), np.trapezoid((cdf - (z[:, None] <= GRID)) ** 2, GRID), rtol=0.02, atol=1e-3
+    )
     assert_allclose(pdf.pdf(pdf.mode()), density.max(1), rtol=0.01)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-9), (np.float32, 3e-5)])
 @pytest.mark.parametrize("components", [1, 2, 5, 48])
 def test_quantiles_invert_the_cdf(components, dtype, tolerance):
-    pdf, levels = random_mixtures(components, dtype, rows=3000), [0.001, 0.025, 0.16, 0.5, 0.84, 0.999]
+    pdf, levels = (
+        random_mixtures(components, dtype, rows=3000),
+        [0.001, 0.025, 0.16, 0.5, 0.84, 0.999],
+    )
     for level, z in zip(levels, pdf.quantile(levels).T, strict=True):
         assert_allclose(pdf.cdf(z), level, atol=tolerance)
 
@@ -67,16 +77,22 @@ def test_peaks_are_the_prominent_maxima(components):
     agree = []
     for density, found in zip(dense(pdf), peaks.z, strict=True):
         log_density = np.log(np.pad(density, 1) + 1e-300)
-        expected = GRID[find_peaks(log_density, np.log(1e-3 * density.max()), prominence=np.log(2))[0] - 1]
+        expected = GRID[
+            find_peaks(log_density, np.log(1e-3 * density.max()), prominence=np.log(2))[0] - 1
+        ]
         found = np.sort(found[np.isfinite(found)])
         agree.append(len(found) == len(expected) and np.allclose(found, expected, atol=2e-3))
-    assert np.mean(agree) >= 0.9  # a valley is only sampled, so one of borderline depth may be passed over
+    assert (
+        np.mean(agree) >= 0.9
+    )  # a valley is only sampled, so one of borderline depth may be passed over
     assert pdf.has_several_peaks().tolist() == (peaks.probability[:, 1] >= 0.1).tolist()
 
 
 def test_the_highest_peak_need_not_be_the_most_probable():
     peaks = Mixture(np.array([[0.3, 0.7]]), np.array([[0.5, 2.0]]), np.array([[0.01, 0.1]])).peaks()
-    assert_allclose([*peaks.mode, *peaks.z[0, :2], *peaks.probability[0]], [0.5, 2, 0.5, 0.7, 0.3, 0], atol=1e-6)
+    assert_allclose(
+        [*peaks.mode, *peaks.z[0, :2], *peaks.probability[0]], [0.5, 2, 0.5, 0.7, 0.3, 0], atol=1e-6
+    )
 
 
 def test_far_tails_stay_finite_in_log_space():

@@ -7,21 +7,46 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from photoz_torch import PhotozError, load, modelfile, save
+from photoz_torch import Flag, PhotozError, load, modelfile, save
 from photoz_torch.catalog import read_table
-from photoz_torch.estimators import KINDS
 
 SAVED = Path(__file__).parent / "saved_models"
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_released_model_files_still_give_their_predictions(kind):
-    for file in SAVED.glob(f"format_*/{kind}.photoz"):
-        expected = read_table(file.with_suffix(".parquet"))
-        columns = load(file).predict_columns(read_table(SAVED / "inputs.parquet"))
+@pytest.mark.parametrize(
+    "file",
+    sorted(SAVED.glob("format_*/*.photoz")),
+    ids=lambda file: f"{file.parent.name}-{file.stem}",
+)
+def test_released_model_files_still_give_their_predictions(file, tmp_path):
+    expected, inputs = (
+        read_table(file.with_suffix(".parquet")),
+        read_table(SAVED / "inputs.parquet"),
+    )
+    save(load(file), tmp_path / "again.photoz")
+    for path in (file, tmp_path / "again.photoz"):
+        columns = load(path).predict_columns(inputs)
+        assert list(columns) == expected.column_names
         for name in expected.column_names:
-            assert_allclose(columns[name], expected[name].to_numpy(), rtol=1e-3, atol=1e-5, err_msg=name)
-    assert (SAVED / f"format_{modelfile.FORMAT}" / f"{kind}.photoz").exists()
+            assert_allclose(
+                columns[name], expected[name].to_numpy(), rtol=1e-4, atol=1e-6, err_msg=name
+            )
+
+
+def test_every_format_has_saved_models():
+    for number in range(1, modelfile.FORMAT + 1):
+        assert len(list(SAVED.glob(f"format_{number}/*.photoz"))) >= 6
+
+
+def test_a_format_1_ensemble_takes_a_non_detection_for_a_gap(galaxies):
+    model, rows = load(SAVED / "format_1" / "mixture_ensemble.photoz"), len(galaxies.z_test)
+    gap = model.predict_columns(galaxies.test | {"u": np.full(rows, np.nan)})
+    for error in (99.0, 24.0):
+        unseen = model.predict_columns(
+            galaxies.test | {"u": np.full(rows, 99.0), "err_u": np.full(rows, error)}
+        )
+        assert_allclose(unseen["z_phot"], gap["z_phot"])
+        assert (unseen["flags"] & Flag.MISSING_BAND).all()
 
 
 def altered(source, target, change):
@@ -45,7 +70,10 @@ def pickled():
     ("change", "message"),
     [
         (lambda document, members: document.update(format=99), "upgrade"),
-        (lambda document, members: document["estimator"].update(kind="os.system"), "kind must be one of"),
+        (
+            lambda document, members: document["estimator"].update(kind="os.system"),
+            "kind must be one of",
+        ),
         (lambda document, members: document["estimator"]["state"].pop("root_"), "damaged"),
         (lambda document, members: members.pop("1.npy"), "damaged"),
         (lambda document, members: members.update({"0.npy": pickled()}), "damaged"),
@@ -59,11 +87,15 @@ def test_an_altered_file_is_refused(change, message, model_files, tmp_path):
 def test_damaged_bytes_never_give_other_answers(model_files, fitted, galaxies, tmp_path):
     content, rng, refused = model_files["mlp"].read_bytes(), np.random.default_rng(0), 0
     for place in rng.integers(len(content), size=40):
-        for damaged in (content[:place], content[:place] + bytes([content[place] ^ 0x55]) + content[place + 1 :]):
+        for damaged in (
+            content[:place],
+            content[:place] + bytes([content[place] ^ 0x55]) + content[place + 1 :],
+        ):
             (tmp_path / "a.photoz").write_bytes(damaged)
             try:
                 assert_allclose(
-                    load(tmp_path / "a.photoz").predict(galaxies.test), fitted["mlp"].predict(galaxies.test)
+                    load(tmp_path / "a.photoz").predict(galaxies.test),
+                    fitted["mlp"].predict(galaxies.test),
                 )
             except PhotozError:
                 refused += 1
@@ -71,7 +103,7 @@ def test_damaged_bytes_never_give_other_answers(model_files, fitted, galaxies, t
 
 
 def test_the_unpacked_size_has_a_limit(model_files, monkeypatch):
-    monkeypatch.setattr(modelfile, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(modelfile.archive, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(PhotozError, match="limit"):
         load(model_files["knn"])
 

@@ -7,7 +7,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from photoz_torch import NeighborsRegressor, PhotozError
-from photoz_torch.evaluation.grid import variance_surface
 from photoz_torch.neighbors import NeighborSearch
 
 METHODS = ["tree", "faiss", "torch"]
@@ -36,9 +35,12 @@ def test_search_agrees_with_brute_force(method, dimensions):
 def test_many_queries_in_tight_clumps(method):
     """Two clumps, so that centring alone does not cure float32's cancellation."""
     rng = np.random.default_rng(1)
-    reference, queries = (rng.choice([15, 22], (n, 1)) + 0.001 * rng.normal(size=(n, 5)) for n in (300, 40_000))
+    reference, queries = (
+        rng.choice([15, 22], (n, 1)) + 0.001 * rng.normal(size=(n, 5)) for n in (300, 40_000)
+    )
     assert_array_equal(
-        NeighborSearch(reference, method).query(queries, 3)[1], cdist(queries, reference).argsort()[:, :3]
+        NeighborSearch(reference, method).query(queries, 3)[1],
+        cdist(queries, reference).argsort()[:, :3],
     )
 
 
@@ -58,11 +60,17 @@ def test_macos_never_loads_faiss(monkeypatch):
     assert NeighborSearch(np.eye(16)).method == "tree"
 
 
-@pytest.mark.parametrize(("scaling", "scaler"), [("standard", StandardScaler), ("minmax", MinMaxScaler)])
+@pytest.mark.parametrize(
+    ("scaling", "scaler"), [("standard", StandardScaler), ("minmax", MinMaxScaler)]
+)
 def test_the_estimate_agrees_with_scikit_learn(points, scaling, scaler):
     x, z, queries, _ = points
-    peer = make_pipeline(scaler(), KNeighborsRegressor(22, weights=lambda distance: distance**-4.0)).fit(x, z)
-    assert_allclose(NeighborsRegressor(22, 4, scaling=scaling).fit(x, z).predict(queries), peer.predict(queries))
+    peer = make_pipeline(
+        scaler(), KNeighborsRegressor(22, weights=lambda distance: distance**-4.0)
+    ).fit(x, z)
+    assert_allclose(
+        NeighborsRegressor(22, 4, scaling=scaling).fit(x, z).predict(queries), peer.predict(queries)
+    )
 
 
 def test_neighbours_at_no_distance_share_the_weight():
@@ -74,7 +82,8 @@ def test_bags_average_their_members(points):
     x, z, queries, _ = points
     model = NeighborsRegressor(5, 1, bags=3, bag_fraction=0.5, scaling="none").fit(x, z)
     members = [
-        KNeighborsRegressor(5, weights="distance").fit(x[rows], z[rows]).predict(queries) for rows in model.bags_
+        KNeighborsRegressor(5, weights="distance").fit(x[rows], z[rows]).predict(queries)
+        for rows in model.bags_
     ]
     assert [len(rows) for rows in model.bags_] == [350] * 3
     assert_allclose(model.predict(queries), np.mean(members, axis=0))
@@ -82,15 +91,24 @@ def test_bags_average_their_members(points):
 
 def test_the_pdf_is_roughly_calibrated(points):
     x, z, queries, truth = points
-    assert 0.6 < np.mean(np.abs(NeighborsRegressor().fit(x, z).predict_pdf(queries).cdf(truth) - 0.5) < 0.34) < 0.88
+    assert (
+        0.6
+        < np.mean(
+            np.abs(NeighborsRegressor().fit(x, z).predict_pdf(queries).cdf(truth) - 0.5) < 0.34
+        )
+        < 0.88
+    )
 
 
 @pytest.mark.parametrize("bags", [0, 2])
 def test_each_grid_cell_is_that_model(points, bags, monkeypatch):
-    monkeypatch.setattr("photoz_torch.evaluation.grid._BLOCK_ROWS", 3)
+    monkeypatch.setattr(NeighborsRegressor, "chunk_rows", 64)
+    monkeypatch.setattr("photoz_torch.estimators.neighbors._SURFACE_ROWS", 3)
     x, z, queries, truth = points
     weight, powers = np.linspace(1, 3, len(z)), [1, 2.5, 10]
-    surface = variance_surface(NeighborsRegressor(50, bags=bags).fit(x, z, weight), queries, truth, powers)
+    surface = (
+        NeighborsRegressor(50, bags=bags).fit(x, z, weight).variance_surface(queries, truth, powers)
+    )
     for k, column in ((1, 0), (22, 1), (50, 2)):
         model = NeighborsRegressor(k, powers[column], bags=bags).fit(x, z, weight)
         assert surface[k - 1, column] == pytest.approx(np.var(model.predict(queries) - truth))

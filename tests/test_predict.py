@@ -41,7 +41,9 @@ def test_every_format_in_and_out(source, target, photoz, model, fitted, catalogu
     ids = np.arange(600, dtype=np.uint64)
     ids[-2:] = 1237645876861272065, 2**64 - 1  # first large in a late chunk
     names = ["x" * (1 + row // 100) for row in range(600)]
-    path = catalogue(f"in.{source}", galaxies.test | {"id": ids, "name": names, "flags": np.arange(600)})
+    path = catalogue(
+        f"in.{source}", galaxies.test | {"id": ids, "name": names, "flags": np.arange(600)}
+    )
     photoz("predict", model, path, "-o", f"out.{target}", "--id", "ID", "--keep", "ra,name,flags")
     table, expected = read_table(f"out.{target}"), fitted["two_step"].predict_columns(galaxies.test)
     assert table.column_names == ["id", *expected, "ra", "name", "input_flags"]
@@ -59,10 +61,14 @@ def test_descriptions_and_provenance(photoz, model, catalogue, galaxies):
     schema, header = pq.read_schema("out.parquet"), fits.getheader("out.fits", 1)
     with h5py.File("out.hdf5") as file:
         assert (
-            file["z_phot"].attrs["description"] == header["TCOMM1"] == schema.field(0).metadata[b"description"].decode()
+            file["z_phot"].attrs["description"]
+            == header["TCOMM1"]
+            == schema.field(0).metadata[b"description"].decode()
         )
         assert (
-            json.loads(file.attrs["photoz"]) == json.loads(header["PHOTOZ"]) == json.loads(schema.metadata[b"photoz"])
+            json.loads(file.attrs["photoz"])
+            == json.loads(header["PHOTOZ"])
+            == json.loads(schema.metadata[b"photoz"])
         )
     assert json.loads(header["PHOTOZ"])["model"] == "two_step"
 
@@ -91,28 +97,66 @@ def test_ruined_ids_pass_through_with_a_message(photoz, model, catalogue, galaxi
 
 
 def test_other_names_fluxes_and_errors(photoz, model_files, fitted, catalogue, galaxies):
-    model, fluxes = model_files["mixture_ensemble"], {band: 10 ** (9 - 0.4 * galaxies.test[band]) for band in "ugriz"}
-    errors = {f"e_{band}": galaxies.test[f"err_{band}"] * flux * np.log(10) / 2.5 for band, flux in fluxes.items()}
+    model, fluxes = (
+        model_files["mixture_ensemble"],
+        {band: 10 ** (9 - 0.4 * galaxies.test[band]) for band in "ugriz"},
+    )
+    errors = {
+        f"e_{band}": galaxies.test[f"err_{band}"] * flux * np.log(10) / 2.5
+        for band, flux in fluxes.items()
+    }
     path = catalogue("in.fits", {f"f_{band}": flux for band, flux in fluxes.items()} | errors)
     assert "--mag" in photoz.fails("predict", model, path, "-o", "a.csv")
     assert "--mag-err" in photoz.fails("predict", model, path, "-o", "a.csv", "--mag", "f_%")
-    assert "fluxes" in photoz("predict", model, path, "-o", "a.csv", "--mag", "f_%", "--mag-err", "e_%")
-    photoz("predict", model, path, "-o", "b.csv", "--mag", "f_%", "--mag-err", "e_%", "--flux-zero-point", 22.5)
-    assert_allclose(read_table("b.csv")["z_phot"], fitted["mixture_ensemble"].predict(galaxies.test), atol=1e-5)
-    photoz("predict", model, path, "-o", "c.csv", "--mag", "f_%", "--mag-err", "none", "--flux-zero-point", 22.5)
+    assert "fluxes" in photoz.fails(
+        "predict", model, path, "-o", "a.csv", "--mag", "f_%", "--mag-err", "e_%"
+    )
+    photoz(
+        "predict",
+        model,
+        path,
+        "-o",
+        "b.csv",
+        "--mag",
+        "f_%",
+        "--mag-err",
+        "e_%",
+        "--flux-zero-point",
+        22.5,
+    )
+    assert_allclose(
+        read_table("b.csv")["z_phot"], fitted["mixture_ensemble"].predict(galaxies.test), atol=1e-5
+    )
+    photoz(
+        "predict",
+        model,
+        path,
+        "-o",
+        "c.csv",
+        "--mag",
+        "f_%",
+        "--mag-err",
+        "none",
+        "--flux-zero-point",
+        22.5,
+    )
     assert (read_table("c.csv")["flags"].to_numpy() & Flag.MISSING_ERROR).all()
 
 
 def test_extinction_is_never_silently_omitted(photoz, catalogue, galaxies):
     recipe = Photometry(extinction="ebv", extinction_coefficients="sfd98")
-    model = NeighborsRegressor(photometry=recipe).fit(galaxies.train | {"ebv": np.zeros(1500)}, galaxies.z)
+    model = NeighborsRegressor(photometry=recipe).fit(
+        galaxies.train | {"ebv": np.zeros(1500)}, galaxies.z
+    )
     save(model, "m.photoz")
     path = catalogue("in.csv", galaxies.test | {"E(B-V)": np.full(600, 0.1)})
     assert "corrects for extinction" in photoz.fails("predict", "m.photoz", path, "-o", "a.csv")
     for name, ebv in (("none", 0), ("E(B-V)", 0.1)):
         photoz("predict", "m.photoz", path, "-o", "a.csv", "--extinction", name, "--overwrite")
         assert_allclose(
-            read_table("a.csv")["z_phot"], model.predict(galaxies.test | {"ebv": np.full(600, ebv)}), rtol=1e-6
+            read_table("a.csv")["z_phot"],
+            model.predict(galaxies.test | {"ebv": np.full(600, ebv)}),
+            rtol=1e-6,
         )
 
 
@@ -121,44 +165,63 @@ def test_a_catalogue_unlike_the_training_set_is_called_out(photoz, model, catalo
     assert "lie outside the training set" in photoz("predict", model, path, "-o", "out.csv")
 
 
-def test_a_file_of_fluxes_gets_no_redshifts_at_all(photoz, model, catalogue, galaxies):
-    lucky = np.arange(600) % 5 == 0  # these happen to look like magnitudes
-    table = {band: np.where(lucky, galaxies.test[band], 10 ** (9 - 0.4 * galaxies.test[band])) for band in "ugriz"}
-    assert "fluxes" in photoz("predict", model, catalogue("in.fits", table), "-o", "out.parquet")
-    assert np.isnan(read_table("out.parquet")["z_phot"]).all()
-
-
 def test_inverse_variances_are_never_confused_with_errors(photoz, fitted, catalogue, galaxies):
     def as_fluxes(table):
         fluxes = {band: 10 ** (9 - 0.4 * table[band]) for band in "ugriz"}
-        errors = {f"e_{band}": table[f"err_{band}"] * flux * np.log(10) / 2.5 for band, flux in fluxes.items()}
+        errors = {
+            f"e_{band}": table[f"err_{band}"] * flux * np.log(10) / 2.5
+            for band, flux in fluxes.items()
+        }
         return fluxes | errors | {f"w{name[1:]}": error**-2 for name, error in errors.items()}
 
     recipe = Photometry(mag_err="w_%", flux_zero_point=22.5, flux_ivar=True)
-    model = clone(fitted["czr"]).set_params(photometry=recipe).fit(as_fluxes(galaxies.train), galaxies.z)
+    model = (
+        clone(fitted["czr"])
+        .set_params(photometry=recipe)
+        .fit(as_fluxes(galaxies.train), galaxies.z)
+    )
     save(model, "m.photoz")
-    command = "predict", "m.photoz", catalogue("in.csv", as_fluxes(galaxies.test)), "-o", "a.csv", "--overwrite"
+    command = (
+        "predict",
+        "m.photoz",
+        catalogue("in.csv", as_fluxes(galaxies.test)),
+        "-o",
+        "a.csv",
+        "--overwrite",
+    )
     assert "--no-flux-ivar" in photoz.fails(*command, "--mag-err", "e_%")
     for options in (["--flux-zero-point", 22.5], ["--mag-err", "e_%", "--no-flux-ivar"]):
         photoz(*command, *options)
         assert_allclose(
-            read_table("a.csv")["z_err"], model.predict_columns(as_fluxes(galaxies.test))["z_err"], rtol=1e-5
+            read_table("a.csv")["z_err"],
+            model.predict_columns(as_fluxes(galaxies.test))["z_err"],
+            rtol=1e-5,
         )
 
 
 def test_a_short_grid_says_what_it_cuts_off(photoz, model, fitted, catalogue, galaxies):
     path = catalogue("in.csv", galaxies.test)
-    assert "cut off" in photoz("predict", model, path, "-o", "a.csv", "--pdf", "p.hdf5", "--pdf-zmax", 0.1)
+    assert "cut off" in photoz(
+        "predict", model, path, "-o", "a.csv", "--pdf", "p.hdf5", "--pdf-zmax", 0.1
+    )
     expected = fitted["two_step"].predict_pdf(galaxies.test).cdf(0.1)
     assert_allclose(read_table("p.hdf5", ["grid_mass"])["grid_mass"], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["knn", "mixture_ensemble"])
-def test_threads_keep_the_order_and_the_answers(kind, fitted, catalogue, galaxies, tmp_path, monkeypatch):
+def test_threads_keep_the_order_and_the_answers(
+    kind, fitted, catalogue, galaxies, tmp_path, monkeypatch
+):
     monkeypatch.setattr(parts, "PART_ROWS", 10**6)
     monkeypatch.setattr(job, "chunk_threads", lambda: nullcontext(4))
-    job.predict_files(fitted[kind], catalogue("in.parquet", galaxies.train), tmp_path / "out.parquet")
-    assert_allclose(read_table(tmp_path / "out.parquet")["z_phot"], fitted[kind].predict(galaxies.train), rtol=1e-6)
+    job.predict_files(
+        fitted[kind], catalogue("in.parquet", galaxies.train), tmp_path / "out.parquet"
+    )
+    assert_allclose(
+        read_table(tmp_path / "out.parquet")["z_phot"],
+        fitted[kind].predict(galaxies.train),
+        rtol=1e-6,
+    )
 
 
 def test_two_jobs_cannot_share_an_output(fitted, catalogue, galaxies, tmp_path):
@@ -172,7 +235,9 @@ def test_two_jobs_cannot_share_an_output(fitted, catalogue, galaxies, tmp_path):
 
 
 def test_by_stripe(photoz, model, catalogue, galaxies):
-    path = catalogue("in.parquet", galaxies.test | {"dec": np.append(np.nan, galaxies.test["dec"][1:])})
+    path = catalogue(
+        "in.parquet", galaxies.test | {"dec": np.append(np.nan, galaxies.test["dec"][1:])}
+    )
     photoz("predict", model, path, "-o", "stripes", "--by-stripe", "--id", "id")
     stripes = np.append(0, stripe(galaxies.test["ra"], galaxies.test["dec"])[1:])
     assert len(list(Path("stripes").iterdir())) == len(set(stripes)) > 10
@@ -181,7 +246,9 @@ def test_by_stripe(photoz, model, catalogue, galaxies):
         assert_array_equal(table["id"], galaxies.test["id"][stripes == number])
     assert "--overwrite" in photoz.fails("predict", model, path, "-o", "stripes", "--by-stripe")
     photoz("predict", model, path, "-o", "stripes", "--by-stripe", "--overwrite")
-    assert "folder of its own" in photoz.fails("predict", model, path, "-o", ".", "--by-stripe", "--overwrite")
+    assert "folder of its own" in photoz.fails(
+        "predict", model, path, "-o", ".", "--by-stripe", "--overwrite"
+    )
 
 
 def test_the_pdf_file(photoz, model, fitted, catalogue, galaxies):
@@ -204,7 +271,11 @@ def test_the_pdf_file(photoz, model, fitted, catalogue, galaxies):
         grid, density = file["meta/xvals"][0], file["data/yvals"][:]
         assert_array_equal(file["ancil/id"], galaxies.test["id"])
     assert_allclose(np.trapezoid(density, grid), 1, rtol=1e-5)
-    assert_allclose(np.trapezoid(density * grid, grid), fitted["two_step"].predict_pdf(galaxies.test).mean(), atol=1e-4)
+    assert_allclose(
+        np.trapezoid(density * grid, grid),
+        fitted["two_step"].predict_pdf(galaxies.test).mean(),
+        atol=1e-4,
+    )
     assert "yvals" not in read_table("out.fits").column_names
 
 
@@ -228,7 +299,9 @@ def test_refusals(photoz, model, catalogue, galaxies):
     assert Path("old.csv").read_text() == "mine"
 
 
-def test_a_stopped_job_resumes_with_the_same_model_only(photoz, model, model_files, catalogue, galaxies, monkeypatch):
+def test_a_stopped_job_resumes_with_the_same_model_only(
+    photoz, model, model_files, catalogue, galaxies, monkeypatch
+):
     files = [
         catalogue(f"{index}.parquet", rows_of(galaxies.test, slice(200 * index, 200 * index + 200)))
         for index in range(3)
@@ -249,12 +322,18 @@ def test_a_stopped_job_resumes_with_the_same_model_only(photoz, model, model_fil
     files[1].write_bytes(files[1].read_bytes())  # a changed input is done again
     assert "resuming: 1 of 3" in photoz("predict", model, *files, "-o", "out.csv")
     assert started == ["0", "1", "2", "1", "2"]
-    assert Path("out.csv").read_text() == Path("expected.csv").read_text() and not Path("out.csv.partial").exists()
+    assert (
+        Path("out.csv").read_text() == Path("expected.csv").read_text()
+        and not Path("out.csv.partial").exists()
+    )
 
 
 @pytest.mark.parametrize(
     ("command", "absent"),
-    [("help", ["numpy", "torch", "hydra"]), ("predict", ["lightning", "hydra", "matplotlib", "faiss"])],
+    [
+        ("help", ["numpy", "torch", "hydra"]),
+        ("predict", ["lightning", "hydra", "matplotlib", "faiss"]),
+    ],
 )
 def test_commands_import_only_what_they_need(command, absent, model, catalogue, galaxies, tmp_path):
     words = (
@@ -263,7 +342,10 @@ def test_commands_import_only_what_they_need(command, absent, model, catalogue, 
         else ["predict", model, catalogue("in.csv", galaxies.test), "-o", tmp_path / "a.csv"]
     )
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "photoz_torch", *words], capture_output=True, text=True, check=True
+        [sys.executable, "-X", "importtime", "-m", "photoz_torch", *words],
+        capture_output=True,
+        text=True,
+        check=True,
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "photoz_torch.cli.main" in imported and not imported & set(absent)

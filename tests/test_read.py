@@ -10,7 +10,7 @@ from astropy.table import MaskedColumn, Table
 from numpy.testing import assert_allclose
 
 from photoz_torch import PhotozError
-from photoz_torch.catalog import read_table, text, whole
+from photoz_torch.catalog import in_memory, read_table, text
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.catalog.read import find_sources, read_chunks
 
@@ -32,7 +32,8 @@ AS_SAVED = {
     "excel hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "padded": CLEAN.replace(",", " , "),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
-    "vizier": "#RESOURCE=x\n\n" + CLEAN.replace(",", "|").replace("r\n", "r\n |mag|mag\n---|----|----\n"),
+    "vizier": "#RESOURCE=x\n\n"
+    + CLEAN.replace(",", "|").replace("r\n", "r\n |mag|mag\n---|----|----\n"),
     "topcat": "# " + CLEAN.replace(",,", ',"",').replace(",", "   ").replace("\n", "\n  "),
     "trailing separator": CLEAN.replace("\n", ",\n"),
 }
@@ -84,7 +85,9 @@ def test_a_row_with_only_an_id_is_not_blank(tmp_path):
 
 def test_text_is_typed_by_all_of_its_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "_BLOCK", 10)
-    (tmp_path / "a.csv").write_text("a,b,c,d\n1,1,1,1\n2,2,2,2\n18446744073709551615,007,2.5,123456789012345678901\n")
+    (tmp_path / "a.csv").write_text(
+        "a,b,c,d\n1,1,1,1\n2,2,2,2\n18446744073709551615,007,2.5,123456789012345678901\n"
+    )
     assert read_table(tmp_path / "a.csv").to_pylist()[2] == {
         "a": 2**64 - 1,
         "b": "007",
@@ -94,12 +97,21 @@ def test_text_is_typed_by_all_of_its_rows(tmp_path, monkeypatch):
 
 
 def astropy_table():
-    return Table({"id": EXPECTED["id"], "g": MaskedColumn([20.5, 0, -21], mask=[0, 1, 0]), "r": EXPECTED["r"]})
+    return Table(
+        {
+            "id": EXPECTED["id"],
+            "g": MaskedColumn([20.5, 0, -21], mask=[0, 1, 0]),
+            "r": EXPECTED["r"],
+        }
+    )
 
 
 @pytest.mark.parametrize("name", ["a.fits", "a.fits.gz", "a.vot", "a.ecsv", "a.hdf5", "a.csv"])
 def test_what_astropy_writes(name, tmp_path):
-    options = {"a.vot": {"format": "votable"}, "a.hdf5": {"path": "deep/table", "serialize_meta": True}}
+    options = {
+        "a.vot": {"format": "votable"},
+        "a.hdf5": {"path": "deep/table", "serialize_meta": True},
+    }
     astropy_table().write(tmp_path / name, **options.get(name, {}))
     table = read_table(tmp_path / name, ["id", "g", "r"])
     assert table["id"].to_pylist() == EXPECTED["id"]
@@ -140,12 +152,17 @@ def test_rails_hdf5_layout(tmp_path):
     with h5py.File(tmp_path / "a.hdf5", "w") as file:
         file["photometry/g"], file["photometry/name"] = np.array([1, 2], ">f4"), ["a", "é"]
         file["about/version"] = [3]
-    assert read_table(tmp_path / "a.hdf5", ["g", "name"]).to_pydict() == {"g": [1, 2], "name": ["a", "é"]}
+    assert read_table(tmp_path / "a.hdf5", ["g", "name"]).to_pydict() == {
+        "g": [1, 2],
+        "name": ["a", "é"],
+    }
 
 
 def test_folders_and_globs_read_in_natural_order(tmp_path):
     for number in (10, 2, 1):
-        pq.write_table(pa.table({"G" if number == 2 else "g": [number]}), tmp_path / f"part.{number}.parquet")
+        pq.write_table(
+            pa.table({"G" if number == 2 else "g": [number]}), tmp_path / f"part.{number}.parquet"
+        )
     pq.write_table(pa.table({"other": [0]}), tmp_path / "_metadata.parquet")
     for paths in (tmp_path, f"{tmp_path}/part.*"):
         assert read_table(paths).to_pydict() == {"g": [1, 2, 10]}
@@ -157,19 +174,21 @@ def test_any_row_range(suffix, catalogue):
     if suffix == "parquet":
         pq.write_table(pq.read_table(path), path, row_group_size=7)
     for start, stop in ((0, 50), (6, 8), (7, 14), (49, 50), (20, 20)):
-        assert pa.concat_tables(read_chunks(find_sources(path)[0], ["n"], start, stop))["n"].to_pylist() == list(
-            range(start, stop)
-        )
+        assert pa.concat_tables(read_chunks(find_sources(path)[0], ["n"], start, stop))[
+            "n"
+        ].to_pylist() == list(range(start, stop))
 
 
 def test_formats_that_cannot_stream_have_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(whole, "MAX_BYTES", 50)
+    monkeypatch.setattr(in_memory, "MAX_BYTES", 50)
     astropy_table().write(tmp_path / "a.ecsv")
     with pytest.raises(PhotozError, match="cannot stream"):
         read_table(tmp_path / "a.ecsv")
 
 
 def test_a_votable_never_fetches_its_rows(tmp_path):
-    (tmp_path / "a.vot").write_text(f'<VOTABLE><RESOURCE><TABLE><DATA><FITS><STREAM href="file://{tmp_path}/x"/>')
+    (tmp_path / "a.vot").write_text(
+        f'<VOTABLE><RESOURCE><TABLE><DATA><FITS><STREAM href="file://{tmp_path}/x"/>'
+    )
     with pytest.raises(PhotozError, match="not fetched"):
         read_table(tmp_path / "a.vot")

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from photoz_torch.catalog import crossmatch, read_table
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.datasets import load_dataset
-from photoz_torch.datasets.public import fetch
+from photoz_torch.datasets.download import fetch
 from photoz_torch.datasets.selections import lrg_by_flag
 
 pytestmark = pytest.mark.usefixtures("real_data")
@@ -28,7 +28,11 @@ pytestmark = pytest.mark.usefixtures("real_data")
             (61_833, 15_459),
             {"var_dz": (0.2005, 0.2007), "var_abs_dz": (0.1299, 0.1301)},
         ),
-        ("+experiment=qso_czr data=sdss_quasars", (61_833, 15_459), {"within_0.1": (0.58, 1), "within_0.3": (0.81, 1)}),
+        (
+            "+experiment=qso_czr data=sdss_quasars",
+            (61_833, 15_459),
+            {"within_0.1": (0.58, 1), "within_0.3": (0.81, 1)},
+        ),
     ],
     ids=["gg", "lrg", "knn", "czr"],
 )
@@ -40,12 +44,40 @@ def test_the_benchmark_sets(options, sizes, limits, photoz):
         assert low <= found["test"]["all"][name] <= high
 
 
-def test_the_smaller_sets():
-    assert [len(load_dataset(name).table) for name in ("galex_quasars", "psf_model_quasars", "red_galaxies")] == [
-        3316,
-        10_000,
-        10_000,
-    ]
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        *[("galex_quasars", 3316), ("psf_model_quasars", 10_000), ("red_galaxies", 10_000)],
+        *[("zcosmos", 11_056), ("vvds", 4823), ("jwst", 5659), ("desi", 9077), ("des_sv", 6381)],
+    ],
+)
+def test_the_sizes_of_the_other_sets(name, rows):
+    assert len(load_dataset(name).table) == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "kind", "least"),
+    [
+        ("zcosmos", "u_photzi25", "unobserved", 1),
+        ("vvds", "MAG_AUTO_u", "unobserved", 1),
+        ("jwst", "f435w", "not_positive", 370),
+        ("desi", "flux_w2", "not_positive", 100),
+        ("des_sv", "u_auto", "undetected", 418),
+        ("sdss_classes", "dered_u", "detected", 10_000),
+    ],
+)
+def test_the_deep_sets_train_and_count_their_gaps(name, column, kind, least, train):
+    found = train(f"data={name}", "model.epochs=8", "model.members=1", "report=false")
+    assert found["test"]["all"]["nmad"] < 0.5 * found["test"]["control"]["nmad"]
+    assert found["data"]["measurements"][column][kind] >= least
+    assert found["data"]["mismatches"] == []
+    if name == "desi":
+        assert found["data"]["cuts"]["stars (|z| < 0.002)"] >= 1461
+
+
+def test_the_weights_of_des_sv():
+    table = load_dataset("des_sv").table
+    assert np.average(table["z"], weights=table["weight"]) == pytest.approx(0.701, abs=0.001)
 
 
 def test_the_real_pairs():

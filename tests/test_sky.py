@@ -12,7 +12,9 @@ def test_crossmatch_agrees_with_astropy(centre):
     rng = np.random.default_rng(0)
     origin = SkyCoord(*centre, unit="deg")
     left, right = (
-        origin.directional_offset_by(rng.uniform(0, 7, 400) * units.rad, rng.uniform(0, 150, 400) * units.arcsec)
+        origin.directional_offset_by(
+            rng.uniform(0, 7, 400) * units.rad, rng.uniform(0, 150, 400) * units.arcsec
+        )
         for _ in "lr"
     )
     separation = left[:, None].separation(right).arcsec
@@ -27,7 +29,9 @@ def test_crossmatch_agrees_with_astropy(centre):
 
 
 def test_rows_without_a_position_match_nothing():
-    assert crossmatch([np.nan, -9999, 5], [0, -9999, 5], [-9999, 5], [-9999, 5]).right.tolist() == [1]
+    assert crossmatch([np.nan, -9999, 5], [0, -9999, 5], [-9999, 5], [-9999, 5]).right.tolist() == [
+        1
+    ]
     assert len(crossmatch([1], [1], [], []).left) == len(crossmatch([], [], [1], [1]).left) == 0
 
 
@@ -38,7 +42,9 @@ def test_a_heap_of_equal_positions_is_still_several():
 
 
 def test_astropy_units_are_honoured():
-    assert crossmatch([1, 2] * units.hourangle, [0.5, 0] * units.rad, [30], [0]).left.tolist() == [1]
+    assert crossmatch([1, 2] * units.hourangle, [0.5, 0] * units.rad, [30], [0]).left.tolist() == [
+        1
+    ]
 
 
 def test_stripes():
@@ -50,11 +56,28 @@ def test_stripes():
 def test_the_command(photoz, catalogue):
     left = catalogue("left.csv", {"id": [1, 2, 3], "RA": [10.0, 20, 30], "DEC": [0.0, 0, 0]})
     right = catalogue(
-        "right.fits", {"id": [2**62 + 1, 8, 9], "RAJ2000": [10.0005, 20, 20.0001], "DEJ2000": [0.0, 0, 0]}
+        "right.fits",
+        {"id": [2**62 + 1, 8, 9], "RAJ2000": [10.0005, 20, 20.0001], "DEJ2000": [0.0, 0, 0]},
     )
-    assert "1 had several candidates, and were rejected" in photoz("crossmatch", left, right, "-o", "inner.parquet")
+    assert "1 had several candidates, and were rejected" in photoz(
+        "crossmatch", left, right, "-o", "inner.parquet"
+    )
     assert read_table("inner.parquet")["separation_arcsec"].to_pylist() == [pytest.approx(1.8)]
-    photoz("crossmatch", left, right, "-o", "all.fits", "--join", "left", "--several", "nearest", "--radius-arcsec", 4)
+    photoz(
+        "crossmatch",
+        left,
+        right,
+        "-o",
+        "all.fits",
+        "--join",
+        "left",
+        "--several",
+        "nearest",
+        "--radius-arcsec",
+        4,
+    )
     assert read_table("all.fits")["id_right"].to_pylist() == [2**62 + 1, 8, None]
     assert "is an input" in photoz.fails("crossmatch", left, right, "-o", left, "--overwrite")
-    assert "--right-radec" in photoz.fails("crossmatch", left, catalogue("x.csv", {"a": [1], "b": [2]}), "-o", "x.fits")
+    assert "--right-radec" in photoz.fails(
+        "crossmatch", left, catalogue("x.csv", {"a": [1], "b": [2]}), "-o", "x.fits"
+    )

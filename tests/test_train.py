@@ -23,15 +23,6 @@ def results(folder="run"):
     return json.loads(Path(folder, "metrics.json").read_text())
 
 
-@pytest.fixture
-def train(photoz):
-    def run(*options, folder="run"):
-        photoz("train", *options, f"hydra.run.dir={folder}")
-        return results(folder)
-
-    return run
-
-
 @pytest.mark.parametrize("name", [name for name in EXPERIMENTS if "sweep" not in name])
 def test_every_experiment_runs_offline(name, photoz):
     shorter = {
@@ -45,7 +36,9 @@ def test_every_experiment_runs_offline(name, photoz):
     printed = photoz("train", f"+experiment={name}", "hydra.run.dir=run", "report=false", *options)
     found = results()
     assert found["test"]["all"]["rms"] < 0.95 * found["test"]["control"]["rms"]
-    assert found["data"]["rows_read"] - sum(found["data"]["cuts"].values()) == sum(found["split"].values())
+    assert found["data"]["rows_read"] - sum(found["data"]["cuts"].values()) == sum(
+        found["split"].values()
+    )
     assert len(read_table("run/predictions.parquet")) == found["split"]["test"]
     assert ("simulated" in printed and "data=sdss_quasars" in printed) == name.startswith("qso")
     assert load("run/model.photoz").provenance_["simulated"] == name.startswith("qso")
@@ -53,7 +46,13 @@ def test_every_experiment_runs_offline(name, photoz):
         assert len(found["data"]["features"]) == (16 if "only" in name else 21)
     if "ablation" in name:
         subsets = found["ablation"]["subsets"]
-        assert list(subsets) == ["all", "all but petrosian", "all but 2mass", "all but magnitudes", "magnitudes only"]
+        assert list(subsets) == [
+            "all",
+            "all but petrosian",
+            "all but 2mass",
+            "all but magnitudes",
+            "magnitudes only",
+        ]
         assert [len(subset["features"]) for subset in subsets.values()] == [13, 8, 10, 8, 5]
 
 
@@ -74,9 +73,15 @@ def test_the_front_door(train):
     predictions = read_table("run/predictions.parquet")
     rows = load_dataset("sample").table.take(predictions["id"])
     assert_allclose(load("run/model.photoz").predict(rows), predictions["z_phot"], rtol=1e-6)
-    assert Path("run/report.html").read_text().count("<img") == len(list(Path("run/figures").iterdir())) == 12
+    assert (
+        Path("run/report.html").read_text().count("<img")
+        == len(list(Path("run/figures").iterdir()))
+        == 12
+    )
     tags = EventAccumulator("run/tensorboard").Reload().Tags()
-    assert {"network/loss", "network/beta", "network/log_evidence", "network alpha/g-r"} <= set(tags["scalars"])
+    assert {"network/loss", "network/beta", "network/log_evidence", "network alpha/g-r"} <= set(
+        tags["scalars"]
+    )
     assert "z_phot_z_spec" in tags["images"]
 
 
@@ -109,7 +114,9 @@ def test_test_rows_reach_no_model(options, train, catalogue, galaxies):
 
 
 def test_a_users_catalogue_in_other_bands(train, catalogue, galaxies):
-    table = {f"MAG_{new}": galaxies.train[old] for new, old in zip("BVRI", "gri" + "z", strict=True)}
+    table = {
+        f"MAG_{new}": galaxies.train[old] for new, old in zip("BVRI", "gri" + "z", strict=True)
+    }
     z = np.append(galaxies.z[:-2], [np.nan, -1])
     path = catalogue("my données=1, v2.csv", table | {"zspec": z, "Name": np.arange(len(z)) // 2})
     found = train(
@@ -122,7 +129,10 @@ def test_a_users_catalogue_in_other_bands(train, catalogue, galaxies):
         *KNN,
     )
     assert found["data"]["cuts"]["no valid redshift"] == 2
-    assert set(np.bincount(read_table("run/predictions.parquet")["Name"])) == {0, 2}  # repeats stay together
+    assert set(np.bincount(read_table("run/predictions.parquet")["Name"])) == {
+        0,
+        2,
+    }  # repeats stay together
 
 
 def test_ruined_ids_are_not_one_object(train, catalogue, galaxies):
@@ -132,7 +142,9 @@ def test_ruined_ids_are_not_one_object(train, catalogue, galaxies):
 
 
 def test_a_test_file_is_kept_apart(train, catalogue, galaxies):
-    both = {name: np.append(galaxies.train[name], galaxies.test[name][:25]) for name in galaxies.train}
+    both = {
+        name: np.append(galaxies.train[name], galaxies.test[name][:25]) for name in galaxies.train
+    }
     found = train(
         "data=file",
         f"data.path={catalogue('a.fits', both)}",
@@ -140,11 +152,17 @@ def test_a_test_file_is_kept_apart(train, catalogue, galaxies):
         *KNN,
     )
     assert found["data"]["cuts"]["training rows that repeat a test object"] == 25
-    assert (found["split"]["train"] + found["split"]["validation"], found["split"]["test"]) == (1500, 600)
+    assert (found["split"]["train"] + found["split"]["validation"], found["split"]["test"]) == (
+        1500,
+        600,
+    )
 
 
 def test_repeats_never_train_on_the_test_file(train, catalogue, galaxies):
-    files = f"data.path={catalogue('a.csv', galaxies.train)}", f"data.test_path={catalogue('b.csv', galaxies.test)}"
+    files = (
+        f"data.path={catalogue('a.csv', galaxies.train)}",
+        f"data.test_path={catalogue('b.csv', galaxies.test)}",
+    )
     found = train("data=file", *files, "split.repeats=2", *KNN)
     assert found["repeats"]["mean"]["rms"] == pytest.approx(found["test"]["all"]["rms"])
 
@@ -156,7 +174,9 @@ def test_a_redshift_cut_holds_for_the_two_step_model_too(train):
 
 def test_a_sweep_ignores_an_earlier_ones_runs(photoz):
     photoz("train", "-m", *KNN, "model.k=1,2,20", "hydra.sweep.dir=sweep")
-    printed = photoz("train", "-m", *KNN, "split.seed=1,2", "hydra.sweep.dir=sweep", "overwrite=true")
+    printed = photoz(
+        "train", "-m", *KNN, "split.seed=1,2", "hydra.sweep.dir=sweep", "overwrite=true"
+    )
     assert list(json.loads(Path("sweep/sweep.json").read_text())["runs"]) == ["0", "1"]
     assert "not like for like" in printed
 
@@ -173,7 +193,11 @@ def test_lrgs_by_their_flag(train, catalogue, galaxies):
 
 
 def test_weights_for_a_target(train, catalogue, galaxies):
-    target = {name: column + 2 * (name in "ugriz") for name, column in galaxies.test.items() if name != "redshift"}
+    target = {
+        name: column + 2 * (name in "ugriz")
+        for name, column in galaxies.test.items()
+        if name != "redshift"
+    }
     found = train(f"weights.target={catalogue('target.parquet', target)}", *KNN)
     assert found["test"]["target"]["rows"] < found["split"]["test"] / 2
     assert any("of the target catalogue lies outside" in text for text in found["concerns"])
@@ -182,7 +206,9 @@ def test_weights_for_a_target(train, catalogue, galaxies):
 def test_seeds_and_folders(photoz):
     for seed in (0, 0, 1):
         photoz("train", f"seed={seed}", *KNN)
-    first, again, other = (results(folder)["test"]["all"] for folder in sorted(Path("runs").iterdir()))
+    first, again, other = (
+        results(folder)["test"]["all"] for folder in sorted(Path("runs").iterdir())
+    )
     assert first == again != other
 
 
@@ -215,6 +241,10 @@ def test_seeds_and_folders(photoz):
         (["model=knn", "model.epochs=3"], "another model"),
         (["search=grid"], "needs model=knn"),
         (["+experiment=gg_ablation", "data.groups=null"], "named groups"),
+        (["data.ab_offsets={q:1}"], "names 'q'"),
+        (["data.mag_system=asinh"], "must be one of"),
+        (["data.undetected=[faint]"], "take numbers"),
+        (["data.flux_ivar=true"], "stated with mag_ivar"),
     ],
     ids=str,
 )
@@ -237,12 +267,18 @@ def test_users_own_experiments(train, photoz):
     )
     assert train("--config-dir", "mine", "+experiment=narrow")["model"]["settings"]["k"] == 3
     (folder / "narrow.yaml").rename(folder / "gg.yaml")
-    assert "name of a shipped config" in photoz.fails("train", "--config-dir=mine", "+experiment=gg")
+    assert "name of a shipped config" in photoz.fails(
+        "train", "--config-dir=mine", "+experiment=gg"
+    )
 
 
 def test_the_hidden_sweep_names_its_winner_on_validation_rows(photoz):
     printed = photoz(
-        "train", "+experiment=gg_hidden_sweep", "hydra.sweep.dir=sweep", "model.max_rounds=1", "selection.mag_max=16"
+        "train",
+        "+experiment=gg_hidden_sweep",
+        "hydra.sweep.dir=sweep",
+        "model.max_rounds=1",
+        "selection.mag_max=16",
     )
     runs = [results(f"sweep/{index}") for index in range(8)]
     assert [run["model"]["settings"]["hidden"] for run in runs] == list(range(18, 26))
@@ -252,10 +288,18 @@ def test_the_hidden_sweep_names_its_winner_on_validation_rows(photoz):
     assert EventAccumulator("sweep/0/tensorboard").Reload().PluginTagToContent("hparams")
 
 
-@pytest.mark.parametrize("launcher", ["joblib", pytest.param("submitit_local", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "launcher", ["joblib", pytest.param("submitit_local", marks=pytest.mark.slow)]
+)
 def test_sweeps_under_other_launchers(launcher, photoz, catalogue, galaxies):
     catalogue("a.csv", galaxies.train)
-    options = "data=file", "data.path=a.csv", "model.k=1,22", "report=false", "hydra.sweep.dir=sweep"
+    options = (
+        "data=file",
+        "data.path=a.csv",
+        "model.k=1,22",
+        "report=false",
+        "hydra.sweep.dir=sweep",
+    )
     photoz("train", "-m", "+experiment=qso_knn", f"hydra/launcher={launcher}", *options)
     assert json.loads(Path("sweep/sweep.json").read_text())["chosen"] == {"model.k": "22"}
 
@@ -265,8 +309,20 @@ def test_evaluate_and_compare(train, photoz, catalogue, galaxies):
     train("data=file", f"data.path={path}", *KNN)
     train("data=file", f"data.path={path}", *KNN, "model.k=1", folder="one")
     renamed = {f"m_{band}": galaxies.test[band] for band in "ugriz"} | {"truth": galaxies.z_test}
-    photoz("evaluate", "run", catalogue("b.csv", renamed), "-o", "new", "--mag", "m_%", "--redshift", "truth")
-    expected = np.sqrt(np.mean((load("run/model.photoz").predict(galaxies.test) - galaxies.z_test) ** 2))
+    photoz(
+        "evaluate",
+        "run",
+        catalogue("b.csv", renamed),
+        "-o",
+        "new",
+        "--mag",
+        "m_%",
+        "--redshift",
+        "truth",
+    )
+    expected = np.sqrt(
+        np.mean((load("run/model.photoz").predict(galaxies.test) - galaxies.z_test) ** 2)
+    )
     assert results("new")["test"]["all"]["rms"] == pytest.approx(expected)
     assert results("new")["seen_in_training"] == 0 and Path("new/report.html").exists()
     assert "--overwrite" in photoz.fails("evaluate", "run", path, "-o", "new")
@@ -276,7 +332,9 @@ def test_evaluate_and_compare(train, photoz, catalogue, galaxies):
 
     assert "one - run" in photoz("compare", "run", "one", "new", "-o", "both")
     run, one, new = json.loads(Path("both/compare.json").read_text())
-    assert one["paired"]["difference"]["rms"] == pytest.approx(one["test"]["all"]["rms"] - run["test"]["all"]["rms"])
+    assert one["paired"]["difference"]["rms"] == pytest.approx(
+        one["test"]["all"]["rms"] - run["test"]["all"]["rms"]
+    )
     assert "paired" not in new
     assert "not a finished run" in photoz.fails("compare", "run", "missing")
 

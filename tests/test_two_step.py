@@ -22,35 +22,54 @@ def test_the_classifier_routes_and_weighs(fitted, galaxies):
 def test_each_network_sees_only_its_range(fitted):
     model = fitted["two_step"]
     for stage, (low, high) in ((model.near_, model.near_range), (model.far_, model.far_range)):
-        assert low <= stage.z_quantiles_[0] < low + 0.02 and high - 0.01 < stage.z_quantiles_[-1] <= high
+        assert (
+            low <= stage.z_quantiles_[0] < low + 0.02
+            and high - 0.01 < stage.z_quantiles_[-1] <= high
+        )
 
 
 def test_distant_galaxies_are_recognised_and_flagged(fitted, galaxies):
     columns = fitted["two_step"].predict_columns(galaxies.test)
     flagged = columns["flags"] & Flag.BEYOND_RANGE != 0
-    assert flagged[galaxies.z_test > 0.23].mean() > 0.8 and flagged[galaxies.z_test < 0.15].mean() < 0.02
+    assert (
+        flagged[galaxies.z_test > 0.23].mean() > 0.8
+        and flagged[galaxies.z_test < 0.15].mean() < 0.02
+    )
 
 
 def test_without_distant_galaxies_there_is_no_third_network(galaxies):
-    model = small_models()["two_step"].set_params(far_range=(0.08, 0.6), reliable_range=(0.05, 0.15))
+    model = small_models()["two_step"].set_params(
+        far_range=(0.08, 0.6), reliable_range=(0.05, 0.15)
+    )
     columns = model.fit(galaxies.train, galaxies.z).predict_columns(galaxies.test)
     assert "p_beyond" not in columns
-    assert np.array_equal(columns["flags"] & Flag.OUTSIDE_RANGE != 0, np.abs(columns["z_phot"] - 0.1) > 0.05)
+    assert np.array_equal(
+        columns["flags"] & Flag.OUTSIDE_RANGE != 0, np.abs(columns["z_phot"] - 0.1) > 0.05
+    )
 
 
 def test_the_correction_is_equation_9_and_never_extrapolates(fitted, galaxies):
     z = np.linspace(0, 0.25, 5000)
     trend = _fit_trend(z, z + 0.02 - 0.2 * z, np.ones(5000), 4)
-    assert_allclose(np.polynomial.Polynomial(trend["coefficients"], trend["domain"])(z), 0.02 - 0.2 * z, atol=1e-8)
+    assert_allclose(
+        np.polynomial.Polynomial(trend["coefficients"], trend["domain"])(z),
+        0.02 - 0.2 * z,
+        atol=1e-8,
+    )
     model = fitted["two_step"]
     columns = model.predict_columns(galaxies.test)
     offset = model.offset(columns["z_phot"], columns["p_far"] > 0.5)
     assert_allclose(columns["z_phot_corr"], np.maximum(columns["z_phot"] - offset, 0))
-    z_phot, edges = model.predict(galaxies.train), np.array([0.02, 0.05, 0.085, 0.1, 0.115, 0.16, 0.19])
+    z_phot, edges = (
+        model.predict(galaxies.train),
+        np.array([0.02, 0.05, 0.085, 0.1, 0.115, 0.16, 0.19]),
+    )
     for low, high in pairwise(edges):  # each side's polynomial follows that side's residuals
         rows = (galaxies.z > low) & (galaxies.z <= high)
         z = galaxies.z[rows]
-        assert model.offset(z, z > 0.1).mean() == pytest.approx((z_phot[rows] - z).mean(), abs=0.003)
+        assert model.offset(z, z > 0.1).mean() == pytest.approx(
+            (z_phot[rows] - z).mean(), abs=0.003
+        )
     assert np.ptp(model.offset(np.array([0.2, 1, 50]), np.ones(3, bool))) == 0
 
 

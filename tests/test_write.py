@@ -25,7 +25,9 @@ TABLE = pa.table(
 @pytest.mark.parametrize("suffix", ["parquet", "fits", "hdf5", "csv"])
 def test_values_come_back_exact(suffix, tmp_path):
     path = tmp_path / f"a.{suffix}"
-    write_chunks(path, TABLE.schema, lambda: [TABLE.slice(0, 1), TABLE.slice(1, 0), TABLE.slice(1)], {}, {})
+    write_chunks(
+        path, TABLE.schema, lambda: [TABLE.slice(0, 1), TABLE.slice(1, 0), TABLE.slice(1)], {}, {}
+    )
     assert read_table(path).to_pydict() == TABLE.to_pydict()
     write_table(path, TABLE.slice(0, 0))
     assert read_table(path).to_pydict() == {name: [] for name in TABLE.column_names}
@@ -47,7 +49,10 @@ def test_astropy_accepts_our_fits(tmp_path):
 
 
 def test_a_spreadsheet_runs_nothing_from_our_csv(tmp_path):
-    write_table(tmp_path / "a.csv", pa.table({"=x": ["=1+1", "@SUM(A1)", "-2+cmd|x", "-00:12:33.1", "+", "J0001+02"]}))
+    write_table(
+        tmp_path / "a.csv",
+        pa.table({"=x": ["=1+1", "@SUM(A1)", "-2+cmd|x", "-00:12:33.1", "+", "J0001+02"]}),
+    )
     cells = [row[0] for row in csv.reader((tmp_path / "a.csv").read_text().splitlines())]
     assert cells == ["'=x", "'=1+1", "'@SUM(A1)", "'-2+cmd|x", "-00:12:33.1", "+", "J0001+02"]
 

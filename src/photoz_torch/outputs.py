@@ -68,8 +68,8 @@ class Flag(IntFlag):
         return str(self.name).lower()
 
 
-def flag_where(condition: np.ndarray, flag: Flag) -> np.ndarray:
-    return condition.astype(np.int16) * np.int16(flag)
+def flag_where(condition: np.ndarray | np.bool, flag: Flag) -> np.ndarray:
+    return np.asarray(condition, np.int16) * np.int16(flag)
 
 
 def count_flags(flags: np.ndarray) -> dict[str, int]:

@@ -9,7 +9,7 @@ from photoz_torch.catalog.columns import column_names, has_column, numbers
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.features import array_as_table
-from photoz_torch.placeholders import STAR_REDSHIFT, is_placeholder_redshift, is_redshift
+from photoz_torch.placeholders import STAR_REDSHIFT, is_placeholder_redshift, is_redshift, is_star
 
 _CATALOGUE_NAMES = ("ra", "dec", "z", "id", "objid")
 _CATALOGUE_WORDS = ("redshift", "spec", "phot", "err")
@@ -79,9 +79,15 @@ def is_signed(features: Features, y: np.ndarray) -> bool:
     return not features.recipe.bands and bool(negative.any())
 
 
-def is_target(y: np.ndarray, signed: bool) -> np.ndarray:
-    """Which values can be learned from, or scored."""
-    return ~is_placeholder_redshift(y) if signed else is_redshift(y)
+def is_target(y: np.ndarray, recipe: Photometry, signed: bool) -> np.ndarray:
+    """Which values can be learned from, or scored. Placeholders never can."""
+    if signed:
+        return ~is_placeholder_redshift(y)
+    # The target of ready features may have been rescaled, so its size says nothing. It is a plain
+    # redshift, though, if some stars approach us.
+    if recipe.bands or (is_star(y) & (y < 0)).any():
+        return is_redshift(y)
+    return (y > 0) & ~is_placeholder_redshift(y)
 
 
 def check_redshifts(features: Features, z: np.ndarray) -> None:

@@ -179,7 +179,7 @@ class Estimator(BaseEstimator):
 
     def restore(self, state: Mapping[str, Any]) -> Self:
         """Take on a `learned_state`."""
-        vars(self).update({name: value for name, value in state.items() if name.endswith("_")})
+        self.__dict__.update({name: value for name, value in state.items() if name.endswith("_")})
         return self
 
     # Reading
@@ -306,7 +306,7 @@ class Estimator(BaseEstimator):
             log.info("left out %d of %d rows: %s", (~usable).sum(), len(z), reasons)
 
         for name in [*self.learned_state(), "feature_set"]:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.photometry_ = features.recipe
         self.lower_ = lower
         self.z_range_ = [float(low), float(high)]
@@ -325,7 +325,8 @@ class Estimator(BaseEstimator):
         z = arguments.per_row("y", y, len(features))
         arguments.check_redshifts(features, z)
         signed = arguments.is_signed(features, z)
-        return np.where(arguments.is_target(z, signed), z, np.nan), -math.inf if signed else 0.0
+        known = arguments.is_target(z, features.recipe, signed)
+        return np.where(known, z, np.nan), -math.inf if signed else 0.0
 
     def _error_slots(self, features: Features) -> list[int]:
         """The slots whose errors the method uses."""
@@ -465,7 +466,7 @@ class Estimator(BaseEstimator):
     def _known_redshifts(self, y: Any, rows: int) -> np.ndarray:
         """`y` with NaN for what `fit` would have left out."""
         z = arguments.per_row("y", y, rows)
-        return np.where(arguments.is_target(z, signed=self.lower_ < 0), z, np.nan)
+        return np.where(arguments.is_target(z, self.photometry_, self.lower_ < 0), z, np.nan)
 
 
 class Regressor(RegressorMixin, Estimator):

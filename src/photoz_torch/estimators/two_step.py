@@ -59,7 +59,7 @@ class TwoStepRegressor(Regressor):
 
     Example:
         >>> from photoz_torch.datasets import load_dataset
-        >>> table = load_dataset("sample").table[::5]
+        >>> table = load_dataset("sample").table[::4]
         >>> model = TwoStepRegressor().fit(table, table["redshift"])
         >>> model.predict(table[:3]).shape
         (3,)
@@ -187,9 +187,9 @@ class TwoStepRegressor(Regressor):
         variances = np.empty_like(means)
         z_phot = np.where(far, means[1], means[0])
         sides = (self.near_, self.near_range), (self.far_, self.far_range)
-        for side, (network, z_range) in enumerate(sides):
+        for side, (network, (low, high)) in enumerate(sides):
             # The network that was not chosen extrapolates, so its answer is held to its range.
-            means[side] = np.where(far == side, means[side], np.clip(means[side], *z_range))
+            means[side] = np.where(far == side, means[side], np.clip(means[side], low, high))
             rows = weights[side] > _NEGLIGIBLE
             variances[side] = 1 / network.beta_
             variances[side, rows] = network._variance(features[rows])

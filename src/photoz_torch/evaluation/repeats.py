@@ -37,14 +37,14 @@ def number_objects(
                 "not used to find repeats."
             )
             ids = None
-    if ids is not None and dataset.own_test_file and dataset.test is not None:
-        if _numbered_apart(ids, features, dataset.test):
-            notes.append(
-                "The training and test files give the same IDs to objects with other photometry, "
-                "so IDs are only compared within each."
-            )
-            codes = id_codes(ids)
-            ids = pa.array(2 * codes + dataset.test + 1, mask=codes < 0)
+    test = dataset.test if dataset.own_test_file else None
+    if ids is not None and test is not None and _numbered_apart(ids, features, test):
+        notes.append(
+            "The training and test files give the same IDs to objects with other photometry, so "
+            "IDs are only compared within each."
+        )
+        codes = id_codes(ids)
+        ids = pa.array(2 * codes + test + 1, mask=codes < 0)
 
     position = []
     if all(name and has_column(table.column_names, name) for name in position_columns):

@@ -46,10 +46,11 @@ def _ensemble_to_format_2(state: Document, arrays: Arrays) -> None:
     slots = len(arrays[encoding["typical_mags"]["array"]])
     encoding["softening"] = _add(arrays, np.zeros(slots))
     encoding["error_softening"] = 0.0
+    encoding["weak_error"] = _add(arrays, np.full(slots, np.inf))
 
-    # The new last inputs, which mark the undetected bands, get no weight.
+    # The three new inputs of each band come last, and get no weight.
     first_layer = state["parameters_"][0]["array"]
-    arrays[first_layer] = np.pad(arrays[first_layer], ((0, 0), (0, 0), (0, slots)))
+    arrays[first_layer] = np.pad(arrays[first_layer], ((0, 0), (0, 0), (0, 3 * slots)))
 
 
 def _to_format_2(document: Document, arrays: Arrays) -> None:

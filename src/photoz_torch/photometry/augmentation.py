@@ -4,7 +4,6 @@ A network only learns what a gap, a limit or a negative flux means from rows tha
 are made afresh in each epoch, so the training set needs none of its own.
 """
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +16,8 @@ _NOISE_FLOOR_MAG = 0.01
 _ERROR_SCATTER = 0.25
 
 # Shares of the rows in each epoch.
-_SHALLOWER = float(os.environ.get("SHALLOW", 0.06))
-_WITH_THRESHOLD = float(os.environ.get("THRESH", 0.4))
+_SHALLOWER = 0.04
+_WITH_THRESHOLD = 0.4
 _LOSE_ONE_BAND, _LOSE_SEVERAL_BANDS = 0.11, 0.04
 _LOSE_ERRORS = 0.02
 
@@ -26,7 +25,7 @@ _SHALLOW_SIGNAL_TO_NOISE = (0.2, 10.0)
 _THRESHOLDS = (1.0, 5.0)  # the S/N below which catalogues call a band undetected
 # Some catalogues write 99 for any gap. Where the training set has no such faint objects, this
 # share of the lost bands teaches that a non-detection without a limit says nothing.
-_GAPS_CALLED_UNDETECTED = float(os.environ.get("GAPS", 0.05))
+_GAPS_CALLED_UNDETECTED = 0.03
 
 
 def augmented(
@@ -63,7 +62,8 @@ def augmented(
 
 
 def _log_uniform(limits: tuple[float, float], shape: tuple, rng: np.random.Generator) -> np.ndarray:
-    return np.exp(rng.uniform(*np.log(limits), shape))
+    low, high = np.log(limits)
+    return np.exp(rng.uniform(low, high, shape))
 
 
 def _some_bands(several: np.ndarray, bands: int, rng: np.random.Generator) -> np.ndarray:
@@ -109,7 +109,7 @@ def _apply_thresholds(
     rows: Measurements, shallow: np.ndarray, typical_noise: np.ndarray, rng: np.random.Generator
 ) -> None:
     """In some rows, show every band below a random signal-to-noise ratio as undetected."""
-    chosen = np.flatnonzero(rng.random(len(rows)) < np.where(shallow, 0.6, _WITH_THRESHOLD))
+    chosen = np.flatnonzero(rng.random(len(rows)) < _WITH_THRESHOLD)
     flux, error = rows.flux[chosen], rows.error[chosen]
     sigma = np.where(np.isnan(error), typical_noise, error)
     threshold = rng.uniform(*_THRESHOLDS, (len(chosen), 1))

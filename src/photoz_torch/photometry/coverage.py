@@ -96,8 +96,8 @@ class Coverage:
         outside |= _past_range(extra, extra, self.extra_low, self.extra_high)
         if np.isfinite(self.largest_errors).any():
             outside |= (features.mag_errors > self.largest_errors).any(1)
-        rows = features.measurements.undetected.any(1)
-        if rows.any():
+        rows = np.flatnonzero(features.measurements.undetected.any(1))
+        if len(rows):
             outside[rows] |= _past_range(*_bounds(features[rows]), self.low, self.high)
         if len(self.log_height):
             outside |= self._log_density(x) < self.threshold

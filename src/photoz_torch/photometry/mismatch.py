@@ -133,7 +133,7 @@ def _faults(mags: np.ndarray, gaussians: _Gaussians, names: Sequence[str]) -> It
     for shift in (0.0, float(np.median(gap))):
         common = np.full(len(bands), shift)
         yield _Fault("none", bands, common)
-        for band in bands:
+        for band in range(len(bands)):
             own = np.where(bands == band, gap[band] - np.median(np.delete(gap, band)), 0)
             yield _Fault("one offset", bands, common, (band,))
             yield _Fault("one offset", bands, common + own, (band,))
@@ -258,7 +258,7 @@ def miscalibrations(subsample: Subsample, coverage: Coverage, feature_set: Featu
     if len(mags) < _LEAST_ROWS or len(bands) < _LEAST_BANDS or not len(coverage.log_height):
         return []
     gaussians = _Gaussians.of(coverage, feature_set, bands)
-    names = [recipe.bands[band] for band in bands]
+    names = [recipe.bands[band] for band in bands.tolist()]
     training_rows = ROWS_PER_COMPONENT * len(coverage.centre) * len(coverage.log_height)
     effective_rows = 1 / (1 / len(mags) + 1 / training_rows)
     (noise,) = column_quantiles(subsample.mag_errors[:, bands], [0.5])

@@ -76,7 +76,7 @@ class RunResults:
         return np.mean(surfaces, axis=0) if surfaces else None
 
     def to_json(self) -> dict[str, Any]:
-        plain = {
+        plain: dict[str, Any] = {
             "data": self._data_json(),
             "model": self._model_json(),
             "split": self.split,

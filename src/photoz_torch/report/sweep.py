@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from photoz_torch.evaluation.runs import SavedRun
 from photoz_torch.evaluation.sweep import Sweep
 from photoz_torch.report.page import Plot, Section, Table, write_page
@@ -28,7 +30,7 @@ def _plot(sweep: Sweep) -> Plot:
     for ax, name in zip(axes, names, strict=False):
         for title, line in lines.items():
             places = [values.index(run.overrides.get(along_x, "")) for run in line]
-            scores = [run.validation.get(name) for run in line]
+            scores = np.array([run.validation.get(name) for run in line], float)
             ax.plot(places, scores, marker="o", ms=4, label=literal(title))
         ax.set_xticks(range(0, len(values), step), [literal(x[-14:]) for x in values[::step]])
         ax.set(xlabel=literal(along_x), title=label(name))
