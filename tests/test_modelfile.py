@@ -19,10 +19,9 @@ SAVED = Path(__file__).parent / "saved_models"
     ids=lambda file: f"{file.parent.name}-{file.stem}",
 )
 def test_released_model_files_still_give_their_predictions(file, tmp_path):
-    expected, inputs = (
-        read_table(file.with_suffix(".parquet")),
-        read_table(SAVED / "inputs.parquet"),
-    )
+    expected = read_table(file.with_suffix(".parquet"))
+    own_inputs = file.with_suffix(".inputs.parquet")
+    inputs = read_table(own_inputs if own_inputs.exists() else SAVED / "inputs.parquet")
     save(load(file), tmp_path / "again.photoz")
     for path in (file, tmp_path / "again.photoz"):
         columns = load(path).predict_columns(inputs)

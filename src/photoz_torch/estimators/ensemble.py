@@ -20,7 +20,7 @@ from photoz_torch.outputs import Column, Flag, flag_where, peak_columns
 from photoz_torch.pdf import SECOND_PEAK, Mixture
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.augmentation import augmented
-from photoz_torch.photometry.encoding import Encoding
+from photoz_torch.photometry.encoding import WEAK_INPUTS, Encoding
 from photoz_torch.photometry.scaling import standard_scaling
 
 _QUANTILES = {"z_q025": 0.025, "z_q16": 0.16, "z_q84": 0.84, "z_q975": 0.975}
@@ -203,13 +203,16 @@ class MixtureEnsemble(Regressor):
         from photoz_torch.training.ensemble import EnsembleModule, Schedule
 
         inputs = self.encoding_(measurements[:1], features.feature_set).shape[1]
+        weak_inputs = WEAK_INPUTS * len(recipe.slots)
         levels = (np.arange(self.components) + 0.5) / self.components
         start = initial_parameters(
-            sizes=[inputs, *[adapted.hidden] * self.layers],
+            sizes=[inputs - weak_inputs, *[adapted.hidden] * self.layers],
             members=self.members,
             means=torch.tensor(np.quantile(target, levels)).float(),
             generator=torch.Generator().manual_seed(seed),
         )
+        # These start with no weight, so a weak band is a gap until the rows show otherwise.
+        start[0] = torch.nn.functional.pad(start[0], (0, weak_inputs))
         schedule = Schedule(
             adapted.epochs, adapted.batch_size, adapted.learning_rate, adapted.weight_decay, seed
         )

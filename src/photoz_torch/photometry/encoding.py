@@ -15,6 +15,8 @@ from photoz_torch.photometry.measurements import (
 )
 from photoz_torch.photometry.scaling import column_quantiles, robust_scaling
 
+WEAK_INPUTS = 3  # of each band; they come last
+
 _FIT_ROWS = 100_000
 _WHITENING_FLOOR = 0.02  # directions with less variance than this are not stretched any further
 _SQUASH = 3.0  # scaled values are compressed from about here on

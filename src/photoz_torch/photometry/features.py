@@ -84,12 +84,16 @@ class FeatureSet:
 
     @cached_property
     def coverage_terms(self) -> dict[str, Term]:
-        """The first type's colours, then the reference magnitude. Without bands, all inputs."""
+        """The colours whose bluer band is of the first type, then the reference magnitude.
+
+        Without bands, all inputs.
+        """
         recipe = self.recipe
         if not recipe.bands:
             return {name: Term(position) for position, name in enumerate(recipe.extra)}
-        colors = {name: term for term, name in self._terms_of_type(0, colors=True)}
-        return colors | {recipe.reference: Term(self.reference_slot)}
+        every_feature = FeatureSet(replace(recipe, features="colors+mag", extra=(), only=None))
+        terms = every_feature.terms.items()
+        return {name: term for name, term in terms if term.first < len(recipe.bands)}
 
     @property
     def names(self) -> list[str]:

@@ -81,8 +81,12 @@ class _Gaussians:
 
     @classmethod
     def of(cls, coverage: Coverage, feature_set: FeatureSet, bands: np.ndarray) -> Self:
-        each_band = np.eye(len(coverage.centre))
-        to_mags = np.linalg.inv(combine(each_band, feature_set.coverage_terms).T)[bands]
+        # The coordinates that involve the first magnitude type alone give its magnitudes.
+        recipe = feature_set.recipe
+        from_mags = combine(np.eye(len(recipe.slots)), feature_set.coverage_terms).T
+        first_type = ~from_mags[:, len(recipe.bands) :].any(1)
+        to_mags = np.zeros((len(bands), len(from_mags)))
+        to_mags[:, first_type] = np.linalg.inv(from_mags[first_type, : len(recipe.bands)])[bands]
         from_unit = np.linalg.inv(coverage.whiten[..., :-1])
         means = coverage.centre - np.einsum("kab,kb->ka", from_unit, coverage.whiten[..., -1])
         spread = to_mags @ from_unit
