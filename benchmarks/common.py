@@ -20,7 +20,7 @@ RESULTS = Path(__file__).parent / "results"
 
 
 class Rows(NamedTuple):
-    table: dict  # the bands and err_%, with 99 for a missing magnitude
+    table: dict  # the bands and err_%, with 99 for a non-detection
     z: np.ndarray
 
     def where(self, rows):
@@ -88,11 +88,17 @@ def timed(function, repeats=1):
 
 
 # VmHWM starts afresh in a new program; ru_maxrss would inherit this process's peak.
-_PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))\n"
+_PEAK = (
+    "import atexit; atexit.register(lambda: "
+    "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))\n"
+)
 
 
 def in_new_process(code, *arguments):
-    """Run Python code, on Linux. Returns the words it printed, its seconds, and its peak memory in GB."""
+    """Run Python code, on Linux.
+
+    Returns the words it printed, its seconds, and its peak memory in GB.
+    """
     command = [sys.executable, "-c", _PEAK + code, *map(str, arguments)]
     done, seconds = timed(
         lambda: subprocess.run(

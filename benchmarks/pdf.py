@@ -13,7 +13,12 @@ from common import Scorecard, benchmark_set, timed
 from scipy.integrate import cumulative_trapezoid
 
 from photoz_torch import Flag, MixtureEnsemble, Photometry
-from photoz_torch.evaluation.metrics import ONE_SIGMA, coverage, density_metrics, point_metrics
+from photoz_torch.evaluation.metrics import (
+    ONE_SIGMA,
+    density_metrics,
+    interval_coverage,
+    point_metrics,
+)
 
 GRIDS = {"gg": (0.6, 301), "lrg": (0.6, 301), "qso": (5.6, 561), "lsst": (3.0, 301)}
 AT_MOST = {
@@ -43,7 +48,10 @@ SHOWN = (
 
 
 def grid_metrics(density, grid, z):
-    """One scoring for all methods, from densities on the grid. Also returns the mean, median and mode."""
+    """One scoring for all methods, from densities on the grid.
+
+    Also returns the mean, median and mode.
+    """
     cdf = cumulative_trapezoid(density, grid, initial=0)
     at_truth, pit = (
         np.array([np.interp(x, grid, row) for x, row in zip(z, rows, strict=True)])
@@ -74,9 +82,12 @@ def ours(card, name, bands, fit, test, grid):
     card.add(f"{name}, ours: seconds to fit", fitting)
     card.add(f"{name}, ours: rows a second", len(test.z) / predicting)
     for band in "ugz" if name == "gg" else ():
-        pit = model.predict_pdf(test.table | {band: np.full(len(test.z), 99.0)}).cdf(test.z)
+        pit = model.predict_pdf(test.table | {band: np.full(len(test.z), -99.0)}).cdf(test.z)
         card.add(
-            f"gg without {band}: 68% coverage", coverage(pit, ONE_SIGMA), least=0.65, most=0.71
+            f"gg without {band}: 68% coverage",
+            interval_coverage(pit, ONE_SIGMA),
+            least=0.65,
+            most=0.71,
         )
     return fitting, predicting
 

@@ -1,4 +1,6 @@
-"""The quasar paper's methods on real quasars; the speed of the grid, the genetic search and the cross-match."""
+"""The quasar paper's methods on real quasars; the speed of the grid, the genetic search and the
+cross-match.
+"""
 
 from tempfile import TemporaryDirectory
 
@@ -59,7 +61,7 @@ def accuracy(card):
 
 def grid_speed(card):
     real = benchmark_set("qso")[0].where(slice(PAPER_ROWS))
-    table = simulated_quasars(2 * PAPER_ROWS).table
+    table = simulated_quasars(2 * PAPER_ROWS)
     wide = read_features(
         table,
         Photometry(mag=["psf_%", "fiber_%", "petro_%", "model_%"], mag_err=None, features="colors"),

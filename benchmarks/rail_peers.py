@@ -1,4 +1,4 @@
-"""FlexZBoost and GPz through RAIL, with its defaults but for the bands, depths and redshift grid."""
+"""FlexZBoost and GPz through RAIL, with its defaults but for the bands, depths and grid."""
 
 import contextlib
 import io

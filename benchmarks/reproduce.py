@@ -1,4 +1,6 @@
-"""Rewrite docs/papers.md and its figures: the tables of both papers, beside our results on the public sets."""
+"""Rewrite docs/papers.md and its figures: the tables of both papers, beside our results on the
+public sets.
+"""
 
 import shutil
 from pathlib import Path
@@ -7,7 +9,6 @@ from common import RESULTS, train
 
 from photoz_torch.papers.contamination import contamination
 from photoz_torch.report.contamination import ASSUMPTIONS, contamination_plot, contamination_table
-from photoz_torch.report.prose import about_choices
 from photoz_torch.report.tables import cell, label
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -139,6 +140,17 @@ def quasars():
     return table(["", *map(label, BALL), "k, p"], rows)
 
 
+def genetic():
+    found = run("genetic", "+experiment=qso_genetic data=psf_model_quasars")
+    search = found["search"]
+    return (
+        f"It tried {search['evaluated']} subsets, and kept {', '.join(search['kept'])}. On the "
+        f"test rows var(dz) is {found['test']['all']['var_dz']:.4g}, against "
+        f"{search['var_dz_all']:.4g} with all of them: a gain of {search['gain']:.2g} ± "
+        f"{search['gain_error']:.2g}."
+    )
+
+
 if __name__ == "__main__":
     variants = {"": "", "_mags": " data.features=mags", "_pdf": "_pdf"}
     runs = {
@@ -159,9 +171,7 @@ if __name__ == "__main__":
             contamination=f"{table(summary.header, summary.rows)}\n\n{summary.note}",
             assumptions="\n".join(f"- {text}" for text in ASSUMPTIONS),
             quasars=quasars(),
-            genetic=" ".join(
-                about_choices(run("genetic", "+experiment=qso_genetic data=psf_model_quasars"))
-            ),
+            genetic=genetic(),
         )
     )
     (DOCS / "papers.md").write_text(page, encoding="utf-8")

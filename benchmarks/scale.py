@@ -1,4 +1,4 @@
-"""`photoz predict` on 3 and 30 million rows resampled from gg with noise. Needs 12 GB of scratch space."""
+"""`predict` and `evaluate` on millions of rows, resampled from gg. Needs 12 GB of scratch space."""
 
 import subprocess
 import sys
@@ -16,12 +16,13 @@ _PHOTOZ = "import sys; from photoz_torch.cli.main import main; sys.exit(main(sys
 MILLION = 1_000_000
 
 
-def make_catalogue(path, millions):
+def make_catalogue(path, millions, with_redshifts=False):
     rows = benchmark_set("gg")[0]
 
     def chunks():
         for index in range(millions):
-            drawn = resampled(rows, MILLION, np.random.default_rng(index)).table
+            drawn, z = resampled(rows, MILLION, np.random.default_rng(index))
+            drawn |= {"redshift": z} if with_redshifts else {}
             ids = 1237645876861272065 + index * MILLION + np.arange(MILLION)
             yield pa.table(
                 {"objID": ids}
@@ -80,6 +81,16 @@ def with_pdf(card, folder):
     card.add("with --pdf: growth of the peak", peaks[1] / peaks[0], most=1.2)
 
 
+def evaluating(card, folder):
+    """With the ensemble, which has the most columns and the largest p(z)."""
+    train(folder / "pdf", "+experiment=lrg_pdf", "data=sdss_galaxies", "report=false")
+    make_catalogue(folder / "in.parquet", 5, with_redshifts=True)
+    words = "evaluate", folder / "pdf", folder / "in.parquet", "-o", folder / "check"
+    _, seconds, peak = in_new_process(_PHOTOZ, *words, "--mag", "%", "--redshift", "redshift")
+    card.add("evaluate, 5 million rows: seconds", seconds)
+    card.add("evaluate, 5 million rows: peak GB", peak, most=1)
+
+
 if __name__ == "__main__":
     card = Scorecard("scale")
     command = [Path(sys.executable).with_name("photoz"), "--help"]
@@ -92,4 +103,5 @@ if __name__ == "__main__":
         train(Path(scratch, "run"), "+experiment=gg", "data=sdss_galaxies", "report=false")
         formats(card, Path(scratch))
         with_pdf(card, Path(scratch))
+        evaluating(card, Path(scratch))
     card.finish()

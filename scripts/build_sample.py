@@ -1,4 +1,5 @@
-"""Rebuild the embedded sample from kcorrect/data/test/gst_tests_small.fits in the wheel of kcorrect 5.1.9.
+"""Rebuild the embedded sample from kcorrect/data/test/gst_tests_small.fits in the wheel of kcorrect
+5.1.9.
 
 Usage: python scripts/build_sample.py gst_tests_small.fits
 """

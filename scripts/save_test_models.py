@@ -1,4 +1,7 @@
-"""Save one small model of each kind, with its predictions, in the current format. Existing files stay."""
+"""Save one small model of each kind, with its predictions, in the current format.
+
+Existing files stay.
+"""
 
 import sys
 from pathlib import Path

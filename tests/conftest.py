@@ -95,7 +95,9 @@ def model_files(fitted, tmp_path_factory):
 
 @pytest.fixture
 def photoz(capsys, tmp_path, monkeypatch):
-    """Runs a command in an empty folder and returns what it printed; `photoz.fails` returns its one line of error."""
+    """Runs a command in an empty folder and returns what it printed; `photoz.fails` returns its one
+    line of error.
+    """
     monkeypatch.chdir(tmp_path)
 
     def call(*words):

@@ -142,7 +142,7 @@ def test_help_explains_every_argument(kind):
 def test_rows_outside_a_redshift_range_teach_it_to_flag_their_like(kind, galaxies):
     model = small_models()[kind].fit(galaxies.train, galaxies.z, z_range=(0.05, 0.17))
     flags, z = model.predict_columns(galaxies.test)["flags"], galaxies.z_test
-    assert 0.05 <= model.z_quantiles_[0] and model.z_quantiles_[-1] < 0.17
+    assert model.z_quantiles_[0] >= 0.05 and model.z_quantiles_[-1] < 0.17
     assert np.mean(flags[z > 0.21] & Flag.BEYOND_RANGE != 0) > 0.85
     assert np.mean(flags[z < 0.03] & Flag.BELOW_RANGE != 0) > 0.5
     assert (

@@ -1,4 +1,7 @@
-"""The manual's commands and code, and the notebooks. A block that cannot run here says why in a comment above it."""
+"""The manual's commands and code, and the notebooks.
+
+A block that cannot run here says why in a comment above it.
+"""
 
 import re
 import shlex

@@ -1,4 +1,7 @@
-"""Downloads, against servers on loopback. SQLite stands in for SkyServer's database, so the SQL really runs."""
+"""Downloads, against servers on loopback.
+
+SQLite stands in for SkyServer's database, so the SQL really runs.
+"""
 
 import hashlib
 import math
@@ -155,7 +158,8 @@ def test_silent_truncation_and_old_releases(sky, photoz):
         lambda body: (200, ""),
         lambda body: (
             200,
-            '#Table1\nerror_message\n"ERROR: Maximum 60 queries allowed per minute. Rejected query"\n',
+            "#Table1\nerror_message\n"
+            '"ERROR: Maximum 60 queries allowed per minute. Rejected query"\n',
         ),
     ],
     ids=["503", "cut mid-row", "cut in the key", "empty", "throttled"],

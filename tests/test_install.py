@@ -1,4 +1,7 @@
-"""Installed outside the checkout. The dependencies are borrowed from the environment that runs the tests."""
+"""Installed outside the checkout.
+
+The dependencies are borrowed from the environment that runs the tests.
+"""
 
 import subprocess
 import sys

@@ -189,7 +189,8 @@ def test_augmented_rows_are_valid_measurements_with_honest_noise(seed, galaxies)
     assert_array_equal(clean.flux, before)
     assert (rows.flux[rows.undetected] == 0).all() and rows.undetected.any(0).all()
     assert_array_equal(np.isnan(rows.flux), rows.unobserved)
-    # Where noise was added and no threshold could have cut on it, it is as large as it is said to be.
+    # Where noise was added and no threshold could have cut on it, it is as large as it is said to
+    # be.
     noisier = rows.detected & (rows.error > 3 * clean.error) & (clean.flux > 8 * rows.error)
     pulls = (rows.flux - clean.flux)[noisier] / np.sqrt(rows.error**2 - clean.error**2)[noisier]
     assert len(pulls) > 30 and 0.7 < pulls.std() < 1.3

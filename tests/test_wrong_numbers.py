@@ -269,12 +269,8 @@ def test_inverse_variances_of_magnitudes(train, photoz, catalogue, galaxies):
     )
     assert "data.mag_ivar=true" in photoz.fails("train", *options)
     stated = train(*options, "data.mag_ivar=true")
-    plain = train(
-        "data=file",
-        f"data.path={catalogue('b.fits', {name: column for name, column in galaxies.train.items() if name not in ('ra', 'dec')})}",
-        *CZR,
-        folder="plain",
-    )
+    unplaced = {name: column for name, column in galaxies.train.items() if name != "ra"}
+    plain = train("data=file", f"data.path={catalogue('b.fits', unplaced)}", *CZR, folder="plain")
     assert stated["test"]["all"] == pytest.approx(plain["test"]["all"])
     command = (
         "predict",

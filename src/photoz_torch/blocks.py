@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-# Vector kernels round a ragged tail differently, so blocks are padded and a row's result does not depend on its place.
+# Vector kernels round a ragged tail differently, so blocks are padded and a row's result does not
+# depend on its place.
 ALIGNMENT = 256
 
 
 def map_blocks(
     function: Callable[..., Sequence[torch.Tensor]], arrays: Sequence[np.ndarray], size: int
 ) -> list[np.ndarray]:
-    """Apply `function` to about `size` rows of `arrays` at a time, and join what it returns, row for row."""
+    """Apply `function` to about `size` rows of `arrays` at a time, and join its results."""
     rows = len(arrays[0])
     size = max(1, size // ALIGNMENT) * ALIGNMENT
     results: list[np.ndarray] = []

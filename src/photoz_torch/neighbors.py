@@ -1,7 +1,8 @@
 """Exact nearest neighbours, whatever finds them.
 
-The brute-force engines work in float32 on |q|^2 + |r|^2 - 2 q.r, which cancels badly. They only propose
-candidates: these are ranked again in float64, and a row whose answer rounding could have changed goes to the tree.
+The brute-force engines work in float32 on |q|^2 + |r|^2 - 2 q.r, which cancels badly. They only
+propose candidates: these are ranked again in float64, and a row whose answer rounding could have
+changed goes to the tree.
 """
 
 import sys
@@ -124,8 +125,8 @@ class NeighborSearch:
             np.sqrt(np.take_along_axis(squared, order, 1)),
             np.take_along_axis(index, order, 1),
         )
-        # A row left out looked no nearer than the last candidate. If it were in truth among the k nearest,
-        # its norm would be at most |q| + d_k, which bounds its rounding error.
+        # A row left out looked no nearer than the last candidate. If it were in truth among the k
+        # nearest, its norm would be at most |q| + d_k, which bounds its rounding error.
         reach = 2 * np.linalg.norm(centred, axis=1) + distance[:, -1]
         slack = (points.shape[1] + 4) * np.finfo(np.float32).eps * reach**2
         doubtful = ~(distance[:, -1] ** 2 < rough[:, -1] - slack)

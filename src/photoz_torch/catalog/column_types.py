@@ -1,7 +1,7 @@
 """Numbers from text, and one type for a column that arrives in pieces.
 
-Delimited text is read as strings and typed only once all of it has been seen, so that an ID which first grows
-large in a late chunk is not rounded.
+Delimited text is read as strings and typed only once all of it has been seen, so that an ID which
+first grows large in a late chunk is not rounded.
 """
 
 import warnings
@@ -111,7 +111,10 @@ def _fitting_types(column: ArrowColumn, kinds: list[pa.DataType]) -> list[pa.Dat
 def settle_schema(
     schemas: Sequence[pa.Schema], chunks: Chunks, identifiers: Sequence[str] = ()
 ) -> pa.Schema:
-    """One schema for chunks with the same column names. `identifiers` never become floating point."""
+    """One schema for chunks with the same column names.
+
+    `identifiers` never become floating point.
+    """
     fields, undecided = {}, {}
     for name in schemas[0].names:
         versions = [schema.field(name) for schema in schemas]
@@ -123,7 +126,8 @@ def settle_schema(
             fields[name] = pa.float64()
         elif any(map(pa.types.is_nested, kinds)):
             raise PhotozError(
-                f"the column {name!r} has different types in different files: {sorted(map(str, kinds))}"
+                f"the column {name!r} has different types in different files: "
+                f"{sorted(map(str, kinds))}"
             )
         else:
             fields[name] = pa.string()

@@ -71,7 +71,7 @@ def has_column(names: Sequence[str], wanted: str) -> bool:
 
 
 def to_arrow(values: Any) -> pa.Array:
-    """A NumPy or astropy column as Arrow, keeping its mask; a vector column becomes a fixed-size list."""
+    """A NumPy or astropy column as Arrow, with its mask. Vectors become fixed-size lists."""
     data, mask = np.asarray(values), np.ma.getmaskarray(values)
     if data.ndim > 1:
         return pa.FixedSizeListArray.from_arrays(
@@ -139,7 +139,8 @@ def numbers(table: Any, wanted: str) -> np.ndarray:
         raise PhotozError(f"column {name!r} is a vector: name one element, as in {name}[0]")
     if values.ndim == 1 or index >= values.shape[1]:
         raise PhotozError(
-            f"column {name!r} has no element {index}: a pattern without % must name a vector with one value a band"
+            f"column {name!r} has no element {index}: a pattern without % must name a vector with "
+            "one value a band"
         )
     return values[:, index]
 
@@ -176,13 +177,14 @@ def _floats(column: Any, name: str) -> np.ndarray:
 def position_columns(
     names: Sequence[str], given: Sequence[str] | None, option: str
 ) -> tuple[str, str]:
-    """The RA and Dec columns: those `given` by the `option`, or a pair with one of the usual names."""
+    """The RA and Dec columns: those `given` by the `option`, or a pair with the usual names."""
     usual = [("ra", "dec"), ("RAJ2000", "DEJ2000"), ("RA_ICRS", "DE_ICRS"), ("RAdeg", "DEdeg")]
     found = given or next(
         (pair for pair in usual if all(has_column(names, name) for name in pair)), ()
     )
     if len(found) != 2:
         raise PhotozError(
-            f"name the two position columns with {option} RA,DEC; the nearest are {nearest('ra', names)}"
+            f"name the two position columns with {option} RA,DEC; the nearest are "
+            f"{nearest('ra', names)}"
         )
     return locate(names, found[0])[0], locate(names, found[1])[0]

@@ -1,4 +1,7 @@
-"""FITS tables, a chunk at a time. Files are read, not mapped, so that memory stays flat and gzip streams."""
+"""FITS tables, a chunk at a time.
+
+Files are read, not mapped, so that memory stays flat and gzip streams.
+"""
 
 import json
 import warnings
@@ -78,7 +81,8 @@ def read(
             data = file.read((last - first) * width)
             if len(data) < (last - first) * width:
                 raise PhotozError("the file is cut short: it has fewer rows than its header says")
-            # The chunk is dressed as a small HDU, so that astropy applies scaling and the unsigned convention.
+            # The chunk is dressed as a small HDU, so that astropy applies scaling and the unsigned
+            # convention.
             header["NAXIS2"], header["PCOUNT"] = last - first, 0
             raw = b"".join(
                 [header.tostring().encode(), data, bytes(-len(data) % _RECORD + _RECORD)]

@@ -1,4 +1,4 @@
-"""HDF5 tables: a group of equally long datasets (RAIL's layout) or one compound dataset (astropy's)."""
+"""HDF5 tables: a group of equally long datasets (RAIL's), or one compound dataset (astropy's)."""
 
 import json
 from collections import Counter

@@ -22,7 +22,8 @@ def _tables(path: Path, modified: int) -> list[Table]:
         file.seek(MAX_BYTES)
         if file.read(1):
             raise PhotozError(
-                f"VOTable and ECSV cannot stream, and are limited to {MAX_BYTES >> 20} MB; use Parquet or FITS"
+                f"VOTable and ECSV cannot stream, and are limited to {MAX_BYTES >> 20} MB; use "
+                "Parquet or FITS"
             )
         file.seek(0)
         content = file.read()
@@ -32,7 +33,8 @@ def _tables(path: Path, modified: int) -> list[Table]:
         b"href" in tag.partition(b">")[0] for tag in content.split(b"<STREAM")[1:]
     ):
         raise PhotozError(
-            "this VOTable points to data elsewhere, which is not fetched; save it with its rows inside"
+            "this VOTable points to data elsewhere, which is not fetched; save it with its rows "
+            "inside"
         )
     document = votable.parse(BytesIO(content), verify="ignore")
     return [table.to_table(use_names_over_ids=True) for table in document.iter_tables()]

@@ -19,7 +19,7 @@ def write_qp(
     identifier: str | None,
     provenance: Mapping,
 ) -> None:
-    """Stream chunks with the vector column `yvals`; the other columns become ancillary data, `identifier` as `id`."""
+    """Stream chunks whose p(z) is in `yvals`. Other columns are ancillary, `identifier` as `id`."""
     special = {"yvals": "data/yvals", identifier: "ancil/id"}
     path.parent.mkdir(parents=True, exist_ok=True)
     # The provenance stays at the root: qp would pass anything under /meta to its constructor.

@@ -61,7 +61,7 @@ def _natural(path: Path) -> list[str]:
 
 
 def _expand(name: str) -> list[tuple[Path, str]]:
-    """The files that a name, glob or Parquet folder stands for, each with the part asked for after #."""
+    """The files of a name, glob or Parquet folder, each with the part that follows a #."""
     for stem, part in [(name, ""), *([name.rsplit("#", 1)] if "#" in name else [])]:
         path = Path(stem).expanduser()
         if path.is_dir():
@@ -111,7 +111,10 @@ def _choose(path: Path, part: str, needs: Sequence[str]) -> Source:
 
 
 def find_sources(paths: Paths, needs: Sequence[str] = ()) -> list[Source]:
-    """The tables at `paths`. Of several in a file: the one named after #, or the one with the columns `needs`."""
+    """The tables at `paths`.
+
+    Of several in a file: the one named after #, or the one with the columns `needs`.
+    """
     sources = []
     for name in paths if isinstance(paths, list | tuple) else [paths]:
         for path, part in _expand(str(name)):
@@ -131,7 +134,10 @@ def stored_names(source: Source, wanted: Sequence[str]) -> list[str]:
 def read_chunks(
     source: Source, wanted: Sequence[str], start: int = 0, stop: int | None = None
 ) -> Iterator[pa.Table]:
-    """At least one chunk. A row range needs `source.rows`. Columns of delimited text stay strings."""
+    """At least one chunk. A row range needs `source.rows`.
+
+    Columns of delimited text stay strings.
+    """
     columns = stored_names(source, wanted)
     with name_file_in_errors(source.path):
         for chunk in _FORMATS[source.format].read(source, columns, start, stop):
@@ -157,6 +163,6 @@ def common_names(sources: Sequence[Source]) -> list[str]:
 
 
 def read_table(paths: Paths, columns: Sequence[str] | None = None) -> pa.Table:
-    """Read files, globs or Parquet folders into memory: `columns`, or all that the files have in common."""
+    """Read files, globs or Parquet folders whole: `columns`, or all that they have in common."""
     sources = find_sources(paths, columns or ())
     return read_sources(sources, columns or common_names(sources))

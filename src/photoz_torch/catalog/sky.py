@@ -1,4 +1,7 @@
-"""Sky geometry: matching by position, and SDSS stripes. Angles are in degrees unless named otherwise."""
+"""Sky geometry: matching by position, and SDSS stripes.
+
+Angles are in degrees unless named otherwise.
+"""
 
 from typing import Any, NamedTuple
 
@@ -61,7 +64,8 @@ def crossmatch(
 ) -> Matches:
     """Find each left row's partner within a radius. Rows without a position match nothing.
 
-    A left row with several candidates is dropped, as in Ball et al. (2007), or takes the `"nearest"`.
+    A left row with several candidates is dropped, as in Ball et al. (2007), or takes the
+    `"nearest"`.
 
     >>> crossmatch([10.0, 359.9999], [0, 0], [0.0001], [0]).left
     array([1])
@@ -70,7 +74,8 @@ def crossmatch(
     check_choice("several", several, ("reject", "nearest"))
     left_rows, left = unit_vectors(left_ra, left_dec)
     right_rows, right = unit_vectors(right_ra, right_dec)
-    # A heap of equal positions, such as a placeholder, would make the search quadratic; two of them say the same.
+    # A heap of equal positions, such as a placeholder, would make the search quadratic; two of them
+    # say the same.
     key = right[:, 0] + np.pi * right[:, 1] + np.e * right[:, 2]
     order = np.argsort(key, kind="stable")
     spare = order[2:][(right[order[2:]] == right[order[:-2]]).all(1)]
@@ -88,7 +93,10 @@ def crossmatch(
 def join(
     left: pa.Table, right: pa.Table, matches: Matches, keep_unmatched: bool = False
 ) -> pa.Table:
-    """The left columns, the right ones and `separation_arcsec`. A name that is taken gains `_right`."""
+    """The left columns, the right ones and `separation_arcsec`.
+
+    A name that is taken gains `_right`.
+    """
     partner, separation = np.full(len(left), -1), np.full(len(left), np.nan)
     partner[matches.left], separation[matches.left] = matches.right, matches.separation_arcsec
     rows = np.arange(len(left)) if keep_unmatched else matches.left
@@ -121,7 +129,7 @@ def stripe(ra: ArrayLike, dec: ArrayLike) -> np.ndarray:
 
 
 def same_place(ra: np.ndarray, dec: np.ndarray, radius_arcsec: float) -> np.ndarray:
-    """A number that rows share if they are linked by steps within the radius; -1 for a row without a position."""
+    """A number that rows linked by steps within the radius share; -1 without a position."""
     rows, vectors = unit_vectors(ra, dec)
     places, inverse = np.unique(vectors, axis=0, return_inverse=True)
     _, near = KDTree(places).query(

@@ -36,5 +36,5 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def row_ranges(start: int, stop: int, step: int = CHUNK_ROWS) -> list[tuple[int, int]]:
-    """Consecutive ranges; an empty span gives one empty range, so that an empty table keeps its columns."""
+    """Consecutive ranges. An empty span gives one, so that an empty table keeps its columns."""
     return [(first, min(first + step, stop)) for first in range(start, max(stop, start + 1), step)]

@@ -73,7 +73,8 @@ def _layout(path: Path) -> _Layout:
         widths = Counter(len(_split(line, delimiter)) for line in sample)
         return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 1))
 
-    # Commas and blanks also occur inside values, so a rarer delimiter wins unless it explains far fewer lines.
+    # Commas and blanks also occur inside values, so a rarer delimiter wins unless it explains far
+    # fewer lines.
     best = max(agreement(delimiter)[0] for delimiter in _DELIMITERS)
     delimiter = next(
         delimiter for delimiter in _DELIMITERS if 2 * agreement(delimiter)[0] > best or not best

@@ -13,7 +13,8 @@ from photoz_torch.catalog.column_types import Chunks, is_text
 from photoz_torch.errors import PhotozError
 from photoz_torch.files import atomic
 
-# What a spreadsheet would run. Signed numbers and coordinates such as -00:12:33 are harmless, and stay exact.
+# What a spreadsheet would run. Signed numbers and coordinates such as -00:12:33 are harmless, and
+# stay exact.
 _FORMULA = r"^\s*([=@]|[+-].*[^-+\d\s.,:eE])"
 
 

@@ -89,7 +89,10 @@ def _other_forms(command: ArgumentParser) -> None:
     add(
         "--mag-system",
         choices=("pogson", "sdss"),
-        help="sdss for asinh magnitudes; if training stated no system, this holds for its magnitudes too",
+        help=(
+            "sdss for asinh magnitudes; if training stated no system, this holds for its "
+            "magnitudes too"
+        ),
     )
     add(
         "--ab-offsets",

@@ -52,7 +52,10 @@ def show(table: Table) -> None:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int | None], None]]:
-    """Yields a function of the rows just done and the total. The bar appears with the first of them."""
+    """Yields a function of the rows just done and the total.
+
+    The bar appears with the first of them.
+    """
     columns = rich.progress.TextColumn("{task.completed:,} rows"), rich.progress.TimeElapsedColumn()
     bar = rich.progress.Progress(
         *rich.progress.Progress.get_default_columns()[:3], *columns, refresh_per_second=2

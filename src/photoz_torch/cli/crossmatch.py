@@ -45,13 +45,15 @@ def run(arguments: Namespace) -> None:
 
     fate = "rejected" if arguments.several == "reject" else "given the nearest"
     lines = [
-        f"{len(matches.left):,} of {len(left):,} left rows match one of {len(right):,} within {radius:g} arcsec.",
+        f"{len(matches.left):,} of {len(left):,} left rows match one of {len(right):,} within "
+        f"{radius:g} arcsec.",
         f"{len(matches.several):,} had several candidates, and were {fate}.",
     ]
     if len(matches.left):
         shared = (np.bincount(matches.right) > 1).sum()
         median = np.median(matches.separation_arcsec)
         lines.append(
-            f"The median separation is {median:.3g} arcsec; {shared:,} right rows are used more than once."
+            f"The median separation is {median:.3g} arcsec; {shared:,} right rows are used more "
+            "than once."
         )
     console.say([*lines, f"Wrote {len(joined):,} rows to {arguments.output}."])

@@ -18,7 +18,8 @@ def run(arguments: Namespace) -> None:
     if not query.spectra and not arguments.limit:
         console.say(
             [
-                "Without spectra this is millions of rows, which takes hours; CasJobs is faster (see --sql)."
+                "Without spectra this is millions of rows, which takes hours; CasJobs is faster "
+                "(see --sql)."
             ]
         )
     options = {

@@ -32,7 +32,10 @@ def check_unused(
 
 
 def check_config_is_ours(folder: Path, config: dict[str, Any]) -> None:
-    """Users have files of this name too. An earlier run's lies beside its model, and has our keys."""
+    """Users have files of this name too.
+
+    An earlier run's lies beside its model, and has our keys.
+    """
     path = folder / CONFIG
     if not path.exists():
         return

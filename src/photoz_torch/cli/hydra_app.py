@@ -95,7 +95,8 @@ def _check_own_configs(argv: Sequence[str]) -> None:
         for file in folder.glob("*/*.yaml"):
             if (CONF / file.relative_to(folder)).exists() and folder.resolve() != CONF.resolve():
                 raise PhotozError(
-                    f"{file} has the name of a shipped config, which would be used instead; rename it"
+                    f"{file} has the name of a shipped config, which would be used instead; "
+                    "rename it"
                 )
 
 
@@ -105,15 +106,23 @@ def _explain(error: Exception) -> str:
         override = getattr(error, "override", None) or text.split("'")[1]
         key, _, value = override.partition("=")
         return (
-            f"cannot read the option {override!r}. Options are KEY=VALUE; a list is [a,b] and a sweep needs -m; "
-            f"a value with commas, =, ~ or other signs needs two pairs of quotes: \"{key}='{value or '...'}'\""
+            f"cannot read the option {override!r}. Options are KEY=VALUE; a list is [a,b] and a "
+            "sweep needs -m; "
+            "a value with commas, =, ~ or other signs needs two pairs of quotes: "
+            f"\"{key}='{value or '...'}'\""
         )
     if found := re.match(r"Could not override '([^']+)'", text):
         if (CONF / found[1]).is_dir():
             return f"write +{found[1]}=NAME, with the plus"
         if found[1] in _known_keys():
-            return f"{found[1]} is an option of another model than this run's; photoz train --help lists its own"
-        return f"there is no option {found[1]!r}; the nearest are {nearest(found[1], _known_keys(), 3)}"
+            return (
+                f"{found[1]} is an option of another model than this run's; photoz train --help "
+                "lists its own"
+            )
+        return (
+            f"there is no option {found[1]!r}; the nearest are "
+            f"{nearest(found[1], _known_keys(), 3)}"
+        )
     if found := re.search(r"Could not find '(\w+)/([^']+)'", text):
         return f"there is no {found[1]} {found[2]!r}; choose from {', '.join(_choices(found[1]))}"
     return text if isinstance(error, YAMLError) else text.partition("\n")[0]

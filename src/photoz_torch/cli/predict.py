@@ -46,11 +46,13 @@ def run(arguments: Namespace) -> None:
     notes += about_flags(summary.flags, summary.rows)
     if summary.ruined_id:
         notes.append(
-            f"IDs such as {summary.ruined_id} were rounded before they got here, probably by a spreadsheet."
+            f"IDs such as {summary.ruined_id} were rounded before they got here, probably by a "
+            "spreadsheet."
         )
     if model.provenance_.get("simulated"):
         notes.append(
-            "The model was trained on simulated data, so its redshifts for real objects mean nothing."
+            "The model was trained on simulated data, so its redshifts for real objects mean "
+            "nothing."
         )
     written = f"{arguments.output}{f' and {arguments.pdf}' if arguments.pdf else ''}"
     console.say(

@@ -51,7 +51,8 @@ def fetch(folder: str) -> list[Path]:
         except (requests.RequestException, ValueError) as error:
             reason = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
             raise PhotozError(
-                f"could not download {url} ({reason}). Put that file at '{(given or cache) / name}', or set "
+                f"could not download {url} ({reason}). Put that file at "
+                f"'{(given or cache) / name}', or set "
                 f"PHOTOZ_DATA to a folder whose {folder}/ holds the set's {len(hashes)} file(s)"
             ) from error
     return paths

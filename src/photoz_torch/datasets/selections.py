@@ -1,4 +1,4 @@
-"""The luminous red galaxies of Eisenstein et al. (2001): by SDSS's target flag, or by its colour cuts."""
+"""The luminous red galaxies of Eisenstein et al. (2001), by target flag or by colour cuts."""
 
 from typing import Any
 
@@ -27,8 +27,8 @@ def lrg_by_colors(
 ) -> np.ndarray:
     """Cut I or Cut II in their form for DR2 and later, on magnitudes corrected for extinction.
 
-    The optional r-band columns complete the cuts. Without them the model magnitude stands in for the Petrosian
-    one, and the terms for surface brightness and for stars are left out.
+    The optional r-band columns complete the cuts. Without them the model magnitude stands in for
+    the Petrosian one, and the terms for surface brightness and for stars are left out.
     """
     if not has_lrg_bands(features):
         raise PhotozError(

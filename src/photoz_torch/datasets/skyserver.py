@@ -125,7 +125,7 @@ def fetch(
     overwrite: bool = False,
     progress: Callable[[int, int | None], None] = lambda rows, total: None,
 ) -> int:
-    """Download a selection page by page, or its first `limit` rows, and return how many there are."""
+    """Download a selection page by page, or its first `limit` rows, and return their number."""
     check_count("the page size", page_rows, 1, MAX_PAGE_ROWS)
     if limit is not None:
         check_count("the limit", limit)
@@ -151,7 +151,8 @@ def fetch(
             progress(len(lines), limit or total)
         if total is not None and rows != total:
             raise PhotozError(
-                f"SkyServer counts {total:,} rows but sent {rows:,}; run again, or remove {folder} first"
+                f"SkyServer counts {total:,} rows but sent {rows:,}; run again, or remove "
+                f"{folder} first"
             )
         if not pages:
             pages = [folder / "empty.csv"]

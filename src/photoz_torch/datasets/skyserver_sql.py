@@ -19,8 +19,10 @@ _PETRO, _GR, _RI = (
 )
 _PERP, _EXTENDED = f"({_RI} - {_GR} / 4 - 0.177)", "p.psfMag_r - p.modelMag_r"
 _LRG_CUTS = (
-    f"(({_PETRO} < 13.116 + (0.7 * {_GR} + 1.2 * ({_RI} - 0.177)) / 0.3 AND {_PETRO} < 19.2 AND ABS({_PERP}) < 0.2"
-    f" AND {_EXTENDED} >= 0.24) OR ({_PERP} > 0.449 - {_GR} / 6 AND {_PETRO} < 19.5 AND {_GR} > 1.296 + 0.25 * {_RI}"
+    f"(({_PETRO} < 13.116 + (0.7 * {_GR} + 1.2 * ({_RI} - 0.177)) / 0.3 AND {_PETRO} < 19.2 AND "
+    f"ABS({_PERP}) < 0.2"
+    f" AND {_EXTENDED} >= 0.24) OR ({_PERP} > 0.449 - {_GR} / 6 AND {_PETRO} < 19.5 AND {_GR} > "
+    f"1.296 + 0.25 * {_RI}"
     f" AND {_EXTENDED} >= 0.4))",
     "p.petroR50_r > 0",
     # The tiny term keeps the logarithm defined, since the server may test conditions in any order.
@@ -50,7 +52,7 @@ class Query:
 
     @property
     def columns(self) -> dict[str, str]:
-        """Expressions by name. The key comes last, so that a reply cut off in its last value shows as out of order."""
+        """Expressions by name. The key is last, so that a cut-off reply shows as out of order."""
         if self.sample == "qso":
             names = _per_band(
                 *_QUASAR_TYPES, *(f"{kind}Err" for kind in _QUASAR_TYPES), "extinction"
@@ -114,7 +116,10 @@ class Query:
         return f"SELECT COUNT(*) AS total {self._rows()}"
 
     def page(self, after: int, rows: int) -> str:
-        return f"SELECT TOP {rows} {self._select()} {self._rows()} AND {self.key} > {after} ORDER BY {self.key}"
+        return (
+            f"SELECT TOP {rows} {self._select()} {self._rows()} AND {self.key} > {after} ORDER BY "
+            f"{self.key}"
+        )
 
     def for_casjobs(self) -> str:
         return f"SELECT {self._select()}\nINTO mydb.photoz_{self.sample}\n{self._rows()}"

@@ -20,7 +20,8 @@ _RANKS = (1, 2, 3)
 class Solutions(NamedTuple):
     """Runs of bins that are more probable than a flat p(z), the most probable first.
 
-    Each array is (N, count). Where a row has fewer solutions, the probability is 0 and the rest NaN.
+    Each array is (N, count). Where a row has fewer solutions, the probability is 0 and the rest
+    NaN.
     """
 
     z: np.ndarray

@@ -139,7 +139,7 @@ class NeighborsRegressor(Regressor):
         return (features.values - self.centre_) / self.scale_
 
     def neighbors(self, features: Features) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each bag, the distances and training rows (N, k) of the neighbours of complete rows."""
+        """For each bag, the distances and training rows (N, k) of complete rows' neighbours."""
         with _BUILDING:
             searches = self._searches
         points = self._scaled(features)

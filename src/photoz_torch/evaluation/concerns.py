@@ -90,6 +90,7 @@ def about_training(seen_in_training: float, trained_on_simulation: bool) -> list
         found.append("The model was trained on simulated data.")
     if seen_in_training > 0.01:
         found.append(
-            f"About {seen_in_training:.0%} of these rows trained the model, so the scores flatter it."
+            f"About {seen_in_training:.0%} of these rows trained the model, so the scores flatter "
+            "it."
         )
     return found

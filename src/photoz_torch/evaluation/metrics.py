@@ -1,4 +1,7 @@
-"""Figures of merit, each defined once. Throughout, dz = z_phot - z_spec and e = dz / (1 + z_spec)."""
+"""Figures of merit, each defined once.
+
+Throughout, dz = z_phot - z_spec and e = dz / (1 + z_spec).
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

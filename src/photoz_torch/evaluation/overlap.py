@@ -13,7 +13,7 @@ def smallest_fingerprints(features: Features) -> list[str]:
 
 
 def count_shared(features: Features, trained: list[str]) -> np.ndarray:
-    """Of the rows that `smallest_fingerprints` would have kept: how many it did, and how many in all.
+    """How many rows are among the `trained` fingerprints, and how many could have been.
 
     The ratio of the two estimates the share of `features` that were training rows.
     """

@@ -155,7 +155,7 @@ def check_any_usable(rows: Rows) -> None:
 
 
 def control(model: Estimator, z: np.ndarray) -> Figures:
-    """The score for ignoring the photometry: every object gets the training n(z), and its median."""
+    """The score for ignoring the photometry: each object gets the training n(z) and median."""
     edges = model.z_quantiles_
     narrowest = max((edges[-5] - edges[4]) / 100, 1e-4)
     centres, widths = (edges[1:] + edges[:-1]) / 2, np.maximum(np.diff(edges) / 2, narrowest)

@@ -22,7 +22,7 @@ from rail.estimation.estimator import CatEstimator, CatInformer  # noqa: E402
 
 
 class PhotozTorchInformer(CatInformer):
-    """Train a model. RAIL pickles its models, so it is given the bytes of our model file, which stay readable."""
+    """Train a model. RAIL pickles it as the bytes of our model file, which stay readable."""
 
     name = "PhotozTorchInformer"
     config_options = CatInformer.config_options.copy()
@@ -51,7 +51,10 @@ class PhotozTorchInformer(CatInformer):
 
 
 class PhotozTorchEstimator(CatEstimator):
-    """Give p(z) on RAIL's grid. `model` is the informer's output, or the bytes of any `model.photoz`."""
+    """Give p(z) on RAIL's grid.
+
+    `model` is the informer's output, or the bytes of any `model.photoz`.
+    """
 
     name = "PhotozTorchEstimator"
     config_options = CatEstimator.config_options.copy()

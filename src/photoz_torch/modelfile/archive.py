@@ -34,7 +34,7 @@ _LOCAL_SETTINGS = ("device", "search", "checkpoint")
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """JSON in which an estimator has a `kind`, and any other object one key that says what it is."""
+    """JSON in which an estimator has a `kind`, and any other object one key that names its type."""
     if isinstance(value, Estimator):
         settings, state = value.get_params(deep=False), value.learned_state()
         for name in _LOCAL_SETTINGS:

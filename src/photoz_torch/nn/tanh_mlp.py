@@ -1,7 +1,8 @@
 """The one-hidden-layer tanh network y = v . tanh(W [x, 1]) + c, and its derivatives, by hand.
 
-The weights are one vector: W as (D + 1, H) with the hidden biases last, then v, then c. Inputs are (D + 1, n),
-with a last row of ones. tanh(a) is computed as 2 sigmoid(2a) - 1, which is nine times faster on some CPUs.
+The weights are one vector: W as (D + 1, H) with the hidden biases last, then v, then c. Inputs are
+(D + 1, n), with a last row of ones. tanh(a) is computed as 2 sigmoid(2a) - 1, which is nine times
+faster on some CPUs.
 """
 
 from typing import NamedTuple
@@ -59,5 +60,5 @@ def initial_weights(inputs: int, hidden: int, generator: torch.Generator) -> Ten
 
 
 def relevance_groups(inputs: int, hidden: int) -> Tensor:
-    """Each weight's group: one for each input, then the hidden biases, the output weights and the output bias."""
+    """Each weight's group: its input's, or the hidden biases, output weights or output bias."""
     return torch.arange(hidden * (inputs + 2) + 1) // hidden

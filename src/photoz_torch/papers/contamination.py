@@ -1,4 +1,6 @@
-"""How many galaxies beyond a redshift a magnitude limit lets in: section 7.1 of D'Abrusco et al. (2007)."""
+"""How many galaxies beyond a redshift a magnitude limit lets in: section 7.1 of D'Abrusco et al.
+(2007).
+"""
 
 from dataclasses import dataclass
 
@@ -47,7 +49,10 @@ def luminosity_function(absolute: np.ndarray, z: np.ndarray, evolution: bool) ->
 
 
 def k_correction(z: np.ndarray, slope: float) -> np.ndarray:
-    """From the observed r band to r shifted to z = 0.1. At that redshift it does not depend on the spectrum."""
+    """From the observed r band to r shifted to z = 0.1.
+
+    At that redshift it does not depend on the spectrum.
+    """
     return np.asarray(-2.5 * np.log10(1 + z) - 2.5 * slope * np.log10((1 + z) / (1 + Z_0)))
 
 

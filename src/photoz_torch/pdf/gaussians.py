@@ -126,7 +126,7 @@ class Gaussians:
         return total * (2 / math.sqrt(math.pi))
 
     def crps(self, x: Tensor) -> Tensor:
-        """The integral of (cdf - step at x)^2, by the midpoint rule on points that crowd towards x."""
+        """The integral of (cdf - step at x)^2, by the midpoint rule on points crowded near x."""
         low, high = self.quantile(x.new_tensor([[1e-3], [1 - 1e-3]]))
         inside = x.clamp(low, high)
         total = (x - inside).abs()
@@ -144,7 +144,7 @@ class Gaussians:
         return self._solve(*torch.broadcast_tensors(x, q, low, high, high - low))
 
     def _solve(self, x: Tensor, q: Tensor, low: Tensor, high: Tensor, stride: Tensor) -> Tensor:
-        """Newton's method on the logit of the cdf, inside a bracket that is halved when a step is unsound."""
+        """Newton's method on the logit of the cdf. An unsound step halves the bracket instead."""
         eps = torch.finfo(x.dtype).eps
         close = 1e-2 if x.dtype == torch.float32 else 1e-5  # a last step then leaves its square
         unsolved = torch.ones_like(x, dtype=torch.bool)

@@ -112,7 +112,10 @@ class Mixture:
         return self._on_points(lambda g, x: g.pdf(x) * (x >= self.lower), grid)
 
     def in_bins(self, edges: ArrayLike) -> np.ndarray:
-        """The probability of each bin, (N, len(edges) - 1). Unlike a grid, this cannot miss a narrow peak."""
+        """The probability of each bin, (N, len(edges) - 1).
+
+        Unlike a grid, this cannot miss a narrow peak.
+        """
         return np.diff(self._on_points(Gaussians.cdf, edges)).clip(0)
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
@@ -140,7 +143,7 @@ class Mixture:
         return self.peaks().mode
 
     def peaks(self) -> Peaks:
-        """Up to three peaks, each cut off from the higher ones by a valley of under half its height."""
+        """Up to three peaks, each parted from higher ones by a valley under half its height."""
         return Peaks(*self._map(find_peaks))
 
     def summary(self, q: Sequence[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray, Peaks]:
@@ -154,7 +157,8 @@ class Mixture:
         return mean, std, quantiles, Peaks(*peaks)
 
     def has_several_peaks(self) -> np.ndarray:
-        # Most rows are ruled out cheaply: one component has nearly all the weight, or all lie close together.
+        # Most rows are ruled out cheaply: one component has nearly all the weight, or all lie close
+        # together.
         weights, means, sigmas = (np.ascontiguousarray(array.T) for array in self._arrays)
         rows = (weights.max(0) < (1 - SECOND_PEAK / 2) * weights.sum(0)) & (
             np.ptp(means, axis=0) > sigmas.min(0)

@@ -17,7 +17,10 @@ _FAINT = 1e-3  # of the highest peak
 
 
 def _knots(mixture: Gaussians) -> Tensor:
-    """Every peak lies near a mean, and every deep valley in one of the widest gaps between means. (G, n), ascending."""
+    """Every peak lies near a mean, and every deep valley in one of the widest gaps between means.
+
+    (G, n), ascending.
+    """
     means = np.sort(np.ascontiguousarray(mixture.means.numpy().T))
     gaps = np.diff(means)
     starts = means[:, :-1]
@@ -49,10 +52,11 @@ def _highest(density: np.ndarray) -> np.ndarray:
 def _climb(
     mixture: Gaussians, knots: Tensor, places: np.ndarray, direction: Tensor | int
 ) -> Tensor:
-    """From the knots at `places` to the nearby maximum (direction 1) or minimum (-1), by guarded Newton steps."""
+    """Newton steps from the knots at `places` to a maximum (direction 1) or minimum (-1)."""
     index = torch.from_numpy(places).long()
     x, low, high = (knots.gather(0, (index + step).clamp(0, len(knots) - 1)) for step in (0, -1, 1))
-    # Knots that all but coincide differ in density by rounding alone, so the bracket has a least width.
+    # Knots that all but coincide differ in density by rounding alone, so the bracket has a least
+    # width.
     low, high = (
         torch.minimum(low, x - mixture.narrowest / 2),
         torch.maximum(high, x + mixture.narrowest / 2),
@@ -96,7 +100,7 @@ def _three_peaks(
 
 
 def find_peaks(mixture: Gaussians) -> list[Tensor]:
-    """The mode (n,), and the places and probabilities (3, n) of the three highest peaks, most probable first."""
+    """The mode (n,), and the places and probabilities (3, n) of three peaks, likeliest first."""
     knots = _knots(mixture)
     density = mixture.pdf(knots).numpy()
     first = _highest(density)

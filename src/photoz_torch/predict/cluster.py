@@ -22,7 +22,8 @@ def _model(path: Path, device: str) -> Estimator:
 def _work(part: Part, model: Path, device: str, request: Request, copied: Sequence[str]) -> int:
     if not model.exists() or not part.source.path.exists():
         raise PhotozError(
-            f"a worker cannot see {part.source.path} and {model.parent}: all must share a file system"
+            f"a worker cannot see {part.source.path} and {model.parent}: all must share a file "
+            "system"
         )
     counts: list[int] = []
     run_part(part, _model(model, device), request, copied, advance=counts.append)

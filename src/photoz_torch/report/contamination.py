@@ -8,15 +8,20 @@ from photoz_torch.papers.contamination import SPECTRA, Z_MAX, Case, Contaminatio
 from photoz_torch.report.page import Plot, Section, Table, write_page
 from photoz_torch.report.style import BLUE, GREEN, RED, finish, panels, styled
 
-# D'Abrusco et al. (2007), section 7.1: upper limits on the fraction beyond z = 0.5, and the number at r < 21.
+# D'Abrusco et al. (2007), section 7.1: upper limits on the fraction beyond z = 0.5, and the number
+# at r < 21.
 PAPER_LIMITS, PAPER_NUMBER = {20.0: 0.01, 20.5: 0.04}, 3.74e6
 
 ASSUMPTIONS = (
-    "The luminosity function is that of Blanton et al. (2003) for r shifted to z = 0.1, in a flat universe with "
-    f"Omega_m = 0.3, integrated to z = {Z_MAX}. It was measured below z = 0.22, so this is an extrapolation.",
-    "The K-correction is that of a power law, f_nu ~ nu^slope. A slope of -1.5 is like a star-forming galaxy around "
+    "The luminosity function is that of Blanton et al. (2003) for r shifted to z = 0.1, in a "
+    "flat universe with "
+    f"Omega_m = 0.3, integrated to z = {Z_MAX}. It was measured below z = 0.22, so this is an "
+    "extrapolation.",
+    "The K-correction is that of a power law, f_nu ~ nu^slope. A slope of -1.5 is like a "
+    "star-forming galaxy around "
     "the 4000 A break, and -3.5 like an elliptical.",
-    f"With evolution, M* brightens by {Q} and the density rises by {P} magnitudes for each unit of redshift, "
+    f"With evolution, M* brightens by {Q} and the density rises by {P} magnitudes for each unit "
+    "of redshift, "
     "as Blanton et al. fitted. The paper states neither its K-correction nor its evolution.",
 )
 
@@ -44,7 +49,10 @@ def contamination_table(results: Contamination) -> Table:
             ]
         )
     header = ["spectrum (slope), evolution", "r < 20", "r < 20.5", "r < 21", "millions at r < 21"]
-    note = f"Fractions of all galaxies brighter than each limit; numbers for {results.area_deg2:,.0f} square degrees."
+    note = (
+        "Fractions of all galaxies brighter than each limit; numbers for "
+        f"{results.area_deg2:,.0f} square degrees."
+    )
     return Table(f"Galaxies beyond z = {results.z_limit}", header, rows, note)
 
 

@@ -41,5 +41,8 @@ def redshifts(features: Features, z: np.ndarray, lrg: np.ndarray | None) -> Plot
         )
         if lrg is not None:
             axes[1].legend(markerscale=5, loc="upper left")
-    caption = "The selected objects. A model knows nothing of the parts of this plane that they leave empty."
+    caption = (
+        "The selected objects. A model knows nothing of the parts of this plane that they leave "
+        "empty."
+    )
     return finish(figure, "redshifts", "Redshifts and magnitudes", caption)

@@ -44,8 +44,10 @@ def calibration(rows: Rows, score: Score) -> Plot:
         axes[2].set(xlabel=f"{literal(band)} (mag)", ylabel="coverage")
         axes[2].legend(ncols=2, loc="lower left", bbox_to_anchor=(0, 1), borderpad=0)
     caption = (
-        "If p(z) is calibrated, the PIT (the probability below the true redshift) is flat within the grey band's "
-        "noise, and each central interval holds the truth as often as it claims. A U shape means p(z) is too narrow."
+        "If p(z) is calibrated, the PIT (the probability below the true redshift) is flat within "
+        "the grey band's "
+        "noise, and each central interval holds the truth as often as it claims. A U shape means "
+        "p(z) is too narrow."
     )
     return finish(figure, "calibration", "Calibration", caption)
 
@@ -92,7 +94,10 @@ def examples(rows: Rows, pdf: Mixture) -> Plot:
             ylim=(0, None),
         )
         ax.locator_params(nbins=3)
-    caption = "Chosen by the width of p(z), not by success. The solid line is the true redshift, the dashed one z_phot."
+    caption = (
+        "Chosen by the width of p(z), not by success. The solid line is the true redshift, the "
+        "dashed one z_phot."
+    )
     return finish(figure, "examples", "Some distributions", caption)
 
 
@@ -113,5 +118,8 @@ def quality_cuts(rows: Rows) -> Plot:
             ax.plot([m["rows"] / len(order) for m in found], [m[name] for m in found], label=label)
             ax.set(xlabel="fraction of objects kept", ylabel=name.upper())
     axes[0].legend(loc="upper left")
-    caption = "What is gained by keeping only the most certain objects. Any such cut also changes which objects are left."
+    caption = (
+        "What is gained by keeping only the most certain objects. Any such cut also changes "
+        "which objects are left."
+    )
     return finish(figure, "quality_cuts", "Accuracy against the fraction kept", caption)

@@ -68,8 +68,10 @@ def against_truth(rows: Rows) -> Plot:
         _density(ax, z, z_phot, span(z, rows["z_phot"]))
         ax.set_title(rf"{label}: $\sigma_3$ = {clipped_sigma(z_phot - z)[0]:.4f}")
     caption = (
-        "Contours at 2, 5, 10, 20, 40 and 70% of the peak density, with single objects outside them. The marks give "
-        "the mean and sigma_3 in bins of true redshift. Islands away from the line are catastrophic failures."
+        "Contours at 2, 5, 10, 20, 40 and 70% of the peak density, with single objects outside "
+        "them. The marks give "
+        "the mean and sigma_3 in bins of true redshift. Islands away from the line are "
+        "catastrophic failures."
     )
     return finish(figure, "z_phot_z_spec", "Photometric against spectroscopic redshift", caption)
 
@@ -96,7 +98,10 @@ def residual_slices(rows: Rows) -> Plot:
         ax.locator_params(nbins=3)
     if "z_phot_corr" in rows:
         axes[0].legend(fontsize=7, handlelength=1.2, loc="upper left", borderpad=0)
-    caption = "A slice of true redshift is off centre at either end of the range even for an ideal estimator."
+    caption = (
+        "A slice of true redshift is off centre at either end of the range even for an ideal "
+        "estimator."
+    )
     return finish(figure, "residual_slices", "Residuals in slices of redshift", caption)
 
 
@@ -122,7 +127,10 @@ def residual_trend(rows: Rows) -> Plot:
         ax.axhline(0, color="black", lw=0.6)
         ax.set(xlabel=label, ylabel=DZ)
     axes[0].legend(loc="lower left", ncols=2)
-    caption = "Only bins of z_phot (right) can be made for objects without spectra, so that is the bias a user meets."
+    caption = (
+        "Only bins of z_phot (right) can be made for objects without spectra, so that is the "
+        "bias a user meets."
+    )
     return finish(figure, "residual_trend", "Residuals against redshift", caption)
 
 
@@ -170,7 +178,10 @@ def failures(rows: Rows) -> Plot:
     counts, edges = np.histogram(size, 50, (0, max(size.max(), 1e-3)))
     ax.stairs(counts, edges, fill=True, color=BLUE)
     ax.set(yscale="log", ylim=(0.7, 1.5 * counts.max()), xlabel=f"|{DZ}|", ylabel="objects a bin")
-    caption = "A smooth decline means scattered outliers; a bump means a group of objects that fail in the same way."
+    caption = (
+        "A smooth decline means scattered outliers; a bump means a group of objects that fail in "
+        "the same way."
+    )
     return finish(figure, "absolute_errors", "The size of the errors", caption)
 
 

@@ -1,4 +1,7 @@
-"""One look for all figures. The colours are Okabe and Ito's, which stay apart under colour blindness."""
+"""One look for all figures.
+
+The colours are Okabe and Ito's, which stay apart under colour blindness.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,7 +50,7 @@ _simulated: ContextVar[bool] = ContextVar("simulated", default=False)
 
 @contextmanager
 def styled(simulated: bool = False) -> Iterator[None]:
-    """Figures drawn inside say so if their data is simulated, since a figure travels without its page."""
+    """Figures drawn inside say if their data is simulated: they travel without their page."""
     token = _simulated.set(simulated)
     try:
         with matplotlib.rc_context(_STYLE):
@@ -64,7 +67,7 @@ def literal(text: str) -> str:
 def panels(
     columns: int, rows: int = 1, height: float = 3.3, left: float = 0.8, **options: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A figure with fixed margins in inches: automatic layout would double the time that a report takes."""
+    """A figure with fixed margins in inches. Automatic layout would double a report's time."""
     width, total = (6.0 if columns == 1 else 9.0), height * rows
     figure = Figure((width, total), dpi=110)
     gaps = {"wspace": 0.85 / (width / columns - 0.85), "hspace": 0.85 / (height - 0.85)}

@@ -32,7 +32,10 @@ def relevance(networks: Mapping[str, Mapping[str, float]]) -> Plot:
     ax.set(xlabel="share of 1 / alpha", ylim=(len(names) - 0.5, -0.5))
     if len(networks) > 1:
         ax.legend(ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
-    caption = "How much freedom the evidence leaves each input's weights. An input near zero has been switched off."
+    caption = (
+        "How much freedom the evidence leaves each input's weights. An input near zero has been "
+        "switched off."
+    )
     return finish(figure, "relevance", "The relevance of each input", caption)
 
 
@@ -92,7 +95,10 @@ def surface(values: np.ndarray, search: Mapping[str, Any], repeats: Repeats | No
         )
     ax.set(xlabel="neighbours, k", ylabel="power of the distance, p")
     ax.legend(ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
-    caption = "Lighter is better. With repeated splits, the surface is their mean and the bars are one standard deviation."
+    caption = (
+        "Lighter is better. With repeated splits, the surface is their mean and the bars are one "
+        "standard deviation."
+    )
     return finish(figure, "grid", "The k/p surface", caption)
 
 
@@ -103,5 +109,8 @@ def generations(history: Mapping[str, Sequence[float]]) -> Plot:
     ax.plot(steps, history["mean"], color=RED, ls="--", label="mean of the population")
     ax.set(xlabel="generation", ylabel="var(dz) on validation rows")
     ax.legend(loc="upper right")
-    caption = "The best of many tries flatters itself on validation rows; only the test rows say whether it is better."
+    caption = (
+        "The best of many tries flatters itself on validation rows; only the test rows say "
+        "whether it is better."
+    )
     return finish(figure, "genetic", "The genetic search", caption)

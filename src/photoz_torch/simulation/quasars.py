@@ -1,4 +1,7 @@
-"""Simulated quasars, for trying the quasar methods offline. No figure from them says anything about real ones."""
+"""Simulated quasars, for trying the quasar methods offline.
+
+No figure from them says anything about real ones.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +16,8 @@ _BANDS = {
     "i": (7480, 1520, 22.3),
     "z": (8930, 950, 20.8),
 }
-# Rest wavelengths and typical equivalent widths: Ly alpha, C IV, C III], Mg II, H beta with [O III], H alpha.
+# Rest wavelengths and typical equivalent widths: Ly alpha, C IV, C III], Mg II, H beta with [O
+# III], H alpha.
 _LINES = ((1216, 90), (1549, 35), (1909, 22), (2799, 35), (4900, 70), (6563, 220))
 # Each magnitude type's noise relative to the PSF's, and how much of the host galaxy it takes in.
 _TYPES = {"psf": (1.0, 0.3), "fiber": (1.4, 0.5), "petro": (2.0, 1.0), "model": (1.1, 0.8)}

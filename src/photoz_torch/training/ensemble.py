@@ -32,9 +32,12 @@ class Schedule(NamedTuple):
 
 
 class EnsembleModule(LightningModule):
-    """One training step is one epoch. All its randomness follows from its number, so a resumed run is the same run.
+    """One training step is one epoch.
 
-    `draw` gives the inputs of all rows, freshly perturbed. Rows are visited in proportion to `weight`.
+    All its randomness follows from its number, so a resumed run is the same run.
+
+    `draw` gives the inputs of all rows, freshly perturbed. Rows are visited in proportion to
+    `weight`.
     """
 
     def __init__(
@@ -57,7 +60,10 @@ class EnsembleModule(LightningModule):
         self.optimizer_state: dict | None = None
 
     def resume(self, path: Path, run: str) -> None:
-        """Keep a checkpoint at `path`, and start from it if it is there. `run` identifies the data and settings."""
+        """Keep a checkpoint at `path`, and start from it if it is there.
+
+        `run` identifies the data and settings.
+        """
         self.checkpoint = path, run
         if not path.is_file():
             return
@@ -77,7 +83,8 @@ class EnsembleModule(LightningModule):
             ) from error
         if not same:
             raise PhotozError(
-                f"{path} is the checkpoint of a run with other data or settings; delete it to start again"
+                f"{path} is the checkpoint of a run with other data or settings; delete it to "
+                "start again"
             )
         self.load_state_dict(saved["layers"])
         self.losses, self.optimizer_state = saved["losses"], saved["optimizer"]

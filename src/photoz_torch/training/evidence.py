@@ -26,7 +26,8 @@ _BLOCK_ROWS = {"cpu": 8192, "cuda": 1 << 19}
 class EvidenceModule(LightningModule):
     """One training step is one round: precondition, minimise S, and re-estimate alpha and beta.
 
-    Passes over the rows run in float32 on the device; the small dense algebra runs in float64 on the CPU.
+    Passes over the rows run in float32 on the device; the small dense algebra runs in float64 on
+    the CPU.
     """
 
     beta = 1.0
@@ -47,7 +48,8 @@ class EvidenceModule(LightningModule):
         generator = torch.Generator().manual_seed(seed)
         self.weights = initial_weights(x.shape[1], hidden, generator)
         self.groups = relevance_groups(x.shape[1], hidden) * ard
-        # With few rows a weak first prior overfits, and the evidence updates do not find their way back.
+        # With few rows a weak first prior overfits, and the evidence updates do not find their way
+        # back.
         self.alpha = torch.full(
             (int(self.groups[-1]) + 1,), min(max(3000 / len(x), 0.1), 10), dtype=torch.float64
         )
@@ -102,7 +104,10 @@ class EvidenceModule(LightningModule):
         return total.cpu() * (self.rows / rows)
 
     def minimise(self, curvature: Tensor) -> tuple[float, float]:
-        """L-BFGS on u, with w = w0 + R' u and R' R the inverse curvature. Returns E and the fall in S."""
+        """L-BFGS on u, with w = w0 + R' u and R' R the inverse curvature.
+
+        Returns E and the fall in S.
+        """
         precision, start = self.alpha[self.groups], self.weights
         root = laplace.inverse_root(
             self.beta * curvature + (precision + self.damping * self.beta * self.rows).diag()

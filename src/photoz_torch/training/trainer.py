@@ -1,4 +1,4 @@
-"""Run a Lightning module that holds its own data: quietly, on one device, and writing no files of its own."""
+"""Run a Lightning module that holds its own data: quietly, on one device, writing no files."""
 
 import logging
 import warnings
@@ -9,7 +9,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 
 def train(module: LightningModule, device: torch.device, epochs: int, first: int = 0) -> None:
-    """Call `module.training_step` with each epoch's number, until `epochs` or until it asks to stop."""
+    """Call `module.training_step` with each epoch's number, up to `epochs` or until it stops."""
     loggers = {
         log: log.level for log in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))
     }
