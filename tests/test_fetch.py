@@ -98,7 +98,7 @@ def database(galaxies):
 
 @pytest.fixture
 def sky(galaxies, monkeypatch):
-    """`faults` maps a request's number to a function from the right reply to a status and a body."""
+    """`faults` maps a request's number to a function from the right reply to status and body."""
     monkeypatch.setattr(skyserver, "INTERVAL_SECONDS", 0.001)
     connection, state = (
         database(galaxies),

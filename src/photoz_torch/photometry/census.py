@@ -84,7 +84,7 @@ class Census:
         return counts
 
     def check_magnitudes(self, recipe: Photometry, tolerated: float) -> None:
-        """Refuse a catalogue in which more than the `tolerated` share of rows hold no magnitudes."""
+        """Refuse a catalogue if over the `tolerated` share of its rows hold no magnitudes."""
         if self.rows >= _ENOUGH_ROWS and self.rows_without_magnitudes > tolerated * self.rows:
             remedy = "check their zero point"
             if recipe.flux_zero_point is None:
