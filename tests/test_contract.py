@@ -18,8 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 from photoz_torch import Flag, Photometry, PhotozError, load
 from photoz_torch.estimators import KINDS
-from photoz_torch.evaluation.metrics import METRICS
-from photoz_torch.evaluation.sweep import choose_objective
+from photoz_torch.evaluation.score import score
 
 pytestmark = pytest.mark.parametrize("kind", KINDS)
 
@@ -127,16 +126,17 @@ def test_weights_pull_the_answer(kind, fitted, galaxies):
     assert np.mean(pull) > (0 if kind == "czr" else 0.001)
 
 
-def test_it_declares_itself(kind, fitted):
+def test_it_has_the_metrics_that_it_declares(kind, fitted, galaxies):
     model = fitted[kind]
-    assert {model.objective, *model.headline} <= set(METRICS)
-    assert choose_objective(model, None) == model.objective
-    assert all(len(stage.history["loss"]) for stage in model.stages().values())
+    features = model.features(galaxies.test)
+    assert {model.objective, *model.headline} <= set(
+        score(model, features, galaxies.z_test).overall
+    )
 
 
 def test_help_explains_every_argument(kind):
     for name in inspect.signature(KINDS[kind]).parameters:
-        assert f"{name}: " in KINDS[kind].__doc__
+        assert f" {name}: " in KINDS[kind].__doc__
 
 
 def test_rows_outside_a_redshift_range_teach_it_to_flag_their_like(kind, galaxies):
@@ -156,6 +156,13 @@ def test_a_limit_is_never_taken_for_a_detection(kind, fitted, galaxies):
     stated = fitted[kind].predict_columns(table | {"g": np.full(50, 99), "err_g": table["g"] - 0.8})
     assert_same(marked, stated)
     assert (marked["flags"] & Flag.UNDETECTED_BAND).all()
+
+    bare = {band: galaxies.train[band] for band in "ugriz"}
+    without_errors = small_models()[kind].fit(bare, galaxies.z)
+    only_g = rows_of(bare, slice(50)) | {"err_g": np.resize([-1, 0.3], 50)}
+    columns = without_errors.predict_columns(only_g)
+    assert (columns["flags"] & Flag.UNDETECTED_BAND != 0).tolist() == [True, False] * 25
+    assert_allclose(columns["z_phot"][1::2], without_errors.predict_redshift(bare)[1:50:2])
 
 
 def test_asinh_magnitudes_and_fluxes_give_the_same_redshifts(kind, galaxies):

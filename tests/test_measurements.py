@@ -195,3 +195,27 @@ def test_augmented_rows_are_valid_measurements_with_honest_noise(seed, galaxies)
     pulls = (rows.flux - clean.flux)[noisier] / np.sqrt(rows.error**2 - clean.error**2)[noisier]
     assert len(pulls) > 30 and 0.7 < pulls.std() < 1.3
     assert (rows.flux < 0).any(0).all()
+
+
+def test_a_band_with_its_own_column_stays_a_magnitude_beside_fluxes():
+    table, options = (
+        {"N": [20.0], "g": [10.0]},
+        {"bands": ["nuv", "g"], "band_mag": {"nuv": "N"}, "mag_err": None},
+    )
+    for zero_point, expected in ((22.5, 10), ({"g": 22.5}, 10), ({"nuv": 22.5, "g": 22.5}, 20)):
+        found = read_measurements(table, Photometry(flux_zero_point=zero_point, **options))
+        assert_allclose(found.flux[0], [expected, 10])
+    with pytest.raises(PhotozError, match="flux_zero_point of r"):
+        Photometry(bands="gr", flux_zero_point={"g": 22.5})
+
+
+def test_respelling_changes_only_what_it_names():
+    recipe = Photometry(
+        extra=["size"], ab_offsets={"u": 1, "g": 2}, undetected=30, unobserved={"size": 0}
+    )
+    other = recipe.respelled(ab_offsets={"G": 3}, undetected={"z": 31}, extra=["R50"])
+    assert (other.ab_offset("u"), other.ab_offset("g")) == (1, 3)
+    assert (other.undetected_values("u"), other.undetected_values("z")) == ([30], [31])
+    assert other.unobserved_values("R50") == [0]
+    fluxes = recipe.respelled(flux_zero_point=22.5)
+    assert (fluxes.ab_offsets, fluxes.undetected, fluxes.unobserved) == (None, None, {"size": [0]})

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pytest
 from conftest import rows_of
 
-from photoz_torch import NeighborsRegressor
-from photoz_torch.estimators.inspection import Inspection
+from photoz_torch import NeighborsRegressor, Photometry
 
 VEGA = {"u": 0.93, "g": -0.10, "r": 0.15, "i": 0.39, "z": 0.53}  # not quite those of the table
 
@@ -25,8 +24,8 @@ def found_in(galaxies):
 
     def mismatches(columns):
         table = pa.table(columns)
-        inspection = Inspection.of(model, model.features(table), table, model.photometry_)
-        return inspection.mismatches(model, model.photometry_)
+        inspector = model.inspector()
+        return inspector.mismatches(inspector.inspect(model.features(table), table).subsample)
 
     return mismatches
 
@@ -59,7 +58,7 @@ def test_faults_in_several_bands(rows, found_in):
         in found_in(rows | dict(zip("ugriz", map(rows.get, "zirgu"), strict=True)))[0]
     )
     assert re.search(
-        r"g \+0\.[12]\d, .* i -0\.[23]\d", found_in(shifted(rows, {"g": 0.2, "i": -0.3}))[0]
+        r"g=-0\.[12]\d,.*i=0\.[23]\d", found_in(shifted(rows, {"g": 0.2, "i": -0.3}))[0]
     )
 
 
@@ -96,3 +95,13 @@ def test_sound_catalogues_are_not_accused(rows, found_in):
     for fainter in (0.5, 2):
         assert found_in(shifted(rows, dict.fromkeys("ugriz", fainter))) == []
     assert found_in(rows_of(rows, np.arange(4000) % 100)) == []  # repeated objects
+
+
+def test_a_repeated_flux_of_zero(galaxies):
+    fluxes = {band: 10 ** (9 - 0.4 * galaxies.train[band]) for band in "ugriz"}
+    model = NeighborsRegressor(photometry=Photometry(flux_zero_point=22.5)).fit(fluxes, galaxies.z)
+    table = pa.table(
+        fluxes | {"u": np.where(np.arange(1500) % 20, fluxes["u"], 0), "err_u": np.ones(1500)}
+    )
+    subsample = model.inspector().inspect(model.features(table), table).subsample
+    assert "--undetected u=0" in model.inspector().mismatches(subsample)[0]

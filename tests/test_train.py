@@ -113,6 +113,22 @@ def test_test_rows_reach_no_model(options, train, catalogue, galaxies):
         assert_array_equal(first[name], second[name])
 
 
+def test_test_rows_that_a_cut_removed_reach_no_model_either(train, catalogue, galaxies):
+    common = (
+        "data=file",
+        *KNN,
+        "selection.z_max=0.15",
+        f"data.path={catalogue('a.csv', galaxies.train)}",
+    )
+    distant = galaxies.z_test >= 0.15
+    for run, factor in (("a", 1), ("b", 1.02)):
+        test = galaxies.test | {
+            name: galaxies.test[name] * np.where(distant, factor, 1) for name in ("g", "redshift")
+        }
+        train(*common, f"data.test_path={catalogue(f'{run}.fits', test)}", folder=run)
+    assert_array_equal(*(load(run).predict_columns(galaxies.test)["p_beyond"] for run in "ab"))
+
+
 def test_a_users_catalogue_in_other_bands(train, catalogue, galaxies):
     table = {
         f"MAG_{new}": galaxies.train[old] for new, old in zip("BVRI", "gri" + "z", strict=True)

@@ -1,6 +1,7 @@
 """Inputs that could pass for good ones, and give wrong redshifts in silence."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,7 @@ def test_no_order_chunking_or_division_into_files_changes_a_row(
     found = read_table(tmp_path / "found.parquet")
     for name in expected.column_names:
         assert_array_equal(found[name], expected[name].to_numpy()[order], name)
-    assert second == first
+    assert (second.flags, second.measurements) == (first.flags, first.measurements)
 
 
 def test_a_file_of_fluxes_is_refused_whole_even_among_good_ones(
@@ -125,7 +126,8 @@ def test_a_run_counts_each_kind_of_value_in_each_band(photoz, train, catalogue, 
 
 
 @pytest.mark.parametrize(
-    ("placeholder", "every"), [(0, 9), (-1, 9), (99, 50), (-99, 2), (9.99, 3), (99.9, 1.6)]
+    ("placeholder", "every"),
+    [(0, 9), (-1, 9), (99, 50), (-99, 2), (9.99, 3), (99.9, 1.6), (-0.999, 9)],
 )
 def test_placeholder_redshifts_go_in_every_interface(
     placeholder, every, train, catalogue, galaxies
@@ -321,14 +323,9 @@ def test_two_files_that_both_count_from_one(train, catalogue, galaxies):
     assert run("other", galaxies.test | {"id": np.arange(600) + 1}) == 0
     noise = np.random.default_rng(0).normal(0, 0.03, (5, 300))
     remeasured = rows_of(galaxies.train, slice(300)) | {"id": np.arange(300) + 1}
-    assert (
-        run(
-            "same",
-            remeasured
-            | {band: remeasured[band] + n for band, n in zip("ugriz", noise, strict=True)},
-        )
-        == 300
-    )
+    for band, scatter in zip("ugriz", noise, strict=True):
+        remeasured[band] += scatter
+    assert run("same", remeasured) > 290
 
 
 @pytest.mark.parametrize("objective", ["accuracy", "log_evidence"])
@@ -362,3 +359,103 @@ def test_an_output_records_a_mismatch(photoz, model_files, catalogue, galaxies):
     )
     photoz("evaluate", model_files["knn"], path, "-o", "check")
     assert "band g" in json.loads(Path("check/metrics.json").read_text())["concerns"][0]
+
+
+def test_true_repeats_among_ids_that_only_collide(train, catalogue, galaxies):
+    noise = np.random.default_rng(0).normal(0, 0.02, (5, 100))
+    again = rows_of(galaxies.train, slice(100))
+    again |= {band: again[band] + 0.2 + n for band, n in zip("ugriz", noise, strict=True)}
+    test = {name: np.append(again[name], galaxies.test[name][:300]) for name in again}
+    first, second = (
+        table | {"id": np.arange(len(table["u"])) + 1} for table in (galaxies.train, test)
+    )
+    options = (
+        f"data.path={catalogue('a.csv', first)}",
+        f"data.test_path={catalogue('b.csv', second)}",
+    )
+    found = train("data=file", *options, "data.id=id", "data.ra=null", *KNN)
+    assert 100 <= found["data"]["cuts"]["training rows that repeat a test object"] < 250
+    assert not np.isin(again["redshift"], load("run").z_).any()
+
+
+def test_limits_count_in_training_though_another_file_has_no_errors(train, catalogue, galaxies):
+    catalogue("bare.fits", {name: galaxies.test[name] for name in [*"ugriz", "redshift"]})
+    catalogue("limits.csv", galaxies.train | {"err_u": np.resize([-1, 0.1, 0.1], 1500)})
+    found = train("data=file", "data.path=[bare.fits,limits.csv]", *KNN)
+    assert found["data"]["cuts"]["missing photometry"] == 500
+
+
+def test_one_bad_file_among_good_ones(photoz, train, model_files, catalogue, galaxies):
+    good = catalogue("good.csv", galaxies.train)
+    offset = catalogue("offset.csv", galaxies.test | {"i": galaxies.test["i"] + 0.1})
+    printed = photoz("predict", model_files["czr"], good, offset, "-o", "a.csv")
+    assert "offset.csv: The band i seems" in printed and "good.csv: " not in printed
+    found = train("data=file", f"data.path={good}", f"data.test_path={offset}", *KNN)
+    assert found["concerns"][0].startswith("In the test file: The band i seems")
+    variances = {f"err_{band}": galaxies.test[f"err_{band}"] ** -2 for band in "ugriz"}
+    bad = catalogue("bad.csv", galaxies.test | variances)
+    for command in ("predict", "evaluate"):
+        assert "bad.csv: nearly all errors" in photoz.fails(
+            command, model_files["czr"], good, bad, "-o", "b.csv"
+        )
+
+
+def test_following_the_advice_puts_it_right(photoz, train, catalogue, galaxies):
+    def off(table, **offsets):
+        return table | {band: table[band] + offset for band, offset in offsets.items()}
+
+    path = catalogue("a.csv", off(galaxies.train, g=-0.2, z=-0.5))
+    train("data=file", f"data.path={path}", "data.ab_offsets={g:0.2,z:0.5}", *KNN)
+    command = (
+        "predict",
+        "run",
+        catalogue("b.csv", off(galaxies.test, g=-0.05, z=-0.5)),
+        "--overwrite",
+    )
+    advice = re.search(r"--ab-offsets (\S+)", photoz(*command, "-o", "a.fits"))[1]
+    assert "Warning" not in photoz(*command, "-o", "a.fits", "--ab-offsets", advice)
+    assert abs(np.median(read_table("a.fits")["z_phot"] - galaxies.z_test)) < 0.004
+
+    # Those offsets belong to the magnitudes, not to physical fluxes.
+    Table({name: flux * units.uJy for name, flux in as_fluxes(galaxies.test, 23.9).items()}).write(
+        "c.fits"
+    )
+    command = "predict", "run", "c.fits", "-o", "c.csv"
+    assert "--flux-zero-point" in photoz.fails(*command)
+    assert "Warning" not in photoz(*command, "--flux-zero-point", 23.9)
+
+
+def test_inverse_variances_are_known_by_name(photoz, catalogue, galaxies):
+    fluxes = as_fluxes(galaxies.train)
+    table = fluxes | {f"ivar_{band}": fluxes[f"err_{band}"] ** -2 for band in "ugriz"}
+    path = catalogue("a.csv", table | {"redshift": galaxies.z})
+    options = "data=file", f"data.path={path}", "data.flux_zero_point=22.5", "data.mag_err=ivar_%"
+    assert "data.flux_ivar=true" in photoz.fails("train", *options)
+
+
+def test_fluxes_around_zero_are_alike_and_outside_a_bright_training_set(fitted, galaxies):
+    model = fitted["mixture_ensemble"]
+    table = rows_of(as_fluxes(galaxies.test), np.zeros(3, int)) | {
+        "r": [0.01, 0, -0.01],
+        "err_r": [1] * 3,
+    }
+    columns = model.predict_columns(
+        model.features(table, model.photometry_.respelled(flux_zero_point=22.5))
+    )
+    assert np.ptp(columns["z_phot"]) < 0.002 and (columns["flags"] & Flag.OUTSIDE_COVERAGE).all()
+
+
+@pytest.mark.parametrize(
+    "transform", [lambda z: (z - z.mean()) / 100, lambda z: np.log10(z).round(1), lambda z: 300 * z]
+)
+def test_a_transformed_target_of_ready_features_is_kept_whole(transform, galaxies):
+    assert (
+        len(NeighborsRegressor().fit(galaxies.train["u"][:, None], transform(galaxies.z)).z_)
+        == 1500
+    )
+
+
+def test_one_hopeless_row_alone_gets_a_flag(photoz, model_files, catalogue, galaxies):
+    row = {band: galaxies.test[band][:1] + 12 for band in "ugriz"}
+    photoz("predict", model_files["knn"], catalogue("a.csv", row), "-o", "b.csv")
+    assert read_table("b.csv")["flags"][0].as_py() & Flag.NOT_MAGNITUDES

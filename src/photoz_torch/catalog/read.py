@@ -146,12 +146,44 @@ def read_chunks(
 
 
 def read_sources(
-    sources: Sequence[Source], wanted: Sequence[str], identifiers: Sequence[str] = ()
+    sources: Sequence[Source],
+    wanted: Sequence[str],
+    identifiers: Sequence[str] = (),
+    may_lack: Sequence[str] = (),
 ) -> pa.Table:
-    """The wanted columns of all sources, stacked under the first one's spelling of their names."""
-    names = stored_names(sources[0], wanted)
-    chunks = [renamed(chunk, names) for source in sources for chunk in read_chunks(source, names)]
+    """Some columns of all sources, stacked under the first spelling of their names.
+
+    Args:
+        sources: The tables.
+        wanted: The columns.
+        identifiers: Those of them that must stay exact, and so never become floating point.
+        may_lack: Those that are null in a source that lacks them.
+    """
+    names, optional = [], set()
+    for name in wanted:
+        if name in may_lack:
+            holder = next(source for source in sources if has_column(source.names, name))
+            names += stored_names(holder, [name])
+            optional.add(names[-1])
+        else:
+            names += stored_names(sources[0], [name])
+    names = list(dict.fromkeys(names))
+    chunks = []
+    for source in sources:
+        absent = [name for name in optional if not has_column(source.names, name)]
+        present = [name for name in names if name not in absent]
+        for chunk in read_chunks(source, present):
+            chunk = renamed(chunk, present)
+            for name in absent:
+                chunk = chunk.append_column(name, pa.nulls(len(chunk)))
+            chunks.append(chunk.select(names))
     return stack(chunks, stored_names(sources[0], identifiers))
+
+
+def count_rows(source: Source) -> int:
+    if source.rows is not None:
+        return source.rows
+    return sum(map(len, read_chunks(source, source.names[:1])))
 
 
 def common_names(sources: Sequence[Source]) -> list[str]:

@@ -96,16 +96,19 @@ def _other_forms(command: ArgumentParser) -> None:
     )
     add(
         "--ab-offsets",
+        action="append",
         metavar="BAND=MAG,...",
         help="added to make the magnitudes AB, as for Vega's; or none",
     )
     add(
         "--undetected",
+        action="append",
         metavar="VALUE,...",
         help="further marks of a non-detection; BAND=VALUE for one band",
     )
     add(
         "--unobserved",
+        action="append",
         metavar="VALUE,...",
         help="further marks of a gap; write --unobserved=-1,0 for a minus",
     )

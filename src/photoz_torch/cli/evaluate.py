@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> None:
 
     catalogue = Catalogue(model, sources, recipe, labels)
     overview = catalogue.overview()
-    data, part = overview.summary, overview.part
+    data, drawn = overview.summary, overview.drawn
     folders.show_data(data)
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
@@ -48,8 +48,8 @@ def run(arguments: Namespace) -> None:
             score=score,
             near_far=near_and_far(model, score.rows),
             concerns=about_training(overview.seen_in_training, simulated) + concerns(data, score),
-            selected=Objects(part.features, part.z, part.lrg),
-            tested_lrg=part.lrg,
+            selected=Objects(drawn.features, drawn.z, drawn.lrg),
+            tested_lrg=drawn.lrg,
             details={
                 "seen_in_training": overview.seen_in_training,
                 "trained_on_simulation": simulated,

@@ -54,8 +54,8 @@ def check_config_is_ours(folder: Path, config: dict[str, Any]) -> None:
 
 def mark_unfinished(folder: Path) -> None:
     """Before a run is overwritten: remove what would pass for a description of the new one."""
-    for path in (folder / "metrics.json", folder / "report.html"):
-        path.unlink(missing_ok=True)
+    for name in ("metrics.json", "report.html", PREDICTIONS):
+        (folder / name).unlink(missing_ok=True)
     for path in folder.glob("tensorboard/events.out.tfevents.*"):
         path.unlink()
 
@@ -63,8 +63,8 @@ def mark_unfinished(folder: Path) -> None:
 def write_json(path: Path, document: Any) -> None:
     # Through a first pass, so that NaN and infinity become null: JSON has no words for them.
     text = json.dumps(document, default=lambda array: array.tolist())
-    plain = json.loads(text, parse_constant=lambda word: None)
-    write_text(path, json.dumps(plain, indent=1) + "\n")
+    record = json.loads(text, parse_constant=lambda word: None)
+    write_text(path, json.dumps(record, indent=1) + "\n")
 
 
 def predictions_provenance(model: Estimator, data: DataSummary) -> dict[str, Any]:

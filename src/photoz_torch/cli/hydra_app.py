@@ -56,9 +56,9 @@ def task(config: DictConfig) -> None:
         for key, _, value in (item.partition("=") for item in state.overrides.task)
     }
     try:
-        plain = _as_plain_values(config)
-        _check_keys(plain)
-        train(plain, folder, overrides, in_sweep=state.mode == RunMode.MULTIRUN)
+        settings = _as_plain_values(config)
+        _check_keys(settings)
+        train(settings, folder, overrides, in_sweep=state.mode == RunMode.MULTIRUN)
     finally:
         with suppress(OSError):
             folder.rmdir()  # only if it is empty

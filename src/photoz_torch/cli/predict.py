@@ -7,7 +7,7 @@ from photoz_torch.cli import console
 from photoz_torch.cli.saved_model import open_model
 from photoz_torch.errors import PhotozError
 from photoz_torch.modelfile import model_path
-from photoz_torch.outputs import about_flags
+from photoz_torch.outputs import Flag, about_flags
 from photoz_torch.predict import Request, default_grid, predict_files
 from photoz_torch.report import counts
 
@@ -44,6 +44,8 @@ def run(arguments: Namespace) -> None:
     console.show(counts.flags(summary.flags, summary.rows))
     notes = [f"Warning: {text}" for text in summary.mismatches]
     notes += about_flags(summary.flags, summary.rows)
+    if summary.flags[Flag.OUTSIDE_COVERAGE.key] > 0.9 * summary.rows and not summary.mismatches:
+        notes.append("Check that the columns are what the line that begins with Reading says.")
     if summary.ruined_id:
         notes.append(
             f"IDs such as {summary.ruined_id} were rounded before they got here, probably by a "

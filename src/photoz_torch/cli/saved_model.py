@@ -70,6 +70,8 @@ def _changes(recipe: Photometry, arguments: Namespace) -> dict[str, Any]:
     for name in (*_NUMBERS, *_WORDS):
         if (text := getattr(arguments, name)) is None:
             continue
+        if isinstance(text, list):  # an option that may be repeated
+            text = ",".join(text)
         if _is_none(text):
             changes[name] = None
         else:

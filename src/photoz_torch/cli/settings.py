@@ -83,7 +83,15 @@ class RunSettings:
         test = [] if data["test_path"] is None else find_sources(data["test_path"], mag_columns)
         recipe = self.model.recipe(self.photometry, [source.names for source in (*training, *test)])
         required = [*labels.required, *self.selection.detected]
-        return load_files(training, test, recipe, required, labels.optional, labels.identifiers)
+        return load_files(
+            training,
+            test,
+            recipe,
+            self.model.uses_errors,
+            required,
+            labels.optional,
+            labels.identifiers,
+        )
 
 
 def _fields_of(cls: Any, values: Config) -> Config:

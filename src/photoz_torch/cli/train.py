@@ -63,7 +63,7 @@ def _prepare(settings: RunSettings) -> Experiment:
     target = None
     if settings.target:
         seed = settings.config["seed"]
-        target = read_target(settings.target, settings.model, spectra.features, seed)
+        target = read_target(settings.target, spectra.features, seed)
     return Experiment(
         model=settings.model,
         spectra=spectra,
@@ -96,14 +96,14 @@ def _assess(
 ) -> RunResults:
     spectra, score = experiment.spectra, experiment.test(trained)
     selected, lrg = spectra.selected, spectra.lrg
-    chose_features = trained.search is not None and "kept" in trained.search
+    chose_features = trained.search is not None and trained.search["kind"] == "genetic"
     return RunResults(
         model=trained.model,
         data=spectra.summary,
         split=trained.split.sizes(),
         score=score,
         near_far=near_and_far(trained.model, score.rows),
-        concerns=concerns(spectra.summary, score),
+        concerns=experiment.test_file_mismatches(trained) + concerns(spectra.summary, score),
         selected=Objects(
             spectra.features[selected], spectra.z[selected], None if lrg is None else lrg[selected]
         ),

@@ -1,12 +1,12 @@
 """A user's own catalogue."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from photoz_torch.catalog.column_types import renamed, stack
 from photoz_torch.catalog.columns import has_column
-from photoz_torch.catalog.read import common_names, name_file_in_errors, read_sources
+from photoz_torch.catalog.read import common_names, count_rows, name_file_in_errors, read_sources
 from photoz_torch.catalog.source import Source
 from photoz_torch.datasets.dataset import Dataset
 from photoz_torch.errors import PhotozError
@@ -32,6 +32,7 @@ def load_files(
     training: Sequence[Source],
     test: Sequence[Source],
     recipe: Photometry,
+    needs_errors: bool,
     required: Sequence[str],
     optional: Sequence[str] = (),
     identifiers: Sequence[str] = (),
@@ -42,26 +43,27 @@ def load_files(
         training: The files to train on.
         test: The files to test on. If there are none, the test rows are drawn from `training`.
         recipe: The photometry to read.
+        needs_errors: Whether every file must have the recipe's error columns.
         required: Further columns that every file must have.
         optional: Further columns, read if every file has them.
         identifiers: Columns that must stay exact, and so never become floating point.
     """
     sources = [*training, *test]
     check_row_count(sum(source.rows or 0 for source in sources))
-    for source in sources:
-        with name_file_in_errors(source.path):
-            recipe.check_columns(source.names)
     shared = common_names(sources)
     wanted = [*identifiers, *recipe.columns, *required]
     wanted += [name for name in optional if has_column(shared, name)]
-    table = read_sources(training, wanted, identifiers)
+    may_lack = [] if needs_errors else list(recipe.error_columns.values())
+    for source in sources:
+        with name_file_in_errors(source.path):
+            (recipe if needs_errors else replace(recipe, mag_err=None)).check_columns(source.names)
+    table = read_sources(sources, wanted, identifiers, may_lack)
     check_row_count(len(table))
     if not test:
         return Dataset(table, describe_files(training))
 
-    names = table.column_names
-    test_table = renamed(read_sources(test, wanted, identifiers), names)
-    both = stack([table, test_table], names[: len(identifiers)])
-    check_row_count(len(both))
+    training_rows = sum(map(count_rows, training))
     description = f"{describe_files(training)}, tested on {describe_files(test)}"
-    return Dataset(both, description, test=np.arange(len(both)) >= len(table), own_test_file=True)
+    return Dataset(
+        table, description, test=np.arange(len(table)) >= training_rows, own_test_file=True
+    )

@@ -9,10 +9,23 @@ from photoz_torch.catalog.columns import column_names, has_column, numbers
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.features import array_as_table
-from photoz_torch.placeholders import STAR_REDSHIFT, is_placeholder_redshift, is_redshift, is_star
+from photoz_torch.placeholders import (
+    is_blank,
+    is_nines,
+    is_placeholder_redshift,
+    is_redshift,
+    is_star,
+)
 
 _CATALOGUE_NAMES = ("ra", "dec", "z", "id", "objid")
 _CATALOGUE_WORDS = ("redshift", "spec", "phot", "err")
+
+
+def as_recipe(photometry: Photometry | Mapping[str, Any] | None) -> Photometry:
+    """An estimator's `photometry` argument."""
+    if isinstance(photometry, Photometry):
+        return photometry
+    return Photometry(**(photometry or {}))
 
 
 def choose_recipe(
@@ -27,10 +40,8 @@ def choose_recipe(
             )
         table = array_as_table(X)
         return table, Photometry(bands=(), mag_err=None, extra=list(table))
-    if isinstance(photometry, Mapping):
-        return X, Photometry(**photometry)
     if photometry is not None:
-        return X, photometry
+        return X, as_recipe(photometry)
     if all(has_column(names, band) for band in Photometry.bands):
         return X, Photometry()
     # Taking every column is scikit-learn's way, but IDs, errors and redshifts are not features.
@@ -73,16 +84,19 @@ def sample_weights(values: Any, rows: int) -> np.ndarray:
 def is_signed(features: Features, y: np.ndarray) -> bool:
     """Whether ready features come with a transformed redshift, such as a standardised one.
 
-    Such a target has negative values that are neither placeholders nor a star's.
+    Such a target goes well below 0, and not with one or two values as placeholders do.
     """
-    negative = (y < -5 * STAR_REDSHIFT) & ~is_placeholder_redshift(y)
-    return not features.recipe.bands and bool(negative.any())
+    y = y[~is_blank(y) & ~is_nines(np.abs(y))]
+    if features.recipe.bands or not len(y):
+        return False
+    spread = np.ptp(np.quantile(np.unique(y), [0.25, 0.75]))
+    return len(np.unique(y[y < -0.2 * spread])) >= 3
 
 
 def is_target(y: np.ndarray, recipe: Photometry, signed: bool) -> np.ndarray:
     """Which values can be learned from, or scored. Placeholders never can."""
     if signed:
-        return ~is_placeholder_redshift(y)
+        return ~is_blank(y) & ~is_nines(np.abs(y))  # here 0 and -1 are values like any other
     # The target of ready features may have been rescaled, so its size says nothing. It is a plain
     # redshift, though, if some stars approach us.
     if recipe.bands or (is_star(y) & (y < 0)).any():

@@ -29,10 +29,11 @@ from photoz_torch.photometry import (
 )
 from photoz_torch.photometry.census import Census
 from photoz_torch.photometry.coverage import Coverage
-from photoz_torch.photometry.error_columns import settle_error_columns
+from photoz_torch.photometry.error_columns import with_available_errors, with_needed_errors
 from photoz_torch.photometry.features import array_as_table
+from photoz_torch.photometry.inspection import Inspector
 from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR
-from photoz_torch.photometry.units import check_stated, with_units
+from photoz_torch.photometry.units import STATED, check_stated, with_units
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,6 @@ Columns = dict[str, np.ndarray]
 
 MIN_ROWS = 3
 MIN_ROWS_OUTSIDE_RANGE = 20  # with fewer, there is no learning what such objects look like
-_TOLERATED_NON_MAGNITUDES = 0.1  # of a training set's rows
 
 
 class Estimator(BaseEstimator):
@@ -154,10 +154,10 @@ class Estimator(BaseEstimator):
         low, high = self.z_range_
         models = []
         if self.beyond_ is not None:
-            title, classes = "Recognising more distant objects", ("within", "beyond")
+            title, classes = "Recognising more distant objects", ("nearer", "beyond")
             models.append((Boundary("beyond", title, P_BEYOND.name, high, classes), self.beyond_))
         if self.below_ is not None:
-            title, classes = "Recognising nearer objects", ("within", "below")
+            title, classes = "Recognising nearer objects", ("farther", "below")
             boundary = Boundary("below", title, P_BELOW.name, low, classes, across_is_above=False)
             models.append((boundary, self.below_))
         return models
@@ -192,17 +192,31 @@ class Estimator(BaseEstimator):
         recipe = replace(photometry, features=photometry.features or self.default_features)
         if not FeatureSet(recipe).names:
             raise PhotozError("there are no features: colours need at least two bands")
-        return settle_error_columns(recipe, tables, self.uses_errors)
+        if self.uses_errors:
+            return with_needed_errors(recipe, tables)
+        return with_available_errors(recipe, tables)
+
+    @property
+    def needs_errors(self) -> bool:
+        """Whether the fitted model's results depend on the errors."""
+        return self.uses_errors and bool(self.photometry_.error_columns)
 
     def recipe_for(self, names: Sequence[str], photometry: Photometry | None = None) -> Photometry:
         """How the fitted model reads a table with these column names.
 
-        A method that makes no use of errors only reads them, to find limits, if they are there.
+        If it does not need errors, it still reads those that are there, to find the limits.
         """
         recipe = photometry or self.photometry_
-        if self.uses_errors or recipe.has_error_columns(names):
+        if self.needs_errors or not recipe.bands:
             return recipe
-        return replace(recipe, mag_err=None)
+        if recipe.mag_err is None and recipe.limit_error is not None:
+            recipe = replace(recipe, mag_err=arguments.as_recipe(self.photometry).mag_err)
+        return with_available_errors(recipe, [names])
+
+    def inspector(self, photometry: Photometry | None = None) -> Inspector:
+        """For holding a whole catalogue against the training set."""
+        recipe = photometry or self.photometry_
+        return Inspector(self.coverage_, self.feature_set, recipe, self.needs_errors)
 
     def describe_reading(self, units: Mapping[str, str], photometry: Photometry | None) -> str:
         """How the fitted model reads a table whose columns have these `units`, in words."""
@@ -216,17 +230,11 @@ class Estimator(BaseEstimator):
         names, units = column_names(table) or [], column_units(table)
         recipe = self.recipe(recipe, [names])
         recipe.check_columns(names)
-        settings = {
-            name: getattr(recipe, name) for name in ("flux_zero_point", "flux_ivar", "mag_ivar")
-        }
-        check_stated(recipe, units, {name: value for name, value in settings.items() if value})
-        features = read_features(table, with_units(recipe, units))
-
-        census = Census.take(features, table, features.recipe)
-        census.check_magnitudes(features.recipe, _TOLERATED_NON_MAGNITUDES)
-        census.check_extinction(features.recipe)
-        if self.uses_errors:
-            census.check_errors(features.recipe)
+        stated = [name for name in STATED if getattr(recipe, name)]
+        check_stated(recipe, units, {name: getattr(recipe, name) for name in stated})
+        recipe = with_units(recipe, units)
+        features = read_features(table, recipe)
+        Census.take(features, table, recipe).check(recipe, self.uses_errors, for_training=True)
         return features
 
     def features(self, X: Any, photometry: Photometry | None = None) -> Features:
@@ -250,7 +258,10 @@ class Estimator(BaseEstimator):
                     f"got an array with {len(X)} unnamed ones"
                 )
         recipe = self.recipe_for(column_names(X) or [], photometry)
-        return Features.of(read_measurements(X, recipe), self.feature_set)
+        measurements = read_measurements(X, recipe)
+        if self.uses_errors and not self.needs_errors:
+            measurements.error[measurements.detected] = np.nan  # it has never seen any
+        return Features.of(measurements, self.feature_set)
 
     @cached_property
     def feature_set(self) -> FeatureSet:
@@ -313,11 +324,15 @@ class Estimator(BaseEstimator):
         self.z_quantiles_ = np.quantile(z[inside], np.linspace(0, 1, 33))
         training = features[inside]
         self.error_slots_ = self._error_slots(training)
-        self._fit(training, z[inside], weight[inside] / weight[inside].mean())
+        # The main fit comes last, so that no failure of a quicker step can lose it.
+        coverage = Coverage.fit(training, self.outside_fraction, self.random_state)
         rows = features[usable], z[usable], weight[usable]
         self.beyond_ = self._fit_range_model("beyond", high, usable & (z >= high), *rows)
         self.below_ = self._fit_range_model("below", low, usable & (z < low), *rows)
-        self.coverage_ = Coverage.fit(training, self.outside_fraction, self.random_state)
+        if self.range_boundaries():
+            log.info("learning the redshifts of the other %s rows", f"{inside.sum():,}")
+        self._fit(training, z[inside], weight[inside] / weight[inside].mean())
+        self.coverage_ = coverage
         return self
 
     def _targets(self, features: Features, y: Any) -> tuple[np.ndarray, float]:

@@ -84,7 +84,7 @@ class _BayesianMLP(Estimator):
 
         self.centre_, self.scale_ = standard_scaling(features.values)
         module_class = evidence.ClassifierModule if classify else evidence.RegressorModule
-        arrays = self._scaled(features), target, weight
+        arrays = self._scaled(features.values), target, weight
         module = module_class(
             *(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays),
             hidden=self.hidden,
@@ -107,10 +107,10 @@ class _BayesianMLP(Estimator):
         self.relevance_ = dict(zip(names, (variance / variance.sum()).tolist(), strict=True))
         return module.beta
 
-    def _scaled(self, features: Features) -> np.ndarray:
-        return ((features.values - self.centre_) / self.scale_).clip(-1e6, 1e6).astype(np.float32)
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        return ((values - self.centre_) / self.scale_).clip(-1e6, 1e6).astype(np.float32)
 
-    def _network(self, features: Features, variance: bool) -> np.ndarray:
+    def _network(self, values: np.ndarray, variance: bool) -> np.ndarray:
         """The output, or its variance g' A^-1 g from the uncertainty of the weights."""
         device = pick_device(self.device)
         root = torch.tensor(self.root_, dtype=torch.float32, device=device)
@@ -130,7 +130,7 @@ class _BayesianMLP(Estimator):
         size = 2048 if variance else 8192  # what fits a CPU's cache
         if device.type == "cuda":
             size = 1 << 17
-        return map_blocks(run, [self._scaled(features)], size)[0].astype(np.float64)
+        return map_blocks(run, [self._scaled(values)], size)[0].astype(np.float64)
 
 
 class BayesianMLPRegressor(Regressor, _BayesianMLP):
@@ -188,20 +188,20 @@ class BayesianMLPRegressor(Regressor, _BayesianMLP):
         # Far from its training set the network can say anything, so it is held near the
         # redshifts that it has seen.
         low, high = self.z_quantiles_[[0, -1]]
-        z = self._network(features, variance=False) * self.z_scale_ + self.z_centre_
+        z = self._network(features.values, variance=False) * self.z_scale_ + self.z_centre_
         return z.clip(max(low - 0.1 * (high - low), self.lower_), high + 0.1 * (high - low))
 
-    def _variance(self, features: Features) -> np.ndarray:
-        return 1 / self.beta_ + self._network(features, variance=True) * self.z_scale_**2
+    def _variance(self, values: np.ndarray) -> np.ndarray:
+        return 1 / self.beta_ + self._network(values, variance=True) * self.z_scale_**2
 
     def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
         z = self._point(features)
-        sigma = np.sqrt(self._variance(features))
+        sigma = np.sqrt(self._variance(features.values))
         return Mixture(np.ones((len(z), 1)), z[:, None], sigma[:, None], self.lower_), {"z_phot": z}
 
     def predict_variance(self, X: Any) -> np.ndarray:
         """The variance of each row's p(z)."""
-        return self._on_usable(X, self._variance)
+        return self._on_usable(X, lambda features: self._variance(features.values))
 
 
 class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
@@ -319,7 +319,7 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
         self.class_sigmas_ = np.maximum([z[~far].std(), z[far].std()], 1e-3)
 
     def _probability(self, features: Features) -> np.ndarray:
-        return expit(self._network(features, variance=False))
+        return expit(self._network(features.values, variance=False))
 
     def _probability_above(self, features: Features, z: float) -> np.ndarray:
         if z == self.boundary:
@@ -363,7 +363,7 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
 
     def predict_variance(self, X: Any) -> np.ndarray:
         """The Laplace variance of the logit."""
-        return self._on_usable(X, lambda features: self._network(features, variance=True))
+        return self._on_usable(X, lambda features: self._network(features.values, variance=True))
 
 
 def _has_label(y: Any) -> np.ndarray:

@@ -192,7 +192,7 @@ class TwoStepRegressor(Regressor):
             means[side] = np.where(far == side, means[side], np.clip(means[side], low, high))
             rows = weights[side] > _NEGLIGIBLE
             variances[side] = 1 / network.beta_
-            variances[side, rows] = network._variance(features[rows])
+            variances[side, rows] = network._variance(features.values[rows])
 
         unreliable = (z_phot < self.reliable_range[0]) | (z_phot > self.reliable_range[1])
         columns = {

@@ -1,6 +1,6 @@
 """Scoring a model on a catalogue that is too large for memory.
 
-A first pass counts the rows and draws a random part of them, which gives the figures, the errors
+A first pass counts the rows and draws some at random, which give the figures, the errors
 and all breakdowns. If there were more rows, a second pass scores every one straight to a file, and
 the overall metrics are made from a few of that file's columns.
 """
@@ -9,7 +9,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +26,6 @@ from photoz_torch.datasets.files import check_row_count, describe_files
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.arguments import check_redshifts
-from photoz_torch.estimators.inspection import Inspection
 from photoz_torch.evaluation import metrics, selection
 from photoz_torch.evaluation.overlap import count_shared
 from photoz_torch.evaluation.predictions import prediction_descriptions, predictions_table
@@ -34,9 +33,10 @@ from photoz_torch.evaluation.score import Confusion, Score, score, score_rows
 from photoz_torch.evaluation.selection import DataSummary, Labels
 from photoz_torch.outputs import count_flags
 from photoz_torch.photometry import Features, Photometry
+from photoz_torch.photometry.inspection import Inspection
 from photoz_torch.threads import chunk_threads, map_in_order
 
-PART_ROWS = 50_000  # the size of the random part
+DRAWN_ROWS = 50_000
 _PIECE_ROWS = 8192  # that one thread scores at a time
 
 
@@ -51,8 +51,8 @@ class _Chunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _RandomPart:
-    """The `PART_ROWS` rows with the smallest random keys, in the catalogue's order."""
+class DrawnRows:
+    """Rows in the catalogue's order, each with a random key by which they are drawn."""
 
     keys: np.ndarray
     features: Features
@@ -60,16 +60,18 @@ class _RandomPart:
     lrg: np.ndarray
     row_numbers: np.ndarray
 
-    def __add__(self, later: "_RandomPart") -> "_RandomPart":
-        keys = np.concatenate([self.keys, later.keys])
-        kept = np.sort(np.argsort(keys)[:PART_ROWS])
-        return _RandomPart(
-            keys[kept],
-            Features.concatenate([self.features, later.features])[kept],
-            np.concatenate([self.z, later.z])[kept],
-            np.concatenate([self.lrg, later.lrg])[kept],
-            np.concatenate([self.row_numbers, later.row_numbers])[kept],
+    def joined(self, later: "DrawnRows") -> "DrawnRows":
+        return DrawnRows(
+            np.concatenate([self.keys, later.keys]),
+            Features.concatenate([self.features, later.features]),
+            np.concatenate([self.z, later.z]),
+            np.concatenate([self.lrg, later.lrg]),
+            np.concatenate([self.row_numbers, later.row_numbers]),
         )
+
+    def with_smallest_keys(self) -> "DrawnRows":
+        kept = np.sort(np.argsort(self.keys)[:DRAWN_ROWS])
+        return DrawnRows(*(getattr(self, field.name)[kept] for field in fields(self)))
 
 
 @dataclass(frozen=True)
@@ -78,12 +80,12 @@ class Overview:
 
     Attributes:
         summary: The counts, for reports.
-        part: A random part of the rows that can be scored, or all of them.
+        drawn: Random ones of the rows that can be scored, or all of them.
         seen_in_training: An estimate of the share of those rows that trained the model.
     """
 
     summary: DataSummary
-    part: _RandomPart
+    drawn: DrawnRows
     seen_in_training: float
 
 
@@ -129,47 +131,49 @@ class Catalogue:
         removed: Counter[str] = Counter()
         checksum, shared = hashlib.sha256(), np.zeros(2, int)
         lowest, highest, selected_rows = math.inf, -math.inf, 0
-        inspections: list[Inspection] = []
-        parts: list[_RandomPart] = []
-        for table, features, z, first_row, _ in self._chunks():
+        inspector = model.inspector(model.recipe_for(self.sources[0].names, self.recipe))
+        inspections: dict[Path, Inspection] = {}
+        drawn = None
+        for table, features, z, first_row, source in self._chunks():
             selected, counts = selection.apply_cuts(selection.usable_rows(model, features, z))
             removed.update(counts)
             checksum.update(selection.redshift_bytes(z))
-            inspection = Inspection.of(model, features, table, self.recipe)
-            inspections = [sum(inspections, inspection)]
-            if not first_row:
-                check_redshifts(features, z)
+            inspection = inspector.inspect(features, table)
+            if source.path in inspections:
+                inspection += inspections[source.path]
+            inspections[source.path] = inspection
 
             lrg = selection.find_lrgs(table, features, self.labels, None)[0]
             lrg = np.zeros(len(z), bool) if lrg is None else lrg
             features, z, rows = features[selected], z[selected], np.flatnonzero(selected)
-            part = _RandomPart(rng.random(len(z)), features, z, lrg[selected], first_row + rows)
-            empty = _RandomPart(part.keys[:0], features[:0], z[:0], lrg[:0], rows[:0])
-            parts = [(parts[0] if parts else empty) + part]
+            new = DrawnRows(rng.random(len(z)), features, z, lrg[selected], first_row + rows)
+            drawn = (new if drawn is None else drawn.joined(new)).with_smallest_keys()
             shared += count_shared(features, trained_on)
             selected_rows += len(z)
             lowest, highest = z.min(initial=lowest), z.max(initial=highest)
 
         description = describe_files(self.sources)
-        if not selected_rows + sum(removed.values()):
+        if drawn is None or not selected_rows + sum(removed.values()):
             raise PhotozError(f"{description} has no rows")
-        inspections[0].check(model, self.recipe)
+        findings = inspector.judge(inspections.items())
         selection.check_any_left(selected_rows, removed)
+        check_redshifts(drawn.features, drawn.z)
         summary = DataSummary(
             description=description,
             simulated=False,
             cuts=dict(removed),
             rows_selected=selected_rows,
             columns=model.describe_reading(self.sources[0].column_units, self.recipe),
-            measurements=inspections[0].census.by_column(self.recipe),
+            measurements=findings.measurements,
             redshift_column=self.labels.redshift,
+            redshift_cuts={},
             redshift_range=(float(lowest), float(highest)),
             features=model.feature_set.names,
             checksum=checksum.hexdigest(),
             notes=[],
-            mismatches=inspections[0].mismatches(model, self.recipe),
+            mismatches=findings.mismatches,
         )
-        return Overview(summary, parts[0], shared[0] / max(shared[1], 1))
+        return Overview(summary, drawn, shared[0] / max(shared[1], 1))
 
     def _id_tables(self) -> Iterator[pa.Table]:
         """The ID column alone, under the first file's spelling."""
@@ -207,14 +211,14 @@ class Catalogue:
         advance: Callable[[int, int | None], None],
     ) -> Score:
         """Score every row into the Parquet file `path`. `advance` gets each step's rows and all."""
-        model, part, total = self.model, overview.part, overview.summary.rows_selected
-        result = score(model, part.features, part.z)
-        is_whole = len(part.z) == total
+        model, drawn, total = self.model, overview.drawn, overview.summary.rows_selected
+        result = score(model, drawn.features, drawn.z)
+        all_drawn = len(drawn.z) == total
 
         def scored(piece: tuple[Features, np.ndarray, np.ndarray, Any]) -> pa.Table:
             features, z, row_numbers, ids = piece
-            if is_whole:
-                places = np.searchsorted(part.row_numbers, row_numbers)
+            if all_drawn:
+                places = np.searchsorted(drawn.row_numbers, row_numbers)
                 rows = {name: values[places] for name, values in result.rows.items()}
             else:
                 rows = score_rows(model, features, z)[0]
@@ -231,7 +235,7 @@ class Catalogue:
                     advance(len(table), total - len(first))
 
             write_chunks(path, first.schema, all_tables, prediction_descriptions(model), provenance)
-        return result if is_whole else _with_all_rows(result, path)
+        return result if all_drawn else _with_all_rows(model, result, path)
 
 
 def _read_column(path: Path, name: str, dtype: type) -> np.ndarray:
@@ -245,24 +249,24 @@ def _read_column(path: Path, name: str, dtype: type) -> np.ndarray:
     return values
 
 
-def _with_all_rows(part: Score, path: Path) -> Score:
-    """The score of a random part, with the overall figures of all the rows in a file."""
+def _with_all_rows(model: Estimator, drawn: Score, path: Path) -> Score:
+    """The score of the drawn rows, with the overall figures of all the rows in a file."""
     z = _read_column(path, "z_spec", np.float32)
     overall = metrics.point_metrics(_read_column(path, "z_phot", np.float32), z)
     confusions = {}
-    for name, confusion in part.confusions.items():
+    for name, confusion in drawn.confusions.items():
         column = confusion.boundary.column
         rows = {column: _read_column(path, column, np.float32), "z_spec": z}
         confusions[name] = Confusion.of(confusion.boundary, rows)
     scores = {c.name: _read_column(path, c.name, np.float32) for c in metrics.SCORE_COLUMNS}
     overall |= metrics.density_metrics(scores)
-    if metrics.ACCURACY.name in part.overall:
-        overall[metrics.ACCURACY.name] = confusions["classifier"].accuracy
-    shrink = (part.row_count / len(z)) ** 0.5
+    if classifier := model.diagnostics().classifier:
+        overall[metrics.ACCURACY.name] = confusions[classifier.name].accuracy
+    shrink = (drawn.row_count / len(z)) ** 0.5
     return replace(
-        part,
+        drawn,
         overall=overall,
-        errors={name: error * shrink for name, error in part.errors.items()},
+        errors={name: error * shrink for name, error in drawn.errors.items()},
         confusions=confusions,
         flags=count_flags(_read_column(path, "flags", np.int16)),
         row_count=len(z),

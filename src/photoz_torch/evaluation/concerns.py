@@ -47,10 +47,7 @@ def _about_calibration(score: Score) -> list[str]:
 
 def _about_redshift_cuts(data: DataSummary, score: Score) -> list[str]:
     found = []
-    for reason, count in data.cuts.items():
-        side = {"z >= ": "beyond", "z < ": "below"}.get(reason.rstrip("0123456789.e-"))
-        if not side or not count:
-            continue
+    for side, reason in data.redshift_cuts.items():
         text = f"Objects with {reason} were cut, and would get wrong redshifts. "
         confusion = score.confusions.get(side)
         if confusion is not None and confusion.counts[:, 1].any():

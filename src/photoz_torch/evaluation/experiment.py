@@ -222,6 +222,15 @@ class Experiment:
             confusions[boundary.name] = Confusion.of(boundary, columns)
         return replace(result, confusions=confusions)
 
+    def test_file_mismatches(self, trained: Trained) -> list[str]:
+        """What seems to be wrong with the photometry of a separate test file."""
+        dataset = self.spectra.dataset
+        if not dataset.own_test_file or dataset.test is None:
+            return []
+        inspector, rows = trained.model.inspector(), trained.split.test
+        inspection = inspector.inspect(trained.features[rows], dataset.table.filter(rows))
+        return [f"In the test file: {text}" for text in inspector.mismatches(inspection.subsample)]
+
     def validate(self, trained: Trained) -> Validation | None:
         """Scores of fits to the training rows on the validation rows, if the plan asks for them."""
         if not self.plan.validate and self.plan.folds is None:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from photoz_torch.catalog.column_types import ArrowColumn, ruined_id
+from photoz_torch.catalog.column_types import ruined_id
 from photoz_torch.catalog.columns import has_column, locate
 from photoz_torch.catalog.sky import degrees
 from photoz_torch.datasets import Dataset
@@ -13,8 +13,9 @@ from photoz_torch.photometry import Features
 from photoz_torch.photometry.scaling import robust_scaling
 
 _CHANCE_AGREEMENT_BANDS = 4  # with fewer, different objects share their rounded magnitudes
-# Two measurements of one object differ by far less than two objects, which differ by about 1.
-_SAME_OBJECT_IN_SIGMA = 0.3
+# In units of the catalogue's scatter: two measurements of one object usually differ by less than
+# the first in most colours, and hardly ever by more than the second.
+_ALIKE, _DIFFERENT = 0.4, 1.0
 
 
 def number_objects(
@@ -37,14 +38,16 @@ def number_objects(
                 "not used to find repeats."
             )
             ids = None
-    test = dataset.test if dataset.own_test_file else None
-    if ids is not None and test is not None and _numbered_apart(ids, features, test):
-        notes.append(
-            "The training and test files give the same IDs to objects with other photometry, so "
-            "IDs are only compared within each."
-        )
+    if ids is not None and dataset.own_test_file and dataset.test is not None:
         codes = id_codes(ids)
-        ids = pa.array(2 * codes + test + 1, mask=codes < 0)
+        by_chance = _shared_by_chance(codes, features, dataset.test)
+        if len(by_chance):
+            notes.append(
+                f"The training and test files give {len(by_chance):,} of the same IDs to objects "
+                "with other photometry. Those do not count as repeats."
+            )
+        renumbered = dataset.test & np.isin(codes, by_chance)
+        ids = pa.array(2 * codes + renumbered + 1, mask=codes < 0)
 
     position = []
     if all(name and has_column(table.column_names, name) for name in position_columns):
@@ -62,11 +65,21 @@ def number_objects(
     return find_objects(fingerprints, ids, position), notes
 
 
-def _numbered_apart(ids: ArrowColumn, features: Features, test: np.ndarray) -> bool:
-    """Whether the two files have separate ID schemes, as when both count from 1."""
-    codes = id_codes(ids)
+def _shared_by_chance(codes: np.ndarray, features: Features, test: np.ndarray) -> np.ndarray:
+    """The IDs that the two files give to different objects, as when both count from 1."""
     shared, in_training, in_test = np.intersect1d(codes[~test], codes[test], return_indices=True)
-    scaled = features.inputs / robust_scaling(features.inputs)[1]
-    distance = np.abs(scaled[~test][in_training] - scaled[test][in_test])[shared >= 0]
-    distance = distance[np.isfinite(distance)]
-    return bool(len(distance) and np.median(distance) > _SAME_OBJECT_IN_SIGMA)
+    x = features.colors_and_mag / robust_scaling(features.colors_and_mag)[1]
+    first, second = x[~test][in_training][shared >= 0], x[test][in_test][shared >= 0]
+    shared = shared[shared >= 0]
+
+    def agree(first: np.ndarray, second: np.ndarray, within: float) -> np.ndarray:
+        distance = np.abs(first - second)
+        return (distance > within).sum(1) <= (distance <= within).sum(1) / 2
+
+    # Some different objects look alike too. If no more pairs do than that, none is a repeat.
+    rows = np.random.default_rng(0).integers(len(x), size=(2, 10_000))
+    expected = len(shared) * agree(x[rows[0]], x[rows[1]], _ALIKE).mean()
+    if agree(first, second, _ALIKE).sum() < min(expected + 4 * expected**0.5, 0.9 * len(shared)):
+        return shared
+    # A doubtful pair counts as a repeat: that costs a training row, where the reverse would leak.
+    return shared[~agree(first, second, _DIFFERENT)]

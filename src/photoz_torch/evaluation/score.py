@@ -109,7 +109,7 @@ class Score:
     @property
     def metrics(self) -> dict[str, Any]:
         """The figures as plain values, as `metrics.json` has them under `test`."""
-        plain: dict[str, Any] = {
+        record: dict[str, Any] = {
             "all": self.overall,
             "errors": self.errors,
             "control": self.control,
@@ -125,8 +125,8 @@ class Score:
             **{name: confusion.to_json() for name, confusion in self.confusions.items()},
         }
         if self.target is not None:
-            plain["target"] = self.target
-        return plain
+            record["target"] = self.target
+        return record
 
 
 def score_rows(

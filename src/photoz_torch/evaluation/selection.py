@@ -105,6 +105,7 @@ class DataSummary:
         columns: How the photometry was read, in words.
         measurements: For each magnitude or flux column, how many values of each kind it held.
         redshift_column: Where the true redshifts came from.
+        redshift_cuts: The words for each cut on redshift that removed rows, by its side.
         redshift_range: The lowest and highest that were selected.
         features: The names of the model's inputs.
         checksum: Of the redshifts alone, so that runs with other features or cuts can be paired.
@@ -119,6 +120,7 @@ class DataSummary:
     columns: str
     measurements: dict[str, dict[str, int]]
     redshift_column: str
+    redshift_cuts: dict[str, str]
     redshift_range: tuple[float, float]
     features: list[str]
     checksum: str
@@ -246,10 +248,11 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
 
     z_min = -math.inf if selection.z_min is None else selection.z_min
     z_max = min(dataset.z_max, math.inf if selection.z_max is None else selection.z_max)
+    sides = {"below": f"z < {z_min}", "beyond": f"z >= {z_max}"}
     if math.isfinite(z_min):
-        cuts[f"z < {z_min}"] = z >= z_min
+        cuts[sides["below"]] = z >= z_min
     if math.isfinite(z_max):
-        cuts[f"z >= {z_max}"] = z < z_max
+        cuts[sides["beyond"]] = z < z_max
     selected, removed = apply_cuts(cuts)
     check_any_left(int(selected.sum()), removed)
 
@@ -261,6 +264,7 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         columns=recipe.describe(),
         measurements=Census.take(features, table, recipe).by_column(recipe),
         redshift_column=labels.redshift,
+        redshift_cuts={side: cut for side, cut in sides.items() if removed.get(cut)},
         redshift_range=(float(z[selected].min()), float(z[selected].max())),
         features=features.names,
         checksum=hashlib.sha256(redshift_bytes(z)).hexdigest(),

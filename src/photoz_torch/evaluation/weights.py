@@ -6,10 +6,10 @@ import numpy as np
 
 from photoz_torch.catalog.read import Paths, find_sources, name_file_in_errors, read_chunks
 from photoz_torch.errors import PhotozError
-from photoz_torch.estimators import Estimator
 from photoz_torch.neighbors import NeighborSearch
 from photoz_torch.photometry import Features, read_measurements
 from photoz_torch.photometry.census import Census
+from photoz_torch.photometry.error_columns import with_available_errors
 from photoz_torch.photometry.scaling import robust_scaling
 
 _NEIGHBORS = 20
@@ -48,12 +48,12 @@ def target_weights(features: Features, target: Features) -> np.ndarray:
     return (1 - _FLOOR) * counts / counts.mean() + _FLOOR
 
 
-def read_target(paths: Paths, model: Estimator, training: Features, seed: int = 0) -> Features:
+def read_target(paths: Paths, training: Features, seed: int = 0) -> Features:
     """A random part of the usable rows of a catalogue of any size, read as the training set was."""
     rng = np.random.default_rng(seed)
     keys, kept = np.empty(0), training[:0]
     for source in find_sources(paths, training.recipe.mag_columns):
-        recipe = model.recipe_for(source.names, training.recipe)
+        recipe = with_available_errors(training.recipe, [source.names])
         with name_file_in_errors(source.path):
             recipe.check_columns(source.names)
         censuses = []
@@ -66,7 +66,7 @@ def read_target(paths: Paths, model: Estimator, training: Features, seed: int = 
             smallest = np.argsort(keys)[:TARGET_ROWS]
             keys, kept = keys[smallest], Features.concatenate([kept, new])[smallest]
         with name_file_in_errors(source.path):
-            sum(censuses[1:], censuses[0]).check_magnitudes(recipe, tolerated=0.5)
+            sum(censuses[1:], censuses[0]).check(recipe, needs_errors=False)
     if not len(kept):
         raise PhotozError(f"the target catalogue {paths} has no usable rows")
     return kept

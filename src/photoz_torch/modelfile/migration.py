@@ -29,8 +29,15 @@ def _estimator_to_format_2(estimator: Document, arrays: Arrays) -> None:
         highest = estimator["settings"]["far_range"][1]
     state["z_range_"] = [{"float": "-inf"}, highest]
 
+    # One zero point held for every band, also for those with a column of their own.
+    recipe = state["photometry_"]["photometry"]
+    if recipe["flux_zero_point"] is not None and recipe["band_mag"]["dict"]:
+        recipe["flux_zero_point"] = {
+            "dict": dict.fromkeys(recipe["bands"], recipe["flux_zero_point"])
+        }
+
     # The range of the extra columns was not kept, so no value counts as outside it.
-    extras = len(state["photometry_"]["photometry"]["extra"])
+    extras = len(recipe["extra"])
     coverage = state["coverage_"]["coverage"]
     coverage["extra_low"] = _add(arrays, np.full(extras, -np.inf))
     coverage["extra_high"] = _add(arrays, np.full(extras, np.inf))

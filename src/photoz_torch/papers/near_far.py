@@ -39,10 +39,14 @@ class NearFar:
     equation_8: Figures | None
 
     def to_json(self) -> dict[str, Any]:
-        plain: dict[str, Any] = {"near_far_limits": self.limits, "near": self.near, "far": self.far}
+        record: dict[str, Any] = {
+            "near_far_limits": self.limits,
+            "near": self.near,
+            "far": self.far,
+        }
         if self.equation_8 is not None:
-            plain["equation_8_uses_true_redshift"] = self.equation_8
-        return plain
+            record["equation_8_uses_true_redshift"] = self.equation_8
+        return record
 
 
 def near_and_far(model: Estimator, rows: Rows) -> NearFar | None:

@@ -15,7 +15,7 @@ from photoz_torch.photometry.reading import read_extinction
 from photoz_torch.photometry.recipe import Photometry
 
 _BRIGHTEST_GALAXY_MAG = 5.0
-_ENOUGH_ROWS = 20  # fewer say too little about a whole column
+ENOUGH_ROWS = 20  # fewer say too little about a whole column
 _NEARLY_ALL = 0.9
 
 
@@ -83,9 +83,26 @@ class Census:
             counts[column] = {kind: int(getattr(self, kind)[slot]) for kind in kinds}
         return counts
 
-    def check_magnitudes(self, recipe: Photometry, tolerated: float) -> None:
-        """Refuse a catalogue if over the `tolerated` share of its rows hold no magnitudes."""
-        if self.rows >= _ENOUGH_ROWS and self.rows_without_magnitudes > tolerated * self.rows:
+    def check(self, recipe: Photometry, needs_errors: bool, for_training: bool = False) -> None:
+        """Refuse a catalogue that cannot be what `recipe` reads it as."""
+        if self.rows < ENOUGH_ROWS:
+            return
+        # A prediction flags bad rows one by one, but training would learn from them.
+        self._check_magnitudes(recipe, tolerated=0.1 if for_training else 0.5)
+        self._check_limits(recipe)
+        self._check_extinction(recipe)
+        if needs_errors:
+            self._check_errors(recipe)
+
+    def _check_limits(self, recipe: Photometry) -> None:
+        if recipe.bands and (self.with_limit > _NEARLY_ALL * self.rows).all():
+            raise PhotozError(
+                f"nearly every value is an upper limit. If an error of {recipe.limit_error} only "
+                "means that there is none, say data.limit_error=null (--limit-error none)"
+            )
+
+    def _check_magnitudes(self, recipe: Photometry, tolerated: float) -> None:
+        if self.rows_without_magnitudes > tolerated * self.rows:
             remedy = "check their zero point"
             if recipe.flux_zero_point is None:
                 remedy = (
@@ -97,7 +114,7 @@ class Census:
                 f"{', '.join(recipe.mag_columns)} that cannot be a galaxy's magnitudes: {remedy}"
             )
 
-    def check_extinction(self, recipe: Photometry) -> None:
+    def _check_extinction(self, recipe: Photometry) -> None:
         """Refuse transmissions that were read as magnitudes, or the reverse."""
         if self.rows_with_rising_extinction > self.rows / 2:
             kind = "mag" if recipe.has_transmissions else "transmission"
@@ -107,15 +124,11 @@ class Census:
                 f"data.extinction_kind={kind} (--extinction-kind {kind})"
             )
 
-    def useless_error_slots(self, recipe: Photometry) -> list[int]:
-        """The slots whose error column is nearly all missing or far too large."""
-        measured = self.detected - self.not_positive
-        useless = (measured >= _ENOUGH_ROWS) & (self.useless_error > _NEARLY_ALL * measured)
-        return [slot for slot in recipe.error_columns if useless[slot]]
-
-    def check_errors(self, recipe: Photometry) -> None:
+    def _check_errors(self, recipe: Photometry) -> None:
         """Refuse errors of which, in most bands, nearly none can be used."""
-        slots = self.useless_error_slots(recipe)
+        measured = self.detected - self.not_positive
+        useless = (measured >= ENOUGH_ROWS) & (self.useless_error > _NEARLY_ALL * measured)
+        slots = [slot for slot in recipe.error_columns if useless[slot]]
         if len(slots) > len(recipe.error_columns) / 2:
             option = "mag_ivar" if recipe.flux_zero_point is None else "flux_ivar"
             raise PhotozError(

@@ -19,6 +19,7 @@ ROWS_PER_COMPONENT = 20  # for each dimension
 _FIT_ROWS, _THRESHOLD_ROWS = 3000, 30_000
 _RANGE = [2e-4, 1 - 2e-4]  # quantiles, so that one wild training row does not stretch it
 _MARGIN = 0.02  # of a range's width
+_IMPOSSIBLE_SIGMAS = 10  # noise does not take a flux this far below 0
 
 # This far beyond the training ranges, a model's answer has no meaning at all.
 _REACH_IN_MAG, _REACH_IN_COLOR = 5.0, 0.5
@@ -96,7 +97,9 @@ class Coverage:
         outside |= _past_range(extra, extra, self.extra_low, self.extra_high)
         if np.isfinite(self.largest_errors).any():
             outside |= (features.mag_errors > self.largest_errors).any(1)
-        rows = np.flatnonzero(features.measurements.undetected.any(1))
+        measurements = features.measurements
+        outside |= (measurements.flux < -_IMPOSSIBLE_SIGMAS * measurements.error).any(1)
+        rows = np.flatnonzero(_is_below_limit(features).any(1))
         if len(rows):
             outside[rows] |= _past_range(*_bounds(features[rows]), self.low, self.high)
         if len(self.log_height):
@@ -115,7 +118,11 @@ class Coverage:
         far_colors = (excess[:, :-1] > _REACH_IN_COLOR).sum(1)
         most_colors = far_colors > max(2, (x.shape[1] - 1) / 2)
         unreadable = features.measurements.invalid.sum(1) > 1
-        return (excess[:, -1] > _REACH_IN_MAG) | most_colors | unreadable
+        # A flux that is lost in the noise can have any faint magnitude.
+        slot, measurements = features.feature_set.reference_slot, features.measurements
+        is_noise = measurements.flux[:, slot] < measurements.error[:, slot]
+        far_in_mag = (excess[:, -1] > _REACH_IN_MAG) & ~(is_noise & (x[:, -1] > self.high[-1]))
+        return far_in_mag | most_colors | unreadable
 
 
 def _fit_mixture(x: np.ndarray, scale: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -136,18 +143,23 @@ def _fit_mixture(x: np.ndarray, scale: np.ndarray, seed: int) -> tuple[np.ndarra
     return whiten, log_height
 
 
+def _is_below_limit(features: Features) -> np.ndarray:
+    """The bands that were observed but have no magnitude: undetected, or of no positive flux."""
+    return np.isnan(features.mags) & ~features.measurements.unobserved
+
+
 def _bounds(features: Features) -> tuple[np.ndarray, np.ndarray]:
     """The least and the most that each coordinate can be, given the limits. NaN if unbounded."""
-    measurements = features.measurements
-    limits = to_magnitude(measurements.error, features.feature_set.softening)
-    brightest = np.where(measurements.undetected, limits, features.mags)
+    below_limit = _is_below_limit(features)
+    limits = to_magnitude(features.measurements.error, features.feature_set.softening)
+    brightest = np.where(below_limit, limits, features.mags)
     terms = features.feature_set.coverage_terms
     at_limits = combine(brightest, terms)
     least, most = at_limits.copy(), at_limits
     for column, (first, second) in enumerate(terms.values()):
-        most[measurements.undetected[:, first], column] = np.nan
+        most[below_limit[:, first], column] = np.nan
         if second is not None:
-            least[measurements.undetected[:, second], column] = np.nan
+            least[below_limit[:, second], column] = np.nan
     return least, most
 
 

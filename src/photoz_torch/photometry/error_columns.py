@@ -1,4 +1,7 @@
-"""Finding the error columns of a training set that does not name them."""
+"""Which error columns to read, where a recipe leaves that open.
+
+Every model reads errors, since they mark limits. Only some need them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +9,8 @@ from dataclasses import replace
 from photoz_torch.catalog.columns import has_column
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry.recipe import DEFAULT_ERRORS, Photometry
+
+Tables = Sequence[Sequence[str]]  # the column names of each file
 
 
 def _usual_patterns(mag: str) -> list[str]:
@@ -20,33 +25,51 @@ def _usual_patterns(mag: str) -> list[str]:
     return list(dict.fromkeys(patterns))
 
 
-def settle_error_columns(
-    recipe: Photometry, tables: Sequence[Sequence[str]], required: bool
-) -> Photometry:
-    """The recipe with the error columns that some tables have, in place of the default ones.
+def _is_in(column: str, tables: Tables) -> bool:
+    return any(has_column(names, column) for names in tables)
 
-    Args:
-        recipe: Errors that it names itself stay as they are, if they are `required`.
-        tables: The column names of each file.
-        required: Whether the model uses errors. Any model reads them, since they mark limits.
-    """
-    without = replace(recipe, mag_err=None)
-    named = recipe.error_columns.values()
-    if all(map(recipe.has_error_columns, tables)):
-        return recipe
-    if recipe.mag_err != DEFAULT_ERRORS:
-        return recipe if required else without
-    if any(has_column(names, column) for names in tables for column in named):
-        return recipe if required else without  # the check of columns will name those that lack
 
+def _spellings(recipe: Photometry, tables: Tables) -> list[Photometry]:
+    """The recipe itself or, if it has the default errors and no table does, each usual spelling."""
+    own = recipe.error_columns.values()
+    if recipe.mag_err != DEFAULT_ERRORS or not own or any(_is_in(name, tables) for name in own):
+        return [recipe]
     found = []
     for pattern in _usual_patterns(recipe.mag[0]):
-        if any(map(replace(recipe, mag_err=pattern).has_error_columns, tables)):
-            found.append(pattern)
-    if len(found) > 1 and required:
-        raise PhotozError(
-            f"the errors could be {' or '.join(found)}: name them (data.mag_err), or say none"
-        )
+        other = replace(recipe, mag_err=pattern)
+        if all(_is_in(name, tables) for name in other.error_columns.values()):
+            found.append(other)
+    return found
+
+
+def with_needed_errors(recipe: Photometry, tables: Tables) -> Photometry:
+    """For training a model that uses errors. If one table has them, all must."""
+    found = _spellings(recipe, tables)
+    if len(found) > 1:
+        patterns = " or ".join(pattern for other in found for pattern in other.mag_err or ())
+        raise PhotozError(f"the errors could be {patterns}: name them (data.mag_err), or say none")
+    return found[0] if found else replace(recipe, mag_err=None)
+
+
+def with_available_errors(recipe: Photometry, tables: Tables) -> Photometry:
+    """For a model that can do without errors: those that some table has."""
+    found = _spellings(recipe, tables)
     if len(found) != 1:
-        return without
-    return settle_error_columns(replace(recipe, mag_err=found[0]), tables, required)
+        return replace(recipe, mag_err=None)
+    (recipe,) = found
+    columns = recipe.error_columns
+    present = {slot: name for slot, name in columns.items() if _is_in(name, tables)}
+    if not present:
+        return replace(recipe, mag_err=None)
+    if present == columns:
+        return recipe
+    # Each magnitude type's columns as one list, with a blank for a band that has none.
+    patterns = []
+    for mag_type in range(len(recipe.mag_err or ())):
+        names = []
+        for position, slot in enumerate(recipe.slots):
+            if slot.mag_type == mag_type and slot.band not in recipe.band_mag:
+                names.append(present.get(position, ""))
+        patterns.append(",".join(names))
+    own = {band: name for band, name in recipe.band_mag_err.items() if _is_in(name, tables)}
+    return replace(recipe, mag_err=patterns, band_mag_err=own)

@@ -39,7 +39,7 @@ def repeated_values(subsample: Subsample, recipe: Photometry) -> list[str]:
     """Names any value that far more objects share than its rounding explains."""
     found = []
     for slot, column in enumerate(recipe.mag_columns):
-        written = subsample.written[~np.isnan(subsample.mags[:, slot]), slot]
+        written = subsample.written[~np.isnan(subsample.written[:, slot]), slot]
         values, counts = np.unique(written, return_counts=True)
         if not len(values):
             continue
@@ -104,11 +104,11 @@ class _Gaussians:
         cutoff = bands + _STRAY_SIGMAS * np.sqrt(2 * bands)
         # A flat background takes the strays, so that they do not pull on the fit.
         log_floor = self.weights @ (log_norm + np.log(self.weights)) - cutoff / 2
-        unshifted = (mags - self.means[:, None]) @ self.roots.transpose(0, 2, 1)
+        unshifted = self.roots @ (mags.T - self.means[..., None])  # (K, B, N)
         offsets, weights = fault.offsets, self.weights
         for _ in range(iterations):
-            residuals = unshifted - (self.roots @ offsets)[:, None]
-            distance = np.einsum("knb,knb->kn", residuals, residuals)
+            residuals = unshifted - (self.roots @ offsets)[..., None]
+            distance = np.einsum("kbn,kbn->kn", residuals, residuals)
             log_height = log_norm + np.log(weights) - log_floor
             density = np.exp(np.maximum(log_height[:, None] - distance / 2, -30))
             total = 1 + density.sum(0)
@@ -117,7 +117,7 @@ class _Gaussians:
             # The small prior keeps a Gaussian alive while the offsets are still far off.
             weights = (counts + self.weights) / (counts.sum() + 1)
             curvature = np.einsum("k,kbi,kbj->ij", counts, moves, moves)
-            pull = np.einsum("kbi,kb->i", moves, (share[:, None] @ residuals)[:, 0])
+            pull = np.einsum("kbi,kb->i", moves, (residuals @ share[..., None])[..., 0])
             offsets = offsets + directions @ np.linalg.lstsq(curvature, pull)[0]
         strays = float(np.mean(distance.min(0) > cutoff))
         return _Fit(fault._replace(offsets=offsets), float(np.log(total).mean()), strays)
@@ -168,10 +168,17 @@ def _best_of_each_kind(
     return best
 
 
+class _Mismatch(NamedTuple):
+    """A fault in words, and what undoing it would take from each band's magnitudes."""
+
+    text: str
+    offsets: dict[str, float]
+
+
 def _verdict(
     fits: dict[str, _Fit], rows: float, names: Sequence[str], noise: np.ndarray
-) -> str | None:
-    """The simplest fault that explains the catalogue, in words.
+) -> _Mismatch | None:
+    """The simplest fault that explains the catalogue.
 
     Args:
         fits: The best of each kind.
@@ -189,16 +196,15 @@ def _verdict(
         return enough and fits[kind].strays <= _MOST_STRAYS
 
     if explains("swap", _LARGE_GAIN) and gain["swap"] >= gain["one offset"]:
-        moved = [
-            name for place, name in enumerate(names) if fits["swap"].fault.order[place] != place
-        ]
+        order = fits["swap"].fault.order
+        moved = [name for place, name in enumerate(names) if order[place] != place]
         if len(moved) > 2:
-            return f"The bands {', '.join(moved)} seem to be in reverse order. Check --mag."
-        return f"The bands {moved[0]} and {moved[1]} seem to be swapped. Check --mag."
+            return _Mismatch(f"The bands {', '.join(moved)} seem to be in reverse order.", {})
+        return _Mismatch(f"The bands {moved[0]} and {moved[1]} seem to be swapped.", {})
 
     offsets = fits["offsets"].fault.offsets
-    if explains("offsets", _LARGE_GAIN) and (text := _as_vega(offsets, names)):
-        return text
+    if explains("offsets", _LARGE_GAIN) and (vega := _as_vega(offsets, names)):
+        return vega
     if explains("one offset"):
         fault = fits["one offset"].fault
         (band,) = fault.free
@@ -206,22 +212,17 @@ def _verdict(
         # Magnitudes pile up at the survey's depth, so a noisy band seems offset when it is not.
         smallest = max(_SMALLEST_OFFSET, 0.8 * noise[band]) + _OFFSET_PER_MAG * abs(common)
         if abs(fault.offsets[band] - common) > smallest:
-            return _about_one_offset(names[band], fault.offsets[band] - common)
+            return _one_offset(names[band], fault.offsets[band] - common)
     # Far from the training magnitudes, colours may differ for real.
     elif explains("offsets", _LARGE_GAIN) and abs(np.median(offsets)) < 0.5:
         relative = offsets - np.median(offsets)
         if np.ptp(relative) > 2 * _SMALLEST_OFFSET:
-            listed = ", ".join(
-                f"{n} {value:+.2f}" for n, value in zip(names, relative, strict=True)
-            )
-            return (
-                f"Several bands seem to be offset from the training set's, in magnitudes: {listed}."
-                " Check their zero points and extinction; --ab-offsets corrects them."
-            )
+            text = "Several bands seem to be offset from the training set's."
+            return _Mismatch(text, dict(zip(names, relative, strict=True)))
     return None
 
 
-def _as_vega(offsets: np.ndarray, names: Sequence[str]) -> str | None:
+def _as_vega(offsets: np.ndarray, names: Sequence[str]) -> _Mismatch | None:
     """Colours alone are compared: the catalogue may also be brighter or fainter."""
     vega = _vega_offsets(names)
     known = np.isfinite(vega)
@@ -231,17 +232,15 @@ def _as_vega(offsets: np.ndarray, names: Sequence[str]) -> str | None:
     for sign, here, there in ((1, "Vega", "AB"), (-1, "AB", "Vega")):
         if np.linalg.norm(found - sign * expected) < 0.3 * np.linalg.norm(expected):
             measured = offsets - offsets[known].mean() + sign * vega[known].mean()
-            listed = ", ".join(
-                f"{n} {value:+.2f}" for n, value in zip(names, measured, strict=True)
+            text = (
+                f"As they are read, these seem to be {here} magnitudes, and the training set's "
+                f"{there}."
             )
-            return (
-                f"These seem to be {here} magnitudes, and the training set's {there}: they differ "
-                f"by about {listed}. Give the survey's own offsets with --ab-offsets."
-            )
+            return _Mismatch(text, dict(zip(names, measured, strict=True)))
     return None
 
 
-def _about_one_offset(name: str, offset: float) -> str:
+def _one_offset(name: str, offset: float) -> _Mismatch:
     text = (
         f"The band {name} seems to be {abs(offset):.2f} mag "
         f"{'fainter' if offset > 0 else 'brighter'} than in the training set, for objects of the "
@@ -250,12 +249,31 @@ def _about_one_offset(name: str, offset: float) -> str:
     (vega,) = _vega_offsets([name])
     if abs(vega) > 0.5 and abs(offset - vega) < 0.15:
         text += ", as a Vega magnitude would be"
-    return f"{text}. Check its zero point; --ab-offsets {name}={-offset:.2f} would undo it."
+    return _Mismatch(f"{text}.", {name: offset})
 
 
-def miscalibrations(subsample: Subsample, coverage: Coverage, feature_set: FeatureSet) -> list[str]:
-    """Names an offset band, swapped bands or Vega magnitudes, if there are the rows to tell."""
-    recipe = feature_set.recipe
+def _with_advice(mismatch: _Mismatch, recipe: Photometry) -> str:
+    if not mismatch.offsets:
+        return f"{mismatch.text} Check the columns' names and order (--mag)."
+    totals = []
+    for band, offset in mismatch.offsets.items():
+        totals.append(f"{band}={round(recipe.ab_offset(band) - offset, 2) + 0:.2f}")
+    return (
+        f"{mismatch.text} Check the calibration and the extinction: unless these are objects of "
+        f"another kind, about --ab-offsets {','.join(totals)} would put it right."
+    )
+
+
+def miscalibrations(
+    subsample: Subsample, coverage: Coverage, feature_set: FeatureSet, recipe: Photometry
+) -> list[str]:
+    """Names an offset band, swapped bands or Vega magnitudes, if there are the rows to tell.
+
+    Args:
+        subsample: Of the catalogue.
+        coverage, feature_set: The model's.
+        recipe: How the catalogue was read.
+    """
     mags = subsample.mags[:, : len(recipe.bands)]  # the first magnitude type
     bands = np.flatnonzero(2 * np.isfinite(mags).sum(0) > len(mags))
     mags = mags[np.isfinite(mags[:, bands]).all(1)][:_FIT_ROWS, bands]
@@ -267,4 +285,4 @@ def miscalibrations(subsample: Subsample, coverage: Coverage, feature_set: Featu
     effective_rows = 1 / (1 / len(mags) + 1 / training_rows)
     (noise,) = column_quantiles(subsample.mag_errors[:, bands], [0.5])
     verdict = _verdict(_best_of_each_kind(mags, gaussians, names), effective_rows, names, noise)
-    return [verdict] if verdict else []
+    return [_with_advice(verdict, recipe)] if verdict else []

@@ -15,7 +15,7 @@ from photoz_torch.photometry.measurements import (
     to_flux,
 )
 from photoz_torch.photometry.recipe import Photometry
-from photoz_torch.photometry.units import ColumnForm, column_forms
+from photoz_torch.photometry.units import ColumnForm, column_forms, extinction_scale
 from photoz_torch.placeholders import is_blank, is_nines, is_one_of
 
 _UNDETECTED_MAGS = (89.0, 101.0)  # 99 or 99.99, perhaps less an extinction
@@ -112,9 +112,14 @@ def read_extinction(table: Any, recipe: Photometry) -> dict[str, np.ndarray]:
         raise PhotozError(
             f"the extinction {recipe.extinction!r} is one column: give its coefficients too"
         )
+    if recipe.extinction_coefficients and "[" not in first and vector_width(table, first) > 1:
+        raise PhotozError(
+            f"the extinction {first!r} has a value for each band, and so is no E(B-V): "
+            "add --extinction-coefficients none"
+        )
     columns = []
     for name in recipe.extinction_columns:
-        values = numbers(table, name)
+        values = numbers(table, name) * extinction_scale(recipe, column_units(table), name)
         if recipe.has_transmissions:
             values = -2.5 * np.log10(np.where(values > 0, values, np.nan))
         columns.append(np.where(_between(values, _EXTINCTION_RANGE), values, np.nan))

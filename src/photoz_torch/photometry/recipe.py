@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from photoz_torch.catalog.columns import has_column, locate
+from photoz_torch.catalog.columns import locate
 from photoz_torch.errors import PhotozError, check_choice, check_number, check_range
 from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS, SDSS_SOFTENING
 
@@ -46,7 +46,8 @@ class Photometry:
         ab_offsets: What to add to each band's magnitudes to make them AB, as for Vega's.
         mag_ivar: Whether the magnitudes' error columns hold inverse variances.
         flux_zero_point: If given, the columns hold fluxes, and this is the AB magnitude of a flux
-            of 1: 22.5 for nanomaggies, 23.9 for microjanskys. One number, or one for each band.
+            of 1: 22.5 for nanomaggies, 23.9 for microjanskys. One number, which leaves the bands of
+            `band_mag` as magnitudes; or one for each band, with None for magnitudes.
         flux_ivar: Whether the fluxes' error columns hold inverse variances.
         use_units: Whether to follow the units that a table gives its columns.
         mag_range: The lowest and highest value that can be a magnitude.
@@ -64,8 +65,9 @@ class Photometry:
         reference_band: The band whose magnitude is a feature. By default r, or the middle band.
         extra: Further input columns, used as they are.
         only: The names of the features to use, if not all.
-        read_as_pogson: Take the magnitudes of `mag_system` for Pogson's, as a model did whose
-            training set stated no system. `respelled` sets this where it is needed.
+        read_as_pogson: For a model that was trained on asinh magnitudes without being told so,
+            and thus read them with Pogson's formula: read this catalogue's in the same way.
+            `respelled` sets it.
 
     >>> Photometry(bands="gr", mag="flux_%", mag_err=None, flux_zero_point=22.5).columns
     ['flux_g', 'flux_r']
@@ -79,7 +81,7 @@ class Photometry:
     mag_system: str | Mapping[str, float] | None = None
     ab_offsets: Mapping[str, float] | None = None
     mag_ivar: bool = False
-    flux_zero_point: float | Mapping[str, float] | None = None
+    flux_zero_point: float | Mapping[str, float | None] | None = None
     flux_ivar: bool = False
     use_units: bool = True
     mag_range: Sequence[float] = (0.0, 40.0)
@@ -129,12 +131,14 @@ class Photometry:
             check_choice("mag_system", self.mag_system, ("pogson", "sdss", None))
         if self.ab_offsets is not None and not isinstance(self.ab_offsets, Mapping):
             raise PhotozError(f"ab_offsets must give offsets by band; got {self.ab_offsets!r}")
-        self._check_keys(("mag_system", "ab_offsets", "flux_zero_point"), self.bands)
-        self._check_keys(("undetected", "unobserved"), (*self.bands, *self.extra))
+        self._check_keys(("mag_system", "ab_offsets", "flux_zero_point", "undetected"), self.bands)
+        self._check_keys(("unobserved",), (*self.bands, *self.extra))
         for band in self.bands:
             check_number(f"the AB offset of {band}", self.ab_offset(band), -50, 50)
-            if self.flux_zero_point is not None:
-                check_number(f"flux_zero_point of {band}", self.zero_point(band), -100, 100)
+            # A mapping must name each band, if only with None, so that none is forgotten.
+            zero_point = _of(self.flux_zero_point, band, "none given")
+            if zero_point is not None and (band not in self.band_mag or self.zero_point(band)):
+                check_number(f"flux_zero_point of {band}", zero_point, -100, 100)
             if isinstance(self.mag_system, Mapping):
                 check_number(f"the softening of {band}", _of(self.mag_system, band, 0), 0, 1)
         if self.mag_system == "sdss" and not any(map(self.softening, self.bands)):
@@ -190,7 +194,7 @@ class Photometry:
         bands = [band for band in self.bands if band not in own_columns]
         if "%" in pattern:
             names = [pattern.replace("%", band) for band in bands]
-        elif "," in pattern:
+        elif "," in pattern or not pattern:
             names = pattern.split(",")
         else:
             names = [f"{pattern}[{index}]" for index in range(len(bands))]
@@ -252,6 +256,8 @@ class Photometry:
 
     def zero_point(self, band: str) -> float | None:
         """None if the band is in magnitudes."""
+        if band in self.band_mag and not isinstance(self.flux_zero_point, Mapping):
+            return None
         return _of(self.flux_zero_point, band, None)
 
     def undetected_values(self, band: str) -> list[float]:
@@ -282,25 +288,33 @@ class Photometry:
     def respelled(self, **changes: Any) -> Self:
         """The same measurements, as another catalogue writes them down.
 
-        What is not changed stays, except what belonged to columns that are replaced. If these
-        magnitudes were read without a `mag_system`, one that is stated now is taken to hold for
-        them too.
+        What is not changed stays, except what belonged to columns that are replaced. A mapping
+        changes only the bands that it names. If these magnitudes were read without a `mag_system`,
+        one that is stated now is taken to hold for them too.
 
         Args:
             **changes: Arguments of `Photometry`, such as `mag="flux_%", flux_zero_point=22.5`.
         """
         was_flux = self.flux_zero_point is not None
         is_flux = changes.get("flux_zero_point", self.flux_zero_point) is not None
-        implied: dict[str, Any] = {}
-        if is_flux != was_flux:
-            implied |= {"ab_offsets": None, "undetected": None, "unobserved": None}
+        settings = self._by_name(changes.get("extra", self.extra), keep_bands=is_flux == was_flux)
+        for name, value in changes.items():
+            if isinstance(value, Mapping) and settings.get(name):
+                folded = {str(key).lower() for key in value}
+                kept = {
+                    key: old for key, old in settings[name].items() if key.lower() not in folded
+                }
+                value = kept | dict(value)
+            settings[name] = value
         if "extinction" in changes:
-            implied["extinction_kind"] = None
-            if changes["extinction"] is None or "%" in changes["extinction"]:
-                implied["extinction_coefficients"] = None
+            settings.setdefault("extinction_kind", None)
+            if changes["extinction"] is None or {"%", ","} & set(changes["extinction"]):
+                settings.setdefault("extinction_coefficients", None)
+        if changes.get("mag_err", ()) is None:
+            settings.setdefault("limit_error", None)
         if changes.get("mag_system") and self.mag_system is None and not was_flux:
-            implied["read_as_pogson"] = True
-        other = replace(self, **implied | changes)
+            settings["read_as_pogson"] = True
+        other = replace(self, **settings)
 
         ivar = "flux_ivar" if is_flux else "mag_ivar"
         if (
@@ -316,6 +330,25 @@ class Photometry:
         self.check_same_measurements(other)
         return other
 
+    def _by_name(self, extra: Sequence[str], keep_bands: bool) -> dict[str, Any]:
+        """The offsets and markers as mappings, with the extra columns under their new names."""
+        offsets, undetected, unobserved = {}, {}, {}
+        if keep_bands:
+            for band in self.bands:
+                offsets[band] = self.ab_offset(band)
+                undetected[band] = self.undetected_values(band)
+                unobserved[band] = self.unobserved_values(band)
+        for old, new in zip(self.extra, _as_list(extra), strict=False):
+            unobserved[new] = self.unobserved_values(old)
+        settings: dict[str, Any] = {
+            "ab_offsets": offsets,
+            "undetected": undetected,
+            "unobserved": unobserved,
+        }
+        for name, by_name in settings.items():
+            settings[name] = {key: value for key, value in by_name.items() if value} or None
+        return settings
+
     def check_same_measurements(self, other: "Photometry") -> None:
         if other.bands != self.bands or len(other.extra) != len(self.extra):
             raise PhotozError(f"the model needs {', '.join([*self.bands, *self.extra])}, in order")
@@ -323,9 +356,6 @@ class Photometry:
             raise PhotozError(
                 f"the model needs {len(self.mag)} magnitude type(s): give --mag once for each"
             )
-
-    def has_error_columns(self, names: Sequence[str]) -> bool:
-        return all(has_column(names, column) for column in self.error_columns.values())
 
     def check_columns(self, names: Sequence[str]) -> None:
         """Fail, saying what to do, unless a table with these `names` has all that is read."""

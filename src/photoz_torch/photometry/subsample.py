@@ -24,7 +24,7 @@ class Subsample:
         fingerprints: (n,), ascending.
         mags: (n, M), the magnitudes as the model sees them.
         mag_errors: (n, M), their errors.
-        written: (n, M), the same values as the catalogue wrote them.
+        written: (n, M), the detected values as the catalogue wrote them, and NaN elsewhere.
     """
 
     fingerprints: np.ndarray
@@ -41,6 +41,7 @@ class Subsample:
         written = np.empty(chosen.mags.shape)
         for slot, name in enumerate(recipe.mag_columns):
             written[:, slot] = numbers(chosen_table, name)
+        written[~chosen.measurements.detected] = np.nan
         return cls(fingerprints[rows], chosen.mags, chosen.mag_errors, written)
 
     def __add__(self, other: Self) -> Self:
@@ -53,7 +54,10 @@ class Subsample:
 
 def _smallest(fingerprints: np.ndarray) -> np.ndarray:
     """The rows of the smallest distinct values."""
-    ordered = np.sort(fingerprints)
-    distinct = ordered[np.flatnonzero(np.diff(ordered, prepend=ordered[:1] - np.uint64(1)))]
-    candidates = np.flatnonzero(fingerprints <= distinct[:ROWS].max(initial=0))
-    return candidates[np.unique(fingerprints[candidates], return_index=True)[1]]
+    # Sorting all of them is only needed if most are repeats.
+    candidates = np.arange(len(fingerprints))
+    if len(fingerprints) > 2 * ROWS:
+        low = np.flatnonzero(fingerprints <= np.partition(fingerprints, 2 * ROWS)[2 * ROWS])
+        if len(np.unique(fingerprints[low])) >= ROWS:
+            candidates = low
+    return candidates[np.unique(fingerprints[candidates], return_index=True)[1][:ROWS]]

@@ -15,6 +15,8 @@ from photoz_torch.errors import PhotozError
 from photoz_torch.photometry.measurements import ZERO_POINT
 from photoz_torch.photometry.recipe import Photometry
 
+STATED = ("flux_zero_point", "flux_ivar", "mag_ivar", "mag_err")  # what `check_stated` checks
+
 _NANOMAGGY = (ZERO_POINT * units.ABmag).to(units.Jy)
 _ZERO_POINT_TOLERANCE = 0.01  # mag: stated zero points are rounded
 _SPELLINGS = {
@@ -22,7 +24,10 @@ _SPELLINGS = {
     r"(?i)\bmagg(ies|ys?)": "mgy",
     r"(?i)(micro|mu|\N{MICRO SIGN}|\N{GREEK SMALL LETTER MU})-?(jy|janskys?)|ujy": "uJy",
     r"(?i)^(ab|vega)?[ _]?mag(nitude)?s?[ _]?\(?(ab|vega)?\)?$": "mag",
-    r"[{}]": "",
+    r"\bnjy\b": "nJy",
+    r"\bmjy\b": "mJy",
+    r"\bjy\b": "Jy",
+    r"[{}]| ?/ ?beam": "",
 }
 
 
@@ -73,6 +78,11 @@ def _form(recipe: Photometry, position: int, column_units: Mapping[str, str]) ->
     if unit == units.mag:
         zero_point = None
     elif unit is not None and unit.is_equivalent(units.Jy):
+        if zero_point is None and recipe.ab_offset(recipe.slots[position].band):
+            raise PhotozError(
+                f"{about}, but the AB offsets were given for magnitudes; state the fluxes' zero "
+                "point (--flux-zero-point), and the model's own offsets are dropped"
+            )
         zero_point = float(ZERO_POINT - 2.5 * np.log10((1 * unit / _NANOMAGGY).to_value(units.one)))
     elif unit is not None and zero_point is None:
         raise PhotozError(f"{about}, which is no magnitude; if it is a flux, give its zero point")
@@ -120,7 +130,8 @@ def check_stated(
     remedy = "drop that option or, if the file is wrong, ignore its units"
     remedy += " (data.use_units=false, or --no-use-units)"
     forms = column_forms(recipe, column_units)
-    for slot, column, form in zip(recipe.slots, recipe.mag_columns, forms, strict=True):
+    for position, (slot, form) in enumerate(zip(recipe.slots, forms, strict=True)):
+        column = recipe.mag_columns[position]
         is_flux = form.zero_point is not None
         given = recipe.zero_point(slot.band)
         if "flux_zero_point" in stated and not _same_zero_point(given, form.zero_point):
@@ -130,6 +141,13 @@ def check_stated(
                 f"{about}, which means {meaning}, but the zero point was given as {given}; {remedy}"
             )
         option, other = ("flux_ivar", "mag_ivar") if is_flux else ("mag_ivar", "flux_ivar")
+        error_column = recipe.error_columns.get(position, "")
+        is_named = "mag_err" in stated or option in stated
+        if is_named and re.search(r"(?i)ivar|inv_?var", error_column) and not form.inverse_variance:
+            raise PhotozError(
+                f"by its name, {error_column!r} holds inverse variances: say data.{option}=true "
+                f"(--{option.replace('_', '-')})"
+            )
         if option in stated and stated[option] != form.inverse_variance:
             raise PhotozError(f"the unit of the errors of {column!r} belies {option}; {remedy}")
         if stated.get(other) and not form.inverse_variance and slot.band not in recipe.band_mag:
@@ -149,13 +167,21 @@ def _same_zero_point(first: float | None, second: float | None) -> bool:
 def with_units(recipe: Photometry, column_units: Mapping[str, str]) -> Photometry:
     """The recipe that reads the same columns in the same way from a table without units."""
     forms = column_forms(recipe, column_units)
-    if len({(form.zero_point is None, form.inverse_variance) for form in forms}) != 1:
-        return recipe
-    if forms[0].zero_point is None:
-        return replace(recipe, flux_zero_point=None, mag_ivar=forms[0].inverse_variance)
-    by_band = {}
+    zero_points: dict[str, float | None] = {}
+    settings: dict[str, Any] = {}
     for slot, form in zip(recipe.slots, forms, strict=True):
-        by_band[slot.band] = round(form.zero_point or 0, 9)
-    shared = set(by_band.values())
-    zero_point = shared.pop() if len(shared) == 1 else by_band
-    return replace(recipe, flux_zero_point=zero_point, flux_ivar=forms[0].inverse_variance)
+        is_flux = form.zero_point is not None
+        zero_points[slot.band] = round(form.zero_point or 0, 9) if is_flux else None
+        if form.inverse_variance or slot.band not in recipe.band_mag:
+            settings["flux_ivar" if is_flux else "mag_ivar"] = form.inverse_variance
+    for zero_point in (recipe.flux_zero_point, *set(zero_points.values()), zero_points):
+        simplest = replace(recipe, flux_zero_point=zero_point, **settings)
+        if all(simplest.zero_point(band) == found for band, found in zero_points.items()):
+            break
+    return simplest
+
+
+def extinction_scale(recipe: Photometry, column_units: Mapping[str, str], column: str) -> float:
+    """The magnitudes in one unit of an extinction column."""
+    unit = _unit(column_units, column)[0] if recipe.use_units else None
+    return float(unit.to(units.mag)) if unit is not None and unit.is_equivalent(units.mag) else 1.0

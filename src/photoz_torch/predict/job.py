@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from os import PathLike
@@ -24,11 +24,11 @@ from photoz_torch.catalog.source import Source
 from photoz_torch.catalog.write import check_format, check_free, write_table
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.inspection import Inspection
 from photoz_torch.files import discard_parts, work_folder
 from photoz_torch.modelfile import to_bytes
 from photoz_torch.outputs import count_flags, descriptions
 from photoz_torch.photometry import Photometry
+from photoz_torch.photometry.inspection import Inspection
 from photoz_torch.photometry.units import column_forms
 from photoz_torch.predict.assemble import assemble, check_stripe_folder
 from photoz_torch.predict.chunk import (
@@ -80,18 +80,11 @@ def _count_rows(parts: Sequence[Part], request: Request) -> Summary:
     return summary
 
 
-def _inspect(model: Estimator, parts: Sequence[Part], recipe: Photometry) -> Inspection:
-    """All parts together. A file, or the whole, is refused if it is not what it was read as."""
-    whole = None
+def _inspections(parts: Sequence[Part]) -> Iterator[tuple[Path, Inspection]]:
+    """Of each input file."""
     for path, of_file in groupby(parts, lambda part: part.source.path):
         inspections = (Inspection.load(part.inspection_file) for part in of_file)
-        inspection = sum(inspections, next(inspections))
-        with name_file_in_errors(path):
-            inspection.census.check_magnitudes(recipe, tolerated=0.5)
-        whole = inspection if whole is None else whole + inspection
-    assert whole is not None
-    whole.check(model, recipe)
-    return whole
+        yield path, sum(inspections, next(inspections))
 
 
 def _check_inputs(model: Estimator, sources: Sequence[Source], request: Request) -> list[str]:
@@ -224,14 +217,14 @@ def predict_files(
                 for part in waiting:
                     run_part(part, model, request, copied, threads, advance)
         try:
-            inspection = _inspect(model, parts, recipe)
+            findings = model.inspector(recipe).judge(_inspections(parts))
         except PhotozError:
             discard_parts(folder)  # they are wrong, and would stand in the way of the right command
             raise
 
         summary = _count_rows(parts, request)
-        summary.measurements = inspection.census.by_column(recipe)
-        summary.mismatches = inspection.mismatches(model, recipe)
+        summary.measurements = findings.measurements
+        summary.mismatches = findings.mismatches
         provenance = _provenance(model, recipe, digest) | {"mismatches": summary.mismatches}
         described = descriptions((*model.output_columns(), STRIPE))
         assemble([part.file for part in parts], output, pdf_path, request, described, provenance)

@@ -10,8 +10,8 @@ import pyarrow as pa
 from photoz_torch.catalog.read import name_file_in_errors, read_chunks
 from photoz_torch.catalog.source import CHUNK_ROWS, Source, row_ranges
 from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.inspection import Inspection
 from photoz_torch.files import atomic
+from photoz_torch.photometry.inspection import Inspection
 from photoz_torch.predict.chunk import Request, predict_chunk
 from photoz_torch.threads import map_in_order
 
@@ -66,7 +66,7 @@ def run_part(
         with name_file_in_errors(part.source.path):
             features = model.features(piece, recipe)
             table = predict_chunk(model, piece, features, request, copied)
-            return table, Inspection.of(model, features, piece, recipe)
+            return table, model.inspector(recipe).inspect(features, piece)
 
     results = map_in_order(predict, pieces(), threads)
     table, inspection = next(results)

@@ -67,7 +67,7 @@ def stacked(nz: StackedNz) -> Plot:
         label="stacked p(z)",
     )
     ax.set(xlabel="z", ylabel="n(z)")
-    ax.legend(loc="upper right")
+    ax.legend(ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
     return finish(
         figure,
         "stacked_nz",

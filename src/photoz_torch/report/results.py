@@ -76,27 +76,27 @@ class RunResults:
         return np.mean(surfaces, axis=0) if surfaces else None
 
     def to_json(self) -> dict[str, Any]:
-        plain: dict[str, Any] = {
+        record: dict[str, Any] = {
             "data": self._data_json(),
             "model": self._model_json(),
             "split": self.split,
             "test": self.score.metrics | (self.near_far.to_json() if self.near_far else {}),
         }
         if self.validation:
-            plain["validation"] = self.validation.figures
-            plain["validation_rows"] = self.validation.rows_checksum
+            record["validation"] = self.validation.figures
+            record["validation_rows"] = self.validation.rows_checksum
         if self.search:
-            plain["search"] = {**self.search, **(asdict(self.gain) if self.gain else {})}
+            record["search"] = {**self.search, **(asdict(self.gain) if self.gain else {})}
         if self.repeats:
-            plain["repeats"] = self._repeats_json(self.repeats)
+            record["repeats"] = self._repeats_json(self.repeats)
         if self.ablation:
-            plain["ablation"] = self._ablation_json(self.ablation)
-        return plain | self.details | {"concerns": self.concerns}
+            record["ablation"] = self._ablation_json(self.ablation)
+        return record | self.details | {"concerns": self.concerns}
 
     def _data_json(self) -> dict[str, Any]:
-        plain = asdict(self.data) | {"rows_read": self.data.rows_read}
-        redshifts = {"column": plain.pop("redshift_column"), "range": plain.pop("redshift_range")}
-        return plain | {"redshifts": redshifts}
+        record = asdict(self.data) | {"rows_read": self.data.rows_read}
+        redshifts = {"column": record.pop("redshift_column"), "range": record.pop("redshift_range")}
+        return record | {"redshifts": redshifts}
 
     def _model_json(self) -> dict[str, Any]:
         networks = {}
@@ -111,9 +111,9 @@ class RunResults:
         return {"kind": self.model.kind, "settings": self.settings, "networks": networks}
 
     def _repeats_json(self, repeats: Repeats) -> dict[str, Any]:
-        plain = {"splits": repeats.splits, "same_test_rows": repeats.same_test_rows}
+        record = {"splits": repeats.splits, "same_test_rows": repeats.same_test_rows}
         surface = {} if self.mean_surface is None else {"surface": self.mean_surface}
-        return {**plain, **asdict(repeats.spread), **surface}
+        return {**record, **asdict(repeats.spread), **surface}
 
     @staticmethod
     def _ablation_json(ablation: AblationResult) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from photoz_torch.evaluation.metrics import Rows
+from photoz_torch.evaluation.metrics import ACCURACY, Rows
 from photoz_torch.papers.near_far import MAIN_SAMPLE_LIMIT
 from photoz_torch.report import (
     counts,
@@ -51,7 +51,7 @@ def _training_plots(results: RunResults) -> list[Plot]:
         plots.append(training_plots.progress(stages))
     if results.search and results.mean_surface is not None:
         plots.append(training_plots.surface(results.mean_surface, results.search, results.repeats))
-    if results.search and "history" in results.search:
+    if results.search and results.search["kind"] == "genetic":
         plots.append(training_plots.generations(results.search["history"]))
     return plots
 
@@ -65,7 +65,7 @@ def _sections(results: RunResults) -> list[Section]:
     # The picture that leads is of what the model is judged by.
     redshift_plots = [point_plots.against_truth(rows)]
     if classifier := results.model.diagnostics().classifier:
-        place = 0 if results.model.objective == "accuracy" else 1
+        place = 0 if results.model.objective == ACCURACY.name else 1
         redshift_plots.insert(place, point_plots.routing(rows, score.confusions[classifier.name]))
     lead, *redshift_plots = redshift_plots + _residual_plots(results, rows, known)
 
