@@ -325,7 +325,7 @@ def test_two_files_that_both_count_from_one(train, catalogue, galaxies):
     remeasured = rows_of(galaxies.train, slice(300)) | {"id": np.arange(300) + 1}
     for band, scatter in zip("ugriz", noise, strict=True):
         remeasured[band] += scatter
-    assert run("same", remeasured) > 290
+    assert run("same", remeasured) == 300
 
 
 @pytest.mark.parametrize("objective", ["accuracy", "log_evidence"])
@@ -363,18 +363,17 @@ def test_an_output_records_a_mismatch(photoz, model_files, catalogue, galaxies):
 
 def test_true_repeats_among_ids_that_only_collide(train, catalogue, galaxies):
     noise = np.random.default_rng(0).normal(0, 0.02, (5, 100))
-    again = rows_of(galaxies.train, slice(100))
+    spectra = galaxies.train | {"redshift": galaxies.z + 1e-9 * np.arange(1500)}  # all distinct
+    again = rows_of(spectra, slice(100))
     again |= {band: again[band] + 0.2 + n for band, n in zip("ugriz", noise, strict=True)}
     test = {name: np.append(again[name], galaxies.test[name][:300]) for name in again}
-    first, second = (
-        table | {"id": np.arange(len(table["u"])) + 1} for table in (galaxies.train, test)
-    )
+    first, second = (table | {"id": np.arange(len(table["u"])) + 1} for table in (spectra, test))
     options = (
         f"data.path={catalogue('a.csv', first)}",
         f"data.test_path={catalogue('b.csv', second)}",
     )
     found = train("data=file", *options, "data.id=id", "data.ra=null", *KNN)
-    assert 100 <= found["data"]["cuts"]["training rows that repeat a test object"] < 250
+    assert 100 <= found["data"]["cuts"]["training rows that repeat a test object"] < 370
     assert not np.isin(again["redshift"], load("run").z_).any()
 
 

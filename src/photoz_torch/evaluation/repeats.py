@@ -15,7 +15,7 @@ from photoz_torch.photometry.scaling import robust_scaling
 _CHANCE_AGREEMENT_BANDS = 4  # with fewer, different objects share their rounded magnitudes
 # In units of the catalogue's scatter: two measurements of one object usually differ by less than
 # the first in most colours, and hardly ever by more than the second.
-_ALIKE, _DIFFERENT = 0.4, 1.0
+_ALIKE, _DIFFERENT = 0.3, 1.25
 
 
 def number_objects(
@@ -74,7 +74,7 @@ def _shared_by_chance(codes: np.ndarray, features: Features, test: np.ndarray) -
 
     def agree(first: np.ndarray, second: np.ndarray, within: float) -> np.ndarray:
         distance = np.abs(first - second)
-        return (distance > within).sum(1) <= (distance <= within).sum(1) / 2
+        return (distance > within).sum(1) <= (distance <= within).sum(1)
 
     # Some different objects look alike too. If no more pairs do than that, none is a repeat.
     rows = np.random.default_rng(0).integers(len(x), size=(2, 10_000))
