@@ -238,36 +238,38 @@ class Catalogue:
         return result if all_drawn else _with_all_rows(model, result, path)
 
 
-def _read_column(path: Path, name: str, dtype: type) -> np.ndarray:
-    """Without a second copy of it in memory."""
-    with pq.ParquetFile(path) as file:
-        values: np.ndarray = np.empty(file.metadata.num_rows, dtype)
-        start = 0
-        for batch in file.iter_batches(columns=[name], use_threads=False):
-            values[start : start + len(batch)] = batch[0].to_numpy(zero_copy_only=False)
-            start += len(batch)
-    return values
+def _usable_values(path: Path, name: str) -> np.ndarray:
+    """A column's values in the rows that have a redshift, without a second copy in memory."""
+    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        values, count = np.empty(file.metadata.num_rows, np.float32), 0
+        for batch in file.iter_batches(columns=list({name, "z_phot"}), use_threads=False):
+            usable = batch[name].to_numpy()[np.isfinite(batch["z_phot"].to_numpy())]
+            values[count : count + len(usable)] = usable
+            count += len(usable)
+    return values[:count]
 
 
 def _with_all_rows(model: Estimator, drawn: Score, path: Path) -> Score:
     """The score of the drawn rows, with the overall figures of all the rows in a file."""
-    z = _read_column(path, "z_spec", np.float32)
-    overall = metrics.point_metrics(_read_column(path, "z_phot", np.float32), z)
+    pa.default_memory_pool().release_unused()
+    z = _usable_values(path, "z_spec")
+    overall = metrics.point_metrics(_usable_values(path, "z_phot"), z)
     confusions = {}
     for name, confusion in drawn.confusions.items():
         column = confusion.boundary.column
-        rows = {column: _read_column(path, column, np.float32), "z_spec": z}
+        rows = {column: _usable_values(path, column), "z_spec": z}
         confusions[name] = Confusion.of(confusion.boundary, rows)
-    scores = {c.name: _read_column(path, c.name, np.float32) for c in metrics.SCORE_COLUMNS}
-    overall |= metrics.density_metrics(scores)
     if classifier := model.diagnostics().classifier:
         overall[metrics.ACCURACY.name] = confusions[classifier.name].accuracy
-    shrink = (drawn.row_count / len(z)) ** 0.5
+    scores = {column.name: _usable_values(path, column.name) for column in metrics.SCORE_COLUMNS}
+    overall |= metrics.density_metrics(scores)
+    flags = pq.read_table(path, columns=["flags"], use_threads=False)["flags"].to_numpy()
+    shrink = (drawn.row_count / len(flags)) ** 0.5
     return replace(
         drawn,
         overall=overall,
         errors={name: error * shrink for name, error in drawn.errors.items()},
         confusions=confusions,
-        flags=count_flags(_read_column(path, "flags", np.int16)),
-        row_count=len(z),
+        flags=count_flags(flags),
+        row_count=len(flags),
     )

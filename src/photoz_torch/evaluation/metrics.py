@@ -51,7 +51,8 @@ def interval_coverage(pit: np.ndarray, level: float) -> float:
 
 def _distance_from_uniform(pit: np.ndarray) -> float:
     """The Kolmogorov-Smirnov statistic."""
-    excess = np.sort(pit) - np.arange(len(pit)) / len(pit)
+    excess = np.sort(pit)
+    excess -= np.arange(len(pit), dtype=excess.dtype) / len(pit)
     return max(excess.max(), 1 / len(pit) - excess.min())
 
 
@@ -67,8 +68,8 @@ class Residuals:
         return clipped_sigma(self.dz)
 
     @cached_property
-    def e_quartiles(self) -> np.ndarray:
-        return np.quantile(self.e, [0.25, 0.5, 0.75])
+    def e_quartiles(self) -> list[float]:
+        return np.quantile(self.e, [0.25, 0.5, 0.75]).tolist()
 
     def nmad(self) -> float:
         return 1.4826 * np.median(np.abs(self.e - self.e_quartiles[1]), overwrite_input=True)

@@ -37,7 +37,9 @@ class Confusion:
         known = np.isfinite(rows[boundary.column])
         answer = rows[boundary.column][known] > 0.5
         truth = boundary.is_across(rows["z_spec"][known])
-        return cls(boundary, np.bincount(2 * answer + truth, minlength=4).reshape(2, 2))
+        return cls(
+            boundary, np.bincount(2 * answer.astype(np.int8) + truth, minlength=4).reshape(2, 2)
+        )
 
     @property
     def accuracy(self) -> float:
