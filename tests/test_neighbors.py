@@ -1,12 +1,16 @@
+from functools import partial
+from operator import attrgetter
+
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from photoz_torch import NeighborsRegressor, PhotozError
+from photoz_torch import NeighborsRegressor, PhotozError, neighbors
 from photoz_torch.neighbors import NeighborSearch
 
 METHODS = ["tree", "faiss", "torch"]
@@ -112,3 +116,30 @@ def test_each_grid_cell_is_that_model(points, bags, monkeypatch):
     for k, column in ((1, 0), (22, 1), (50, 2)):
         model = NeighborsRegressor(k, powers[column], bags=bags).fit(x, z, weight)
         assert surface[k - 1, column] == pytest.approx(np.var(model.predict(queries) - truth))
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs a newer torch")
+@pytest.mark.parametrize("backend", ["cuda.matmul", "mkldnn.matmul"])
+def test_the_search_is_exact_whatever_precision_torch_is_set_to(backend, request):
+    settings = attrgetter(backend)(torch.backends)
+    request.addfinalizer(partial(setattr, settings, "fp32_precision", settings.fp32_precision))
+    settings.fp32_precision = "tf32"
+    reference, queries = np.random.default_rng(0).normal(size=(2, 300, 12))
+    index = NeighborSearch(reference, "torch").query(queries, 5)[1]
+    squared = ((queries[:, None] - reference) ** 2).sum(2)
+    assert (index == squared.argsort(1)[:, :5]).all()
+
+
+def test_bags_share_one_set_of_faiss_gpu_resources(monkeypatch):
+    """With stand-ins for faiss's two GPU calls, which its CPU build lacks."""
+    import faiss
+
+    used = []
+    monkeypatch.setattr(faiss, "StandardGpuResources", object, raising=False)
+    monkeypatch.setattr(
+        faiss, "index_cpu_to_gpu", lambda own, _, index: used.append(own) or index, raising=False
+    )
+    for _ in range(3):
+        neighbors._faiss(np.ones((5, 2), np.float32), torch.device("cuda"))
+    neighbors._gpu_resources.cache_clear()
+    assert len(used) == 3 and len(set(used)) == 1

@@ -8,8 +8,9 @@ changed goes to the tree.
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cache, cached_property
 from threading import Lock
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +26,26 @@ _SPARE = 8
 Engine = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
 
+# faiss's GPU resources serve one thread at a time, even for searching.
+_GPU_LOCK = Lock()
+
+
+@cache
+def _gpu_resources() -> Any:
+    """One for all indexes, since each reserves up to 1.5 GiB of every GPU that it is used on."""
+    import faiss
+
+    return faiss.StandardGpuResources()
+
+
+def _has_exact_products(device: torch.device) -> bool:
+    """Whether float32 products keep all their bits. TF32 would break the bound on their error."""
+    backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    # Where torch has this newer setting, asking for the older one can raise.
+    precision = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
+    return (precision or torch.get_float32_matmul_precision()) in ("none", "ieee", "highest")
+
+
 def _faiss(points: np.ndarray, device: torch.device) -> Engine:
     import faiss  # late: on macOS its OpenMP runtime clashes with torch's
 
@@ -34,14 +55,13 @@ def _faiss(points: np.ndarray, device: torch.device) -> Engine:
             raise PhotozError(
                 "this build of faiss has no GPU index; use search=torch or search=auto"
             )
-        index = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), device.index or 0, index)
+        index = faiss.index_cpu_to_gpu(_gpu_resources(), device.index or 0, index)
     index.add(points)
     return index.search
 
 
 def _torch(points: np.ndarray, device: torch.device) -> Engine:
-    # TF32 products would break the bound on the rounding error.
-    dtype = torch.float32 if torch.get_float32_matmul_precision() == "highest" else torch.float64
+    dtype = torch.float32 if _has_exact_products(device) else torch.float64
     reference = torch.from_numpy(points).to(device, dtype)
     norms = reference.square().sum(1)
     rows = max(1, (1 << 28 if device.type == "cuda" else 1 << 22) // len(reference))
@@ -77,8 +97,6 @@ class NeighborSearch:
         self.reference = np.ascontiguousarray(reference, np.float64)
         self.device = pick_device(device)
         self.method = _fastest(reference.shape[1], self.device) if method == "auto" else method
-        # faiss's GPU index is not thread-safe, even for searching.
-        self._engine_lock = Lock() if self.device.type == "cuda" else nullcontext()
         self.centre = np.median(self.reference, axis=0)
 
     @cached_property
@@ -112,7 +130,7 @@ class NeighborSearch:
 
     def _by_brute_force(self, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         centred = points - self.centre
-        with self._engine_lock:
+        with _GPU_LOCK if self.device.type == "cuda" else nullcontext():
             rough, index = self._engine(
                 centred.clip(-1e15, 1e15).astype(np.float32), min(k + _SPARE, len(self.reference))
             )
