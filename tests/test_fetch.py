@@ -79,7 +79,9 @@ def database(galaxies):
     spectra |= {
         "class": np.where(np.arange(ROWS) < 100, "GALAXY", "QSO"),
         "legacy_target1": np.arange(ROWS) % 64,
+        "boss_target1": ids * 0,
     }
+    spectra |= {f"{name}_noqso": ids * 0 for name in ("z", "zErr", "zWarning", "class")}
     connection = sqlite3.connect(":memory:", check_same_thread=False)
     connection.create_function("LOG10", 1, math.log10)
     for table, columns in {
@@ -257,3 +259,16 @@ def test_pinned_files_are_checked_and_cached(tmp_path, monkeypatch):
     (tmp_path / "data" / "tiny" / "my file.csv").write_text("edited")
     with pytest.raises(PhotozError, match="pinned checksum"):
         download.fetch("tiny")
+
+
+def test_boss_galaxy_targets_take_the_fit_without_quasar_templates(galaxies):
+    connection = database(galaxies)
+    update = "UPDATE SpecObj SET boss_target1 = ?, class = 'QSO', z = 2, zWarning = 4, "
+    update += "class_noqso = 'GALAXY', z_noqso = 0.4375, zErr_noqso = 0.125 WHERE rowid = ?"
+    connection.executemany(update, [(2, 1), (1 << 40, 2)])  # a CMASS target, and a quasar target
+    query = Query("gg")
+    rows = connection.execute(query.page(0, 1000).replace("TOP 1000", "")).fetchall()
+    found = [dict(zip(query.columns, row, strict=True)) for row in rows]
+    assert len(found) == 99
+    assert [row["redshift_err"] for row in found if row["redshift"] == 0.4375] == [0.125]
+    assert not any("noqso" in query.count() for query in (Query("qso"), Query("gg", release=8)))

@@ -9,6 +9,8 @@ from photoz_torch.datasets.selections import GALAXY_RED
 from photoz_torch.errors import check_choice, check_number
 
 RELEASES = (7, 8, 9, 10, *range(12, 20))
+_FIRST_BOSS_RELEASE = 9
+_BOSS_GALAXIES = 0b1111  # LOWZ, and CMASS with its commissioning and sparse samples
 _QUASAR_TYPES = ("psfMag", "fiberMag", "petroMag", "modelMag")
 
 # Cut I and Cut II, as in `selections.lrg_by_colors`.
@@ -50,6 +52,13 @@ class Query:
     def key(self) -> str:
         return "s.specObjID" if self.spectra else "p.objID"
 
+    def _spectral(self, name: str) -> str:
+        """For BOSS's galaxy targets, SDSS says to use the fit that left out quasar templates."""
+        if self.sample == "qso" or self.release < _FIRST_BOSS_RELEASE:
+            return f"s.{name}"
+        is_target = f"(s.boss_target1 & {_BOSS_GALAXIES}) > 0"
+        return f"(CASE WHEN {is_target} THEN s.{name}_noqso ELSE s.{name} END)"
+
     @property
     def columns(self) -> dict[str, str]:
         """Expressions by name. The key is last, so that a cut-off reply shows as out of order."""
@@ -69,8 +78,8 @@ class Query:
         return {
             "objID": "p.objID",
             **columns,
-            "redshift": "s.z",
-            "redshift_err": "s.zErr",
+            "redshift": self._spectral("z"),
+            "redshift_err": self._spectral("zErr"),
             "primTarget": flags,
             "specObjID": self.key,
         }
@@ -95,9 +104,12 @@ class Query:
                 cuts += (
                     ["s.specClass = 2", "s.zStatus > 2"]
                     if old
-                    else ["s.class = 'GALAXY'", "s.zWarning = 0"]
+                    else [
+                        f"{self._spectral('class')} = 'GALAXY'",
+                        f"{self._spectral('zWarning')} = 0",
+                    ]
                 )
-                cuts += [f"s.z < {self.z_max}"]
+                cuts += [f"{self._spectral('z')} < {self.z_max}"]
         if self.sample == "lrg":
             cuts += (
                 [f"({self.columns['primTarget']} & {GALAXY_RED}) > 0"]
