@@ -225,5 +225,5 @@ def test_bad_arguments_are_explained(kind, fitted, galaxies):
     ]:
         with pytest.raises(PhotozError, match=message):
             model.fit(*arguments)
-    with pytest.raises(PhotozError, match="fitted on the columns"):
+    with pytest.raises(PhotozError, match="as input: the columns"):
         fitted[kind].predict(np.zeros((2, 5)))

@@ -15,7 +15,7 @@ _ELEMENT = re.compile(r"(.+)\[(\d+)\]")
 
 def column_names(table: Any) -> list[str] | None:
     """The names of a table's columns, or None for a plain array."""
-    if isinstance(table, Mapping):
+    if isinstance(table, Mapping) and not hasattr(table, "nnz"):  # a sparse matrix can be a dict
         return list(table)
     for attribute in ("column_names", "colnames"):
         if hasattr(type(table), attribute):
@@ -80,25 +80,18 @@ def to_arrow(values: Any) -> pa.Array:
     if data.dtype.kind == "S":
         data = np.char.decode(data, "utf-8")
     if data.dtype.kind == "O":
-        return pa.array(
-            [
-                None if hidden else _as_python(value)
-                for value, hidden in zip(data, mask, strict=True)
-            ]
-        )
+        values = [None if hidden else _as_python(v) for v, hidden in zip(data, mask, strict=True)]
+        # Without a value to go by, it is taken for text, so that all chunks get one type.
+        return pa.array(values, None if any(v is not None for v in values) else pa.string())
     return pa.array(
         data.astype(data.dtype.newbyteorder("="), copy=False), mask=mask if mask.any() else None
     )
 
 
 def _as_python(value: Any) -> Any:
-    return (
-        value.decode()
-        if isinstance(value, bytes)
-        else value.tolist()
-        if isinstance(value, np.ndarray)
-        else value
-    )
+    if isinstance(value, bytes):
+        return value.decode()
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray, null: Any) -> np.ndarray:
@@ -179,6 +172,7 @@ def position_columns(
 ) -> tuple[str, str]:
     """The RA and Dec columns: those `given` by the `option`, or a pair with the usual names."""
     usual = [("ra", "dec"), ("RAJ2000", "DEJ2000"), ("RA_ICRS", "DE_ICRS"), ("RAdeg", "DEdeg")]
+    usual += [("ALPHA_J2000", "DELTA_J2000"), ("coord_ra", "coord_dec")]
     found = given or next(
         (pair for pair in usual if all(has_column(names, name) for name in pair)), ()
     )

@@ -1,9 +1,12 @@
 """What `fit` makes of its arguments."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from sklearn.exceptions import DataConversionWarning
 
 from photoz_torch.catalog.columns import column_names, has_column, numbers
 from photoz_torch.errors import PhotozError
@@ -62,14 +65,29 @@ def _could_be_feature(name: str, column: Any) -> bool:
 
 def per_row(name: str, values: Any, rows: int) -> np.ndarray:
     """One float a row, NaN where it is masked."""
-    if np.ndim(values) == 2 and np.shape(values)[1] == 1:
-        values = np.ma.asarray(values)[:, 0]
-    if np.shape(values) != (rows,):
+    values = as_vector(name, values)
+    if values.shape != (rows,):
         raise PhotozError(
-            f"{name} must have one value for each of the {rows} rows; "
-            f"got the shape {np.shape(values)}"
+            f"{name} must have one value for each of the {rows} rows; got the shape {values.shape}"
         )
     return numbers({name: values}, name)
+
+
+def as_vector(name: str, values: Any) -> Any:
+    """With a `shape`, and with its gaps. One column of a table will do."""
+    if values is None:
+        raise PhotozError(f"the model requires {name} to be passed, but the target {name} is None")
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values.to_numpy(zero_copy_only=False)
+    if not hasattr(values, "iloc") or values.ndim > 1:
+        values = values if np.ma.isMaskedArray(values) else np.asarray(values)
+    if values.ndim == 2 and values.shape[1] == 1:
+        message = f"A column-vector {name} was passed when a 1d array was expected"
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        values = values[:, 0]
+    if values.dtype.kind == "c":
+        raise PhotozError("Complex data not supported")
+    return values
 
 
 def sample_weights(values: Any, rows: int) -> np.ndarray:

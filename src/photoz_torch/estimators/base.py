@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from photoz_torch.catalog.columns import column_names, column_units
@@ -252,10 +253,10 @@ class Estimator(BaseEstimator):
             self.photometry_.check_same_measurements(photometry)
         if column_names(X) is None:
             X = array_as_table(X)
-            if list(X) != self.photometry_.columns:
+            if list(X) != (columns := self.photometry_.columns):
                 raise PhotozError(
-                    f"the model was fitted on the columns {', '.join(self.photometry_.columns)}; "
-                    f"got an array with {len(X)} unnamed ones"
+                    f"X has {len(X)} features, but {type(self).__name__} is expecting "
+                    f"{len(columns)} features as input: the columns {', '.join(columns)}"
                 )
         recipe = self.recipe_for(column_names(X) or [], photometry)
         measurements = read_measurements(X, recipe)
@@ -264,13 +265,25 @@ class Estimator(BaseEstimator):
         return Features.of(measurements, self.feature_set)
 
     @cached_property
+    def _feature_set(self) -> FeatureSet:
+        return FeatureSet(self.photometry_)
+
+    @property
     def feature_set(self) -> FeatureSet:
         """The features of the fitted model."""
-        return FeatureSet(self.photometry_)
+        return self._feature_set
 
     @property
     def n_features_in_(self) -> int:
         return len(self.feature_set.names)
+
+    def check_can_lack(self, bands: Sequence[str]) -> None:
+        """Refuse a catalogue without these bands, if none of its rows would be usable."""
+        if bands and not self.handles_missing:
+            raise PhotozError(
+                f"the model {self.kind} needs every band, so {', '.join(bands)} cannot be absent; "
+                "train without it, or use the mixture ensemble"
+            )
 
     def complete(self, features: Features) -> np.ndarray:
         """Which rows have the inputs that this method needs."""
@@ -305,20 +318,22 @@ class Estimator(BaseEstimator):
         inside = usable & (z >= low) & (z < high)
         reasons = (
             f"{(~has_inputs).sum()} lack photometry, {np.isnan(z).sum()} are stars or lack a valid "
-            f"redshift, and {(weight == 0).sum()} have no weight"
+            f"redshift, and {(weight == 0).sum()} have zero weight"
         )
         if inside.sum() < MIN_ROWS:
             if (outside := (usable & ~inside).sum()) > 0:
                 reasons += f"; {outside} lie outside {low} <= z < {high}"
             raise PhotozError(
-                f"only {inside.sum()} of {len(z)} training rows are usable: {reasons}"
+                f"only {inside.sum()} of {len(z)} training rows are usable: {reasons}. A fit "
+                f"needs n_samples >= {MIN_ROWS}, and has n_samples={inside.sum()}"
             )
         if not usable.all():
             log.info("left out %d of %d rows: %s", (~usable).sum(), len(z), reasons)
 
-        for name in [*self.learned_state(), "feature_set"]:
-            self.__dict__.pop(name, None)
+        for name in self.learned_state():
+            del self.__dict__[name]
         self.photometry_ = features.recipe
+        self._feature_set = FeatureSet(features.recipe)
         self.lower_ = lower
         self.z_range_ = [float(low), float(high)]
         self.z_quantiles_ = np.quantile(z[inside], np.linspace(0, 1, 33))
@@ -370,6 +385,11 @@ class Estimator(BaseEstimator):
         device = self.get_params(deep=False).get("device", "cpu")
         model.set_if_known(device=device, random_state=self.random_state, outside_fraction=0)
         return model.fit(features, z, weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coverage_")

@@ -8,11 +8,12 @@ import torch
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
 from torch import Tensor
 
 from photoz_torch.blocks import map_blocks
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_number
-from photoz_torch.estimators.arguments import per_row
+from photoz_torch.estimators.arguments import as_vector, per_row
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
 from photoz_torch.estimators.declarations import Diagnostics, Stage, near_far_boundary
 from photoz_torch.nn.device import pick_device
@@ -285,16 +286,22 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
         """As `Estimator.fit`, but without a `threshold`, `y` holds labels."""
         classes = np.array([0, 1])
         if self.threshold is None:
+            y = as_vector("y", y)
             classes = np.array(np.unique(np.asarray(y)[_has_label(y)]).tolist())
             if len(classes) != 2:
                 raise PhotozError(
-                    "the classifier needs two classes, or redshifts and a threshold; "
-                    f"got {len(classes)}"
+                    "Only binary classification is supported. The classifier needs two classes, "
+                    f"or continuous redshifts and a threshold; got {len(classes)} classes"
                 )
             y = _class_numbers(y, classes)
         super().fit(X, y, sample_weight, z_range)
         self.classes_ = classes
         return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
 
     def _targets(self, features: Features, y: Any) -> tuple[np.ndarray, float]:
         if self.threshold is None:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from sklearn.utils import check_array
 
 from photoz_torch.errors import PhotozError, check_choice
 from photoz_torch.photometry.measurements import Measurements, flux_per_magnitude, to_magnitude
@@ -209,11 +210,12 @@ def read_features(table: Any, recipe: Photometry) -> Features:
 
 def array_as_table(X: Any) -> dict[str, np.ndarray]:
     """Ready features under the names x0, x1 and so on."""
-    wanted = "X must be a table with named columns or a 2-D array"
+    if np.ma.isMaskedArray(X):
+        X = X.astype(float).filled(np.nan)
     try:
-        array: np.ndarray = np.ma.filled(np.ma.asarray(X, float), np.nan)
-    except (TypeError, ValueError) as error:
-        raise PhotozError(f"{wanted} of numbers: {error}") from error
-    if array.ndim != 2 or not array.shape[1]:
-        raise PhotozError(f"{wanted}; got the shape {array.shape}")
+        array = check_array(X, dtype=float, ensure_all_finite=False, ensure_min_samples=0)
+    except ValueError as error:
+        raise PhotozError(
+            f"X must be a table with named columns, or a 2-D array of numbers. {error}"
+        ) from error
     return {f"x{index}": column for index, column in enumerate(array.T)}
