@@ -12,8 +12,11 @@ device: cpu # cuda, cuda:N or auto
 
 data:
   name: null
-  path: null # a file, a glob or a list
+  path: null # a file, a glob, a folder or a list
   test_path: null # test on this, and train on all of path
+  format: null # of text files, if it is not recognised: csv, blanks, ipac, latex...
+  names: null # of all columns of delimited text without a usable header
+  absent: [] # bands that a file may lack
   bands: [u, g, r, i, z] # blue to red
   mag: "%" # % is the band; a list gives several magnitude types
   mag_err: err_%
@@ -52,11 +55,12 @@ selection:
   z_max: null
   mag_max: null
   lrg: null # flag, colors or auto
+  where: null # a condition on any columns, such as z_flag >= 3
 
 split:
   seed: null # by default, the run's seed
   validation: 0.2
-  test: 0.2
+  test: 0.2 # with 0, the saved model learns from every spectrum
   folds: null # K-fold cross-validation in place of one validation set
   repeats: 1 # more adds that many random splits, reported as mean and deviation
   validate: false # score the validation rows too; a sweep always does
@@ -65,6 +69,8 @@ weights:
   column: null
   even: false # even out the training set's density
   target: null # a catalogue that the training set should resemble
+  target_format: null # as data.format and data.names
+  target_names: null
 
 search: null
 ablation:

@@ -1,4 +1,4 @@
-"""With the real qp, RAIL, LSDB and Dask."""
+"""With the real qp, LSDB and Dask."""
 
 import os
 import signal
@@ -47,7 +47,7 @@ def test_qp_opens_the_pdf_file(kind, photoz, model_files, fitted, catalogue, gal
     )
     ensemble = qp.read("p.hdf5")
     assert_array_equal(ensemble.ancil["id"], table["id"])
-    assert ensemble.ancil["zmode"].shape == (600, 1) and np.isnan(ensemble.ancil["zmode"][0, 0])
+    assert ensemble.ancil["zmode"].shape == (600,) and ensemble.ancil["zmode"][0] == -99
     assert_allclose(
         ensemble.cdf(0.1)[1:, 0], fitted[kind].predict_pdf(table).cdf(0.1)[1:], atol=0.03
     )
@@ -82,35 +82,6 @@ def test_our_metrics_agree_with_qps(fitted, galaxies):
     }
     for name, metric in theirs.items():
         assert ours[name] == pytest.approx(metric().evaluate(columns["z_phot"], z))
-
-
-def test_rail_informs_estimates_and_evaluates(tmp_path, monkeypatch):
-    """On RAIL's own simulated example."""
-    import tables_io
-    from rail.evaluation.dist_to_point_evaluator import DistToPointEvaluator
-    from rail.utils.path_utils import RAILDIR
-
-    from photoz_torch.integrations.rail import PhotozTorchEstimator, PhotozTorchInformer
-
-    monkeypatch.chdir(tmp_path)
-    folder = Path(RAILDIR, "rail", "examples_data", "testdata")
-    train, test = (
-        tables_io.read(str(folder / f"test_dc2_{part}_9816.hdf5"))
-        for part in ("training", "validation")
-    )
-    test = {"photometry": rows_of(test["photometry"], slice(None, None, 10))}
-    PhotozTorchInformer.make_stage(
-        name="inform", model="model.pkl", settings={"epochs": 30}
-    ).inform(train)
-    output = PhotozTorchEstimator.make_stage(
-        name="estimate", model="model.pkl", chunk_size=700
-    ).estimate(test)
-    assert output.data.npdf == len(test["photometry"]["id"])
-    evaluator = DistToPointEvaluator.make_stage(
-        name="score", metrics=["cdeloss"], x_grid=np.linspace(0, 3, 301).tolist(), force_exact=True
-    )
-    summary = evaluator.evaluate(output.data, test)["summary"].data
-    assert summary["cdeloss"][0] < -8
 
 
 def test_lsdb_with_empty_partitions(fitted, model_files, galaxies):

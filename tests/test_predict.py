@@ -27,7 +27,7 @@ FORMATS = ["parquet", "fits", "hdf5", "csv"]
 def small_pieces(monkeypatch):
     monkeypatch.setattr(parts, "PART_ROWS", 256)
     monkeypatch.setattr(parts, "CHUNK_ROWS", 100)
-    monkeypatch.setattr("photoz_torch.catalog.text._BLOCK", 20_000)
+    monkeypatch.setattr("photoz_torch.catalog.streams.BLOCK", 20_000)
 
 
 @pytest.fixture

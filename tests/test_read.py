@@ -1,8 +1,13 @@
-import gzip
+"""Binary formats, and folders."""
 
+import pickle
+
+import fitsio
 import h5py
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from astropy.io import fits
@@ -10,90 +15,11 @@ from astropy.table import MaskedColumn, Table
 from numpy.testing import assert_allclose
 
 from photoz_torch import PhotozError
-from photoz_torch.catalog import in_memory, read_table, text
+from photoz_torch.catalog import astropy_text, read_table, votable
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.catalog.read import find_sources, read_chunks
 
-CLEAN = "id,g,r\n1237645876861272065,20.5,19.25\n2,,18\n3,-21,17.5\n"
 EXPECTED = {"id": [1237645876861272065, 2, 3], "g": [20.5, None, -21], "r": [19.25, 18, 17.5]}
-AS_SAVED = {
-    "clean": CLEAN,
-    "no last newline": CLEAN.strip(),
-    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
-    "old mac": CLEAN.replace("\n", "\r"),
-    "skyserver": "#Table1\n" + CLEAN.replace(",,", ",null,"),
-    "commented header": "# from a query, run in 2020\n#" + CLEAN,
-    "title": "My galaxies, second try\n\n" + CLEAN,
-    "padded title": "My galaxies,,\nExported,2024,\n,,\n" + CLEAN,
-    "blank rows": CLEAN.replace("\n", "\n\n  \n,,\n"),
-    "comments": CLEAN.replace("\n2", "\n# a remark\n2") + "# the end\n",
-    "tabs": CLEAN.replace(",", "\t"),
-    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
-    "excel hint": "sep=;\n" + CLEAN.replace(",", ";"),
-    "padded": CLEAN.replace(",", " , "),
-    "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
-    "vizier": "#RESOURCE=x\n\n"
-    + CLEAN.replace(",", "|").replace("r\n", "r\n |mag|mag\n---|----|----\n"),
-    "topcat": "# " + CLEAN.replace(",,", ',"",').replace(",", "   ").replace("\n", "\n  "),
-    "trailing separator": CLEAN.replace("\n", ",\n"),
-}
-
-
-@pytest.mark.parametrize("block", [1 << 23, 7])
-@pytest.mark.parametrize("form", AS_SAVED)
-def test_text_as_people_save_it(form, block, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK", block)
-    (tmp_path / "a.txt").write_bytes(AS_SAVED[form].encode())
-    assert read_table(tmp_path / "a.txt", ["ID", "G", "R"]).to_pydict() == EXPECTED
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"g,r\n1,2,3\n4,5,6\n", "2 names but the rows have 3"),
-        (b"g,r,i\n1,2,3\n4,5,6\n7,8\n", "the row '7,8' has 2"),
-        (b"1,2\n3,4\n", "no header"),
-        (b"", "empty"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
-        (b'g,r,name\n1,2,"a\n3,4,b\n5,6,c\n', "never closed"),
-        (b"g,g,r\n1,2,3\n", "several columns"),
-        (b"PAR1 and no more", "cannot be read"),
-        (gzip.compress(CLEAN.encode())[:-9], "cannot be read"),
-        (b"a" * (2 << 20), "longer than the limit"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_ambiguous_or_broken_files_name_the_cause(content, message, tmp_path):
-    (tmp_path / "a.csv").write_bytes(content)
-    with pytest.raises(PhotozError, match=f"a.csv: .*{message}"):
-        read_table(tmp_path / "a.csv", ["g", "r"])
-
-
-def test_a_word_among_numbers_is_named():
-    with pytest.raises(PhotozError, match="'g' holds 'bright'"):
-        numbers({"g": ["1.5", "bright"]}, "g")
-
-
-def test_a_row_with_only_an_id_is_not_blank(tmp_path):
-    (tmp_path / "a.csv").write_text('name,g,r\n#1,,\n"two\nlines",1,2\n#3,3,4\n')
-    assert read_table(tmp_path / "a.csv").to_pydict() == {
-        "name": ["#1", "two\nlines", "#3"],
-        "g": [None, 1, 3],
-        "r": [None, 2, 4],
-    }
-
-
-def test_text_is_typed_by_all_of_its_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK", 10)
-    (tmp_path / "a.csv").write_text(
-        "a,b,c,d\n1,1,1,1\n2,2,2,2\n18446744073709551615,007,2.5,123456789012345678901\n"
-    )
-    assert read_table(tmp_path / "a.csv").to_pylist()[2] == {
-        "a": 2**64 - 1,
-        "b": "007",
-        "c": 2.5,
-        "d": "123456789012345678901",
-    }
 
 
 def astropy_table():
@@ -180,10 +106,12 @@ def test_any_row_range(suffix, catalogue):
 
 
 def test_formats_that_cannot_stream_have_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(in_memory, "MAX_BYTES", 50)
-    astropy_table().write(tmp_path / "a.ecsv")
-    with pytest.raises(PhotozError, match="cannot stream"):
-        read_table(tmp_path / "a.ecsv")
+    monkeypatch.setattr(votable, "MAX_BYTES", 50)
+    monkeypatch.setattr(astropy_text, "MAX_WHOLE_CHARACTERS", 50)
+    for format in ("votable", "latex"):
+        astropy_table().write(tmp_path / format, format=format)
+        with pytest.raises(PhotozError, match="cannot stream"):
+            read_table(tmp_path / format, format=format)
 
 
 def test_a_votable_never_fetches_its_rows(tmp_path):
@@ -192,3 +120,102 @@ def test_a_votable_never_fetches_its_rows(tmp_path):
     )
     with pytest.raises(PhotozError, match="not fetched"):
         read_table(tmp_path / "a.vot")
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "fits", "hdf5"])
+def test_astropys_masks_hide_their_values(suffix, tmp_path):
+    table = Table({"u": MaskedColumn([20.0, 21.0], mask=[1, 0])})
+    table["MAG"] = MaskedColumn([[1.0, 2.0], [3.0, 4.0]], mask=[[0, 0], [0, 1]])
+    for column in table.columns.values():
+        column.info.serialize_method[suffix] = "data_mask"
+    options = {"path": "t", "serialize_meta": True} if suffix == "hdf5" else {}
+    table.write(tmp_path / f"a.{suffix}", **options)
+    found = read_table(tmp_path / f"a.{suffix}").to_pydict()
+    assert found == {"u": [None, 21], "MAG": [[1, 2], [3, None]]}
+
+
+def test_an_ascii_fits_table_agrees_with_fitsio(tmp_path):
+    header = fits.TableHDU().header
+    header.update(NAXIS1=24, NAXIS2=3, TFIELDS=4)
+    for number, (name, start, form) in enumerate(
+        [("g", 1, "F6.3"), ("n", 7, "I4"), ("e", 11, "D10.2"), ("name", 21, "A4")], 1
+    ):
+        header.update({f"TTYPE{number}": name, f"TBCOL{number}": start, f"TFORM{number}": form})
+    header.update(TNULL1="-9999", TNULL2="**", TSCAL3=2.0, TZERO3=1.0)
+    rows = ["20.500  +3  1.50D+02ab  ", " 21250  -4     125E1c d ", "-9999 **     -2.5e-1e   "]
+    content = fits.PrimaryHDU().header.tostring() + header.tostring() + "".join(rows).ljust(2880)
+    (tmp_path / "a.fits").write_text(content)
+    ours, theirs = read_table(tmp_path / "a.fits"), fitsio.read(tmp_path / "a.fits", rows=[0, 1])
+    for name in ("g", "n", "e"):
+        assert_allclose(numbers(ours, name)[:2], theirs[name])
+    assert ours.to_pylist()[1:] == [
+        {"g": 21.25, "n": -4, "e": 26.0, "name": "c d"},
+        {"g": None, "n": None, "e": 0.5, "name": "e"},
+    ]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["fixed", "table"])
+def test_a_pandas_index_of_several_levels_and_a_row_range(format, tmp_path):
+    frame = pd.DataFrame({"tract": [7, 7, 5], "id": [1, 2, 3], "g": [1.5, 2, 3], "ok": True})
+    frame.set_index(["tract", "id"]).to_hdf(tmp_path / "a.h5", key="t", format=format)
+    (source,) = find_sources(tmp_path / "a.h5")
+    assert next(read_chunks(source, list(frame), 1, 3)).to_pydict() == frame[1:].to_dict("list")
+    assert not len(next(read_chunks(source, list(frame), 0, 0)))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_pickle_in_a_pandas_file_is_never_run(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return open, (str(tmp_path / "touched"), "w")
+
+    pd.DataFrame({"g": [1.0]}).to_hdf(tmp_path / "a.h5", key="t")
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        file["t/axis1"].attrs["name"] = np.bytes_(pickle.dumps(Touch(), 0))
+    with pytest.raises(PhotozError, match="not loaded"):
+        read_table(tmp_path / "a.h5")
+    assert not (tmp_path / "touched").exists()
+
+
+def test_hive_folders_give_columns(tmp_path):
+    table = pa.table({"g": [1.0, 2.0, 3.0], "tract": [9, 10, None], "field": ["a/b", "007", "c"]})
+    options = {"partitioning": ["tract", "field"], "partitioning_flavor": "hive"}
+    ds.write_dataset(table, tmp_path / "lr=1", format="parquet", **options)
+    for paths in (tmp_path / "lr=1", f"{tmp_path}/lr=1/*/*/*.parquet", f"{tmp_path}/lr=1/tract=*"):
+        assert read_table(paths).to_pydict() == table.to_pydict()
+
+
+def test_a_hats_collection_gives_each_row_once(tmp_path):
+    for name, g in {
+        "main/dataset/Norder=1/Dir=0/Npix=10.parquet": 2,
+        "main/dataset/Norder=1/Dir=0/Npix=9/part0.parquet": 1,
+        "main/dataset/data_thumbnail.parquet": 1,
+        "main/per_partition_statistics.parquet": 0,
+        "main_5arcs/dataset/Norder=1/Dir=0/Npix=9.parquet": 2,
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table({"g": [g]}), tmp_path / name)
+    (tmp_path / "main/partition_info.csv").write_text("Norder,Npix\n1,9\n1,10\n")
+    (tmp_path / "collection.properties").write_text("#HATS\nhats_primary_table_url=main\n")
+    for folder in (tmp_path, tmp_path / "main"):
+        assert read_table(folder, ["g"])["g"].to_pylist() == [1, 2]
+
+
+def test_a_folder_loses_no_table(tmp_path):
+    for name, g in (("a.parquet", 1), ("b.parquet.gzip", 2), ("c_000", 3)):
+        pq.write_table(pa.table({"g": [g], "r": [0]}), tmp_path / name)
+    (tmp_path / "README.txt").write_text("Three tiles\nmade in 2020\n")
+    (tmp_path / "_SUCCESS").touch()
+    assert read_table(tmp_path)["g"].to_pylist() == [1, 2, 3]
+    (tmp_path / "d.txt").write_text("g r\n4 0\n")
+    with pytest.raises(PhotozError, match=r"several formats, such as c_000 and d\.txt"):
+        read_table(tmp_path)
+    assert read_table(f"{tmp_path}/[a-d]*")["g"].to_pylist() == [1, 2, 3, 4]
+
+
+def test_a_column_that_one_file_lacks_has_gaps(catalogue):
+    paths = [catalogue("a.csv", {"g": [1.5]}), catalogue("b.fits", {"G": [2.5], "id": [7]})]
+    assert read_table(paths).to_pydict() == {"g": [1.5, 2.5], "id": [None, 7]}
+    with pytest.raises(PhotozError, match=r"a\.csv: there is no column 'id'"):
+        read_table(paths, ["g", "id"])

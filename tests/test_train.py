@@ -248,7 +248,7 @@ def test_seeds_and_folders(photoz):
         (["data.path=a.csv"], "need data=file"),
         (["data=file", "data.path=nowhere.csv"], "no file nowhere.csv"),
         (["data=file", "data.path=a,b.csv"], "two pairs of quotes"),
-        (["data=file", "data.path=a=b.csv"], "two pairs of quotes"),
+        (["data=file", "data.path=a=b.csv"], "no file a=b.csv"),
         (["data.redshift=petro_z"], "is that column a magnitude"),
         (["data.extinction_coefficients=sf11"], "need an E(B-V) column"),
         (["data.extinction=err_r"], "give its coefficients"),

@@ -1,4 +1,7 @@
 import csv
+import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -68,3 +71,20 @@ def test_a_failed_write_leaves_the_old_file(suffix, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_chunks(path, TABLE.schema, chunks, {}, {})
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
+
+
+@pytest.mark.skipif(not shutil.which("fitsverify"), reason="needs HEASARC's fitsverify")
+def test_fitsverify_passes_our_files(photoz, model_files, catalogue, galaxies):
+    names = ["Ångström", "two\nlines", "🌌", "back\\u0041", ""] * 120
+    table = galaxies.test | {"name": names, "gaps": [None, 1] * 300, "ok": [True, False] * 300}
+    path = catalogue("café.parquet", table)
+    write_table("every_type.fits", TABLE, {"x": "a long description " * 9}, {"from": "café"})
+    write_table("no_rows.fits", TABLE.slice(0, 0))
+    for kind, model in model_files.items():
+        photoz("predict", model, path, "-o", f"{kind}.fits", "--keep", "name,gaps,ok")
+    photoz("predict", model_files["knn"], path, "-o", "stripes", "--by-stripe", "--keep", "name")
+    photoz("crossmatch", path, path, "-o", "matched.fits")
+    files = list(Path().rglob("*.fits"))
+    report = subprocess.run(["fitsverify", "-q", *files], capture_output=True, text=True).stdout
+    assert report.count("verification OK") == len(files) > 9, report
+    assert read_table("knn.fits")["name"].to_pylist() == names

@@ -14,29 +14,40 @@ from astropy import units
 
 from photoz_torch.errors import PhotozError
 
-UNTYPED = {b"untyped": b"1"}  # field metadata of a column that came from delimited text
-NULL_WORDS = (
-    "",
-    "null",
-    "none",
-    "na",
-    "n/a",
-    "#n/a",
-    "#num!",
-    "#div/0!",
-    "#value!",
-    "-",
-    "--",
-    "---",
-    "\\n",
-)
-NUMBER = r"[+-]?((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|(?i:nan|inf|infinity))"
+_UNTYPED = b"untyped"  # a key in the field metadata of a column that came from delimited text
 
-# Too long for a float, padded with zeros, or with a comma that may separate thousands.
-_FRAGILE = r"[+-]?(\d{16,}([.,]\d*)?|0\d+|\d{1,3},\d{3})"
+# The first are gaps anywhere. Among whole numbers, the others may be codes.
+_GAP_WORDS = ("", "null", "\\n", "--", "---", "indef", "<na>", "...", "\N{HORIZONTAL ELLIPSIS}")
+_SPREADSHEET_ERRORS = ("#n/a", "#num!", "#div/0!", "#value!", "#ref!", "#name?")
+_DOUBTFUL_WORDS = ("na", "n/a", "none", "-")
+NULL_WORDS = (*_GAP_WORDS, *_SPREADSHEET_ERRORS, *_DOUBTFUL_WORDS)
+NUMBER = r"[+-]?((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+|[dD][+-]\d+)?|(?i:nan|inf|infinity))"
+
+# Too long for a float, padded with zeros, or a code such as 2E10: programs write an exponent with a
+# sign or a point.
+_FRAGILE = r"[+-]?(\d{16,}([.,]0*)?|0\d+|\d+[eE]\d+)"
+# Ways to write a fraction, which together show whether a column is what it seems.
+_FRACTIONS = {
+    "one decimal": r"\d+\.[1-9]",
+    "a last zero": r"\d+\.\d0",
+    "like a measurement": r".*\.\d{3}.*|-.*\..*",
+    "like thousands": r"[+-]?[1-9]\d{0,2},\d{3}",
+    "a decimal comma": r"[+-]?(0|\d{4,})?,.*|.*,(\d{0,2}|\d{4,})([eE].*)?",
+}
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 Chunks = Callable[[], Iterable[pa.Table]]
+
+
+class NotANumberError(PhotozError):
+    """A word in a column that must hold numbers."""
+
+    def __init__(self, column: str, text: str, place: str = "") -> None:
+        super().__init__(column, text, place)
+        self.column, self.text, self.place = column, text, place
+
+    def __str__(self) -> str:
+        return f"{self.place}column {self.column!r} holds {self.text[:40]!r}, which is not a number"
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -53,6 +64,26 @@ def with_metadata(field: pa.Field, **entries: str) -> pa.Field:
     return field.with_metadata((field.metadata or {}) | added) if added else field
 
 
+def untyped(table: pa.Table, names: Sequence[str] | None = None) -> pa.Table:
+    """With some columns, or all, as text whose type `settle_schema` is to choose."""
+    fields = []
+    for field in table.schema:
+        if names is None or field.name in names:
+            field = pa.field(field.name, pa.string(), metadata={_UNTYPED: b"1"})
+        fields.append(field)
+    return table.cast(pa.schema(fields))
+
+
+def plain_types(table: pa.Table) -> pa.Table:
+    """Categories as their values, since dictionaries differ from chunk to chunk."""
+    kinds = {}
+    for field in table.schema:
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        # Few of Arrow's kernels take views.
+        kinds[field.name] = pa.string() if kind == pa.string_view() else kind
+    return table.cast(pa.schema(kinds))
+
+
 def _shared_unit(versions: Sequence[pa.Field]) -> str:
     """The unit of a column that several files have."""
     stated = sorted({unit_of(field) for field in versions} - {""})
@@ -66,46 +97,82 @@ def _shared_unit(versions: Sequence[pa.Field]) -> str:
     return stated[0] if stated else ""
 
 
-def _tidy(text: ArrowColumn) -> ArrowColumn:
+def _tidy(text: ArrowColumn, null_words: Sequence[str] = NULL_WORDS) -> ArrowColumn:
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(NULL_WORDS)), None, text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(null_words)), None, text)
 
 
 def _matches(text: ArrowColumn, pattern: str) -> ArrowColumn:
     return pc.match_substring_regex(text, f"^({pattern})$")
 
 
+def _holds(text: ArrowColumn, pattern: str) -> bool:
+    return bool(pc.any(_matches(text, pattern)).as_py())
+
+
 def text_to_floats(text: ArrowColumn, name: str) -> ArrowColumn:
-    """Parse numbers, allowing padding, words for null and decimal commas."""
+    """Parse numbers, allowing padding, words for null, decimal commas and Fortran's exponents."""
     try:
         return text.cast(pa.float64())
     except pa.ArrowInvalid:
-        text = pc.replace_substring(_tidy(text), "\N{MINUS SIGN}", "-")
-    wrong = text.filter(pc.invert(_matches(text, NUMBER)))
+        text = _tidy(text)
+    try:
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        signed = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    wrong = text.filter(pc.invert(_matches(signed, NUMBER)))
     if len(wrong):
-        raise PhotozError(f"column {name!r} holds {wrong[0].as_py()[:40]!r}, which is not a number")
-    if all(pc.any(pc.match_substring(text, mark)).as_py() for mark in ",."):
+        raise NotANumberError(name, wrong[0].as_py())
+    with_comma = text.filter(pc.match_substring(text, ","))
+    if len(with_comma) and pc.any(pc.match_substring(text, ".")).as_py():
         raise PhotozError(
-            f"column {name!r} has both commas and points in its numbers; keep one decimal mark"
+            f"column {name!r} has both points and commas in its numbers, as in "
+            f"{with_comma[0].as_py()}; keep one decimal mark, and no other separator"
         )
-    return pc.replace_substring(text, ",", ".").cast(pa.float64())
+    signed = pc.replace_substring(pc.ascii_lower(signed), "d", "e")
+    return pc.replace_substring(signed, ",", ".").cast(pa.float64())
 
 
-def _fitting_types(column: ArrowColumn, kinds: list[pa.DataType]) -> list[pa.DataType]:
-    """Those of `kinds` that hold every value of a text column without loss or doubt."""
-    text = _tidy(column)
-    fitting = []
-    for kind in kinds:
+class _TypeFinder:
+    """Sees a column of text piece by piece, and finds a type that loses nothing of it."""
+
+    def __init__(self, is_identifier: bool) -> None:
+        self.kinds = [pa.int64(), pa.uint64(), *([] if is_identifier else [pa.float64()])]
+        self.has_doubtful_words = False
+        self.fractions: set[str] = set()
+
+    def see(self, column: ArrowColumn) -> None:
+        if not self.kinds:
+            return
+        text = _tidy(column, (*_GAP_WORDS, *_SPREADSHEET_ERRORS))
+        doubtful = pc.is_in(pc.utf8_lower(text), pa.array(_DOUBTFUL_WORDS))
+        self.has_doubtful_words |= bool(pc.any(doubtful).as_py())
+        text = text.filter(pc.invert(doubtful))
+        self.kinds = [kind for kind in self.kinds if self._fits(text, kind)]
+        is_float = self.kinds[:1] == [pa.float64()]
+        if is_float and not self.fractions & {"like a measurement", "a decimal comma"}:
+            self.fractions |= {name for name, form in _FRACTIONS.items() if _holds(text, form)}
+
+    @staticmethod
+    def _fits(text: ArrowColumn, kind: pa.DataType) -> bool:
         try:
             if kind == pa.float64():
                 text_to_floats(text, "")
-                exact = not pc.any(_matches(text, _FRAGILE)).as_py()
-            else:
-                exact = pc.all(pc.equal(text.cast(kind).cast(text.type), text), min_count=0).as_py()
+                return not _holds(text, _FRAGILE)
+            return pc.all(pc.equal(text.cast(kind).cast(text.type), text), min_count=0).as_py()
         except (pa.ArrowInvalid, PhotozError):
-            continue
-        fitting += [kind] if exact else []
-    return fitting
+            return False
+
+    @property
+    def kind(self) -> pa.DataType:
+        if not self.kinds:
+            return pa.string()
+        if self.kinds[0] == pa.float64():
+            # 1.10 beside 1.2 is a version or a run: no number format writes both.
+            is_code = self.fractions in ({"one decimal", "a last zero"}, {"like thousands"})
+        else:
+            is_code = self.has_doubtful_words
+        return pa.string() if is_code else self.kinds[0]
 
 
 def settle_schema(
@@ -119,8 +186,8 @@ def settle_schema(
     for name in schemas[0].names:
         versions = [schema.field(name) for schema in schemas]
         kinds = {field.type for field in versions} - {pa.null()} or {pa.string()}
-        untyped = any(field.metadata == UNTYPED for field in versions)
-        if not untyped and len(kinds) == 1:
+        is_untyped = any(_UNTYPED in (field.metadata or {}) for field in versions)
+        if not is_untyped and len(kinds) == 1:
             fields[name] = kinds.pop()
         elif all(map(pa.types.is_floating, kinds)):
             fields[name] = pa.float64()
@@ -131,36 +198,41 @@ def settle_schema(
             )
         else:
             fields[name] = pa.string()
-            if untyped or not all(map(is_text, kinds)):
-                undecided[name] = [
-                    pa.int64(),
-                    pa.uint64(),
-                    *([] if name in identifiers else [pa.float64()]),
-                ]
+            if is_untyped or not all(map(is_text, kinds)):
+                undecided[name] = _TypeFinder(name in identifiers)
     for chunk in chunks() if undecided else ():
-        undecided = {
-            name: _fitting_types(chunk[name].cast(pa.string()), kinds)
-            for name, kinds in undecided.items()
-        }
-    fields |= {name: kinds[0] for name, kinds in undecided.items() if kinds}
+        for name, finder in undecided.items():
+            finder.see(chunk[name].cast(pa.string()))
+    fields |= {name: finder.kind for name, finder in undecided.items()}
     settled = []
     for name, kind in fields.items():
         unit = _shared_unit([schema.field(name) for schema in schemas])
-        settled.append(with_metadata(pa.field(name, kind), unit=unit))
+        was_text = "1" if name in undecided and kind == pa.float64() else ""
+        settled.append(with_metadata(pa.field(name, kind), unit=unit, was_text=was_text))
     return pa.schema(settled)
 
 
-def conform(chunk: pa.Table, schema: pa.Schema) -> pa.Table:
-    """A chunk in the types that `settle_schema` chose."""
-    columns = []
+def conform(chunk: pa.Table, schema: pa.Schema, as_typed: bool = False) -> pa.Table:
+    """A chunk in the types that `settle_schema` chose.
+
+    Args:
+        chunk: Some rows.
+        schema: From `settle_schema`.
+        as_typed: For rows that go back into text: numbers that came as text keep their digits.
+    """
+    fields, columns = [], []
     for field in schema:
         column = chunk[field.name]
-        if is_text(column.type) and not is_text(field.type):
-            column = (
-                text_to_floats(column, field.name) if field.type == pa.float64() else _tidy(column)
-            )
+        if as_typed and b"was_text" in (field.metadata or {}):
+            field = field.with_type(pa.string())
+            column = pc.replace_substring(_tidy(column.cast(pa.string()), _GAP_WORDS), ",", ".")
+        elif is_text(column.type) and field.type == pa.float64():
+            column = text_to_floats(column, field.name)
+        elif is_text(column.type) and not is_text(field.type):
+            column = _tidy(column)
+        fields.append(field)
         columns.append(column.cast(field.type))
-    return pa.table(columns, schema=schema)
+    return pa.table(columns, schema=pa.schema(fields))
 
 
 def renamed(table: pa.Table, names: Sequence[str]) -> pa.Table:
@@ -169,10 +241,12 @@ def renamed(table: pa.Table, names: Sequence[str]) -> pa.Table:
     return pa.table(table.columns, schema=pa.schema(fields))
 
 
-def stack(chunks: Sequence[pa.Table], identifiers: Sequence[str] = ()) -> pa.Table:
+def stack(
+    chunks: Sequence[pa.Table], identifiers: Sequence[str] = (), as_typed: bool = False
+) -> pa.Table:
     """Chunks with the same column names as one typed table."""
     schema = settle_schema([chunk.schema for chunk in chunks], lambda: chunks, identifiers)
-    return pa.concat_tables(conform(chunk, schema) for chunk in chunks)
+    return pa.concat_tables(conform(chunk, schema, as_typed) for chunk in chunks)
 
 
 def ruined_id(ids: ArrowColumn) -> str | None:

@@ -1,11 +1,10 @@
-"""FITS tables, a chunk at a time.
+"""Read FITS tables, a chunk at a time.
 
-Files are read, not mapped, so that memory stays flat and gzip streams.
+Files are read forwards and not mapped, so that memory stays flat and compressed files stream.
 """
 
-import json
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -13,55 +12,85 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from astropy.io import fits
-from astropy.utils.exceptions import AstropyWarning
 
-from photoz_torch.catalog.column_types import Chunks, is_text, unit_of
+from photoz_torch.catalog.column_types import ArrowColumn, is_text, text_to_floats
 from photoz_torch.catalog.columns import to_arrow
-from photoz_torch.catalog.fixed_width import FixedWidthColumn, measure
-from photoz_torch.catalog.source import CHUNK_ROWS, Source, is_gzipped, open_bytes, row_ranges
+from photoz_torch.catalog.source import CHUNK_ROWS, Source, row_ranges
+from photoz_torch.catalog.streams import compression, open_bytes
 from photoz_torch.errors import PhotozError
 
-_RECORD = 2880
+RECORD = 2880
+ESCAPED = "TESC"  # with a column's number, our mark of text that `escape` has changed
+
+_CARD = 80
 _CHUNK_BYTES = 1 << 25
-_HDUS = {"BINTABLE": fits.BinTableHDU, "TABLE": fits.TableHDU}
-_CODES = {
-    "u1": "B",
-    "i2": "I",
-    "i4": "J",
-    "i8": "K",
-    "u2": "I",
-    "u4": "J",
-    "u8": "K",
-    "f4": "E",
-    "f8": "D",
-    "b1": "L",
-}
+_NOT_FITS_TEXT = r"[^ -~]|\\[uU]"
+_ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\U([0-9a-f]{8})")
+
+
+def needs_escapes(text: ArrowColumn) -> bool:
+    """FITS allows printable ASCII alone."""
+    return bool(pc.any(pc.match_substring_regex(text, _NOT_FITS_TEXT)).as_py())
+
+
+def escape(text: ArrowColumn) -> pa.Array:
+    r"""
+    >>> escape(pa.array(["Å"])).to_pylist()
+    ['\\u00c5']
+    """
+
+    def escaped(found: re.Match) -> str:
+        code = ord(found[0][0])
+        return (f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}") + found[0][1:]
+
+    values = [value and re.sub(_NOT_FITS_TEXT, escaped, value) for value in text.to_pylist()]
+    return pa.array(values, text.type)
+
+
+def _unescape(text: pa.Array) -> pa.Array:
+    def character(found: re.Match) -> str:
+        return chr(int(found[1] or found[2], 16))
+
+    return pa.array([value and _ESCAPE.sub(character, value) for value in text.to_pylist()], "str")
+
+
+def _skip(file: IO[bytes], size: int) -> None:
+    if file.seekable():
+        file.seek(size, 1)
+        return
+    while size and (passed := len(file.read(min(size, _CHUNK_BYTES)))):
+        size -= passed
 
 
 def _headers(file: IO[bytes]) -> Iterator[fits.Header]:
     """Each HDU's header, with the file left at the start of its data."""
-    while file.read(8) in (b"SIMPLE  ", b"XTENSION"):
-        file.seek(-8, 1)
-        header = fits.Header.fromfile(file)
-        end = file.tell() + header.data_size_padded
+    while (record := file.read(RECORD)).startswith((b"SIMPLE  ", b"XTENSION")):
+        records = [record]
+        while not any(record.startswith(b"END     ", at) for at in range(0, RECORD, _CARD)):
+            if not (record := file.read(RECORD)):
+                raise PhotozError("the file is cut short within a header")
+            records.append(record)
+        header = fits.Header.fromstring(b"".join(records).decode("latin-1"))
         yield header
-        file.seek(end)
+        _skip(file, header.data_size_padded)
+
+
+def _names(header: fits.Header) -> list[str]:
+    return [header.get(f"TTYPE{n}") or f"col{n}" for n in range(1, header["TFIELDS"] + 1)]
 
 
 def describe(path: Path) -> list[Source]:
     sources = []
     with open_bytes(path) as file:
         for index, header in enumerate(_headers(file)):
-            if header.get("XTENSION") in _HDUS:
-                names = tuple(
-                    header.get(f"TTYPE{i + 1}", f"col{i + 1}") for i in range(header["TFIELDS"])
-                )
-                rows = None if is_gzipped(path) else header["NAXIS2"]
-                units = {
-                    name: str(header.get(f"TUNIT{i}") or "") for i, name in enumerate(names, 1)
-                }
-                label = header.get("EXTNAME", "")
-                sources.append(Source(path, "fits", names, rows, str(index), label, units=units))
+            if header.get("XTENSION") not in ("BINTABLE", "TABLE") or header.get("ZIMAGE"):
+                continue
+            if header.get("ZTABLE"):
+                raise PhotozError("its table is tile-compressed; unpack it with funpack")
+            names, label = tuple(_names(header)), header.get("EXTNAME", "")
+            rows = None if compression(path) else header["NAXIS2"]
+            units = {name: str(header.get(f"TUNIT{n}") or "") for n, name in enumerate(names, 1)}
+            sources.append(Source(path, "fits", names, rows, str(index), label, units=units))
     return sources
 
 
@@ -69,111 +98,71 @@ def read(
     source: Source, columns: Sequence[str], start: int, stop: int | None
 ) -> Iterator[pa.Table]:
     with open_bytes(source.path) as file:
-        header = next(
-            header for index, header in enumerate(_headers(file)) if str(index) == source.part
-        )
+        header = next(h for index, h in enumerate(_headers(file)) if str(index) == source.part)
         width = header["NAXIS1"]
-        file.seek(start * width, 1)
+        numbers = [_names(header).index(name) + 1 for name in columns]
+        decode = _ascii_columns if header["XTENSION"] == "TABLE" else _binary_columns
+        _skip(file, start * width)
         stop = header["NAXIS2"] if stop is None else stop
-        for first, last in row_ranges(
-            start, stop, max(1, min(CHUNK_ROWS, _CHUNK_BYTES // max(width, 1)))
-        ):
+        step = max(1, min(CHUNK_ROWS, _CHUNK_BYTES // max(width, 1)))
+        for first, last in row_ranges(start, stop, step):
             data = file.read((last - first) * width)
             if len(data) < (last - first) * width:
                 raise PhotozError("the file is cut short: it has fewer rows than its header says")
-            # The chunk is dressed as a small HDU, so that astropy applies scaling and the unsigned
-            # convention.
-            header["NAXIS2"], header["PCOUNT"] = last - first, 0
-            raw = b"".join(
-                [header.tostring().encode(), data, bytes(-len(data) % _RECORD + _RECORD)]
+            yield pa.table(list(decode(header, data, last - first, numbers)), names=list(columns))
+
+
+def _binary_columns(
+    header: fits.Header, data: bytes, rows: int, numbers: Sequence[int]
+) -> Iterator[pa.Array]:
+    # The chunk is dressed as a small HDU, so that astropy applies scaling and the unsigned
+    # convention.
+    header["NAXIS2"], header["PCOUNT"] = rows, 0
+    cards = header.tostring().encode("ascii", "replace")
+    raw = b"".join([cards, data, bytes(-len(data) % RECORD + RECORD)])
+    hdu = fits.BinTableHDU.fromstring(raw, uint=True, character_as_bytes=True)
+    for number in numbers:
+        column = hdu.columns[number - 1]
+        if column.format.format in "PQ":
+            raise PhotozError(
+                f"column {column.name!r} holds arrays of varying length, which cannot be read"
             )
-            hdu = _HDUS[header["XTENSION"]].fromstring(raw, uint=True, character_as_bytes=True)
-            yield pa.table({name: _column(hdu, source.names.index(name)) for name in columns})
+        values = np.array(hdu.data.field(number - 1))
+        if isinstance(column.null, int) and values.dtype.kind in "iuf":
+            null = column.null * (column.bscale or 1) + (column.bzero or 0)
+            values = np.ma.masked_where(values == null, values)
+        array = to_arrow(values)
+        array = pc.utf8_rtrim(array, " ") if is_text(array.type) else array
+        yield _unescape(array) if header.get(f"{ESCAPED}{number}") else array
 
 
-def _column(hdu: fits.BinTableHDU, index: int) -> pa.Array:
-    column = hdu.columns[index]
-    if isinstance(hdu, fits.BinTableHDU) and column.format.format in "PQ":
-        raise PhotozError(
-            f"column {column.name!r} holds arrays of varying length, which cannot be read"
-        )
-    values = np.array(hdu.data.field(index))
-    if isinstance(column.null, int) and values.dtype.kind in "iuf":
-        values = np.ma.masked_where(
-            values == column.null * (column.bscale or 1) + (column.bzero or 0), values
-        )
-    array = to_arrow(values)
-    return pc.utf8_rtrim(array, " ") if is_text(array.type) else array
-
-
-def _zero(dtype: np.dtype) -> int:
-    """FITS stores wide unsigned integers as signed ones, offset by this."""
-    return 1 << (8 * dtype.itemsize - 1) if dtype.kind == "u" and dtype.itemsize > 1 else 0
-
-
-def _header(columns: Sequence[FixedWidthColumn]) -> fits.Header:
-    if len(columns) > 999 or not all(
-        column.name.isascii() and len(column.name) <= 68 for column in columns
-    ):
-        raise PhotozError(
-            "FITS takes at most 999 columns, with short ASCII names; write Parquet instead"
-        )
-    cards = []
-    for column in columns:
-        dtype, zero = column.dtype, _zero(column.dtype)
-        form = (
-            f"{dtype.itemsize}A"
-            if dtype.kind == "S"
-            else f"{''.join(map(str, column.shape))}{_CODES[dtype.str[1:]]}"
-        )
-        null = column.null - zero if column.has_nulls and dtype.kind in "iu" else None
-        cards.append(fits.Column(column.name, form, bzero=zero or None, null=null))
-    return fits.BinTableHDU.from_columns(cards, nrows=0).header
-
-
-def write(
-    path: Path,
-    schema: pa.Schema,
-    chunks: Chunks,
-    descriptions: Mapping[str, str],
-    provenance: Mapping,
-) -> None:
-    columns, rows = measure(schema, chunks)
-    for column in columns:
-        column.dtype = np.dtype({"i1": "i2", "f2": "f4"}.get(column.dtype.str[1:], column.dtype))
-    with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", AstropyWarning
-        )  # about unusual column names, which are the user's
-        header = _header(columns)
-    header["NAXIS2"] = rows
-    header.update(
-        {
-            f"TCOMM{i}": descriptions[name]
-            for i, name in enumerate(schema.names, 1)
-            if name in descriptions
-        }
-    )
-    for number, field in enumerate(schema, 1):
-        if unit := unit_of(field):
-            header[f"TUNIT{number}"] = (
-                unit.replace("\N{MICRO SIGN}", "u").encode("ascii", "replace").decode()
-            )
-    if provenance:
-        header["PHOTOZ"] = json.dumps(provenance)
-    record = [
-        (c.name, "u1" if c.dtype.kind == "b" else c.dtype.newbyteorder(">"), c.shape)
-        for c in columns
-    ]
-
-    with path.open("wb") as file:
-        file.write((fits.PrimaryHDU().header.tostring() + header.tostring()).encode())
-        for chunk in chunks():
-            block = np.empty(len(chunk), record)
-            for column in columns:
-                values, zero = column.values(chunk), _zero(column.dtype)
-                if column.dtype.kind == "b":
-                    values = np.where(values, ord("T"), ord("F"))
-                block[column.name] = values ^ column.dtype.type(zero) if zero else values
-            file.write(block.tobytes())
-        file.write(bytes(-file.tell() % _RECORD))
+def _ascii_columns(
+    header: fits.Header, data: bytes, rows: int, numbers: Sequence[int]
+) -> Iterator[pa.Array]:
+    """astropy reads TNULL as 0, and ignores the decimal point that a format implies."""
+    characters = np.frombuffer(data, np.uint8).reshape(rows, header["NAXIS1"])
+    for number in numbers:
+        form = re.match(r"\s*([AIFED])(\d+)(?:\.(\d+))?", header[f"TFORM{number}"].upper())
+        if form is None:
+            raise PhotozError(f"TFORM{number} is no format of an ASCII table")
+        kind, width, start = form[1], int(form[2]), header[f"TBCOL{number}"] - 1
+        cells = characters[:, start : start + width].copy().view(f"S{width}")[:, 0]
+        text = pc.utf8_rtrim(to_arrow(cells), " ")
+        trimmed, null = pc.utf8_ltrim(text, " "), header.get(f"TNULL{number}")
+        gaps = [*([] if null is None else [str(null).strip()]), *([] if kind == "A" else [""])]
+        is_gap = pc.is_in(trimmed, pa.array(gaps, pa.string()))
+        if kind == "A":
+            yield pc.if_else(is_gap, None, text)
+            continue
+        trimmed = pc.utf8_ltrim(pc.if_else(is_gap, None, trimmed), "+")
+        if kind == "I":
+            values = trimmed.cast(pa.int64())
+        else:
+            trimmed = pc.replace_substring(trimmed, "D", "E")
+            values = text_to_floats(trimmed, _names(header)[number - 1])
+            implied = pc.divide(values, 10.0 ** int(form[3] or 0))
+            values = pc.if_else(pc.match_substring(trimmed, "."), values, implied)
+        scale, zero = header.get(f"TSCAL{number}", 1), header.get(f"TZERO{number}", 0)
+        if (scale, zero) != (1, 0):
+            values = pc.add(pc.multiply(values.cast(pa.float64(), safe=False), scale), zero)
+        yield values

@@ -1,4 +1,4 @@
-"""HDF5 tables: a group of equally long datasets (RAIL's), or one compound dataset (astropy's)."""
+"""HDF5 tables: equally long datasets (RAIL's), a compound dataset (astropy's), or pandas's."""
 
 import json
 from collections import Counter
@@ -10,12 +10,15 @@ import h5py
 import numpy as np
 import pyarrow as pa
 
+from photoz_torch.catalog import pandas_hdf5
 from photoz_torch.catalog.astropy_header import units_in_header
 from photoz_torch.catalog.column_types import Chunks, unit_of
 from photoz_torch.catalog.columns import to_arrow
 from photoz_torch.catalog.fixed_width import measure
-from photoz_torch.catalog.source import Source, row_ranges
+from photoz_torch.catalog.source import CHUNK_ROWS, Source, row_ranges
 from photoz_torch.errors import PhotozError
+
+_FRAME_CELLS = 1 << 23  # at a time, since pandas stores rows and not columns
 
 
 def _unit(dataset: h5py.Dataset) -> str:
@@ -23,33 +26,42 @@ def _unit(dataset: h5py.Dataset) -> str:
     return unit.decode() if isinstance(unit, bytes) else str(unit)
 
 
+def _group_tables(path: Path, group: h5py.Group) -> Iterator[Source]:
+    """The tables in a group and below it."""
+    if pandas_hdf5.is_frame(group):
+        columns, rows = pandas_hdf5.frame(group)
+        yield Source(path, "hdf5", tuple(columns), rows, group.name[1:])
+        return
+    lengths = {}
+    for key, node in group.items():
+        if not isinstance(node, h5py.Dataset) or key.endswith("__table_column_meta__"):
+            continue
+        if node.dtype.names and node.ndim == 1:
+            header = group.get(f"{key}.__table_column_meta__")
+            units = {} if header is None else units_in_header(map(bytes.decode, header[:]))
+            yield Source(path, "hdf5", node.dtype.names, len(node), node.name[1:], units=units)
+        elif node.ndim and not node.dtype.names:
+            lengths[key] = len(node)
+    for rows, _ in Counter(lengths.values()).most_common(1):
+        names = tuple(key for key, length in lengths.items() if length == rows)
+        units = {key: _unit(group[key]) for key in names}
+        yield Source(path, "hdf5", names, rows, group.name[1:] or "/", units=units)
+
+
 def describe(path: Path) -> list[Source]:
-    sources = []
-
-    def visit(name: str, node: h5py.HLObject) -> None:
-        if isinstance(node, h5py.Dataset):
-            if node.dtype.names and node.ndim == 1:
-                header = node.file.get(f"{name}.__table_column_meta__")
-                units = {} if header is None else units_in_header(map(bytes.decode, header[:]))
-                sources.append(Source(path, "hdf5", node.dtype.names, len(node), name, units=units))
-        elif isinstance(node, h5py.Group):
-            lengths = {
-                key: len(item)
-                for key, item in node.items()
-                if isinstance(item, h5py.Dataset)
-                and item.ndim
-                and not item.dtype.names
-                and not key.endswith("__table_column_meta__")
-            }
-            for rows, _ in Counter(lengths.values()).most_common(1):
-                names = tuple(key for key, length in lengths.items() if length == rows)
-                units = {key: _unit(node[key]) for key in names}
-                sources.append(Source(path, "hdf5", names, rows, name, units=units))
-
     with h5py.File(path) as file:
-        visit("/", file)
+        groups = [file["/"]]  # the root as a group: as a file, old h5py sorts its columns
+
+        def visit(name: str, node: h5py.HLObject) -> None:
+            is_inside_frame = any(
+                node.name.startswith(f"{group.name}/") and pandas_hdf5.is_frame(group)
+                for group in groups
+            )
+            if isinstance(node, h5py.Group) and not is_inside_frame:
+                groups.append(node)
+
         file.visititems(visit)
-    return sources
+        return [source for group in groups for source in _group_tables(path, group)]
 
 
 def read(
@@ -57,17 +69,14 @@ def read(
 ) -> Iterator[pa.Table]:
     with h5py.File(source.path) as file:
         node = file[source.part]
-        for first, last in row_ranges(start, (source.rows or 0) if stop is None else stop):
-            arrays: list[np.ndarray]
-            if isinstance(node, h5py.Dataset):
-                masks = {
-                    name: f"{name}.mask" for name in columns if f"{name}.mask" in source.names
-                }  # astropy's
-                block = node.fields(list(dict.fromkeys([*columns, *masks.values()])))[first:last]
-                arrays = [
-                    np.ma.array(block[name], mask=name in masks and block[masks[name]])
-                    for name in columns
-                ]
+        frame = pandas_hdf5.frame(node)[0] if pandas_hdf5.is_frame(node) else None
+        step = min(CHUNK_ROWS, _FRAME_CELLS // len(frame)) if frame else CHUNK_ROWS
+        for first, last in row_ranges(start, (source.rows or 0) if stop is None else stop, step):
+            if frame is not None:
+                arrays = [frame[name](range(first, last)) for name in columns]
+            elif isinstance(node, h5py.Dataset):
+                block = node.fields(list(columns))[first:last]
+                arrays = [block[name] for name in columns]
             else:
                 arrays = [_masked(node[name], first, last) for name in columns]
             yield pa.table([to_arrow(array) for array in arrays], names=list(columns))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from photoz_torch.catalog.astropy_header import units_in_header
-from photoz_torch.catalog.column_types import Chunks, is_text, unit_of, with_metadata
+from photoz_torch.catalog.column_types import Chunks, is_text, plain_types, unit_of, with_metadata
 from photoz_torch.catalog.source import CHUNK_ROWS, Source
 
 
@@ -32,7 +32,7 @@ def read(
     with pq.ParquetFile(source.path, buffer_size=1 << 20, pre_buffer=False) as file:
         stop = file.metadata.num_rows if stop is None else stop
         if start == stop:
-            yield _decoded(file.schema_arrow.empty_table().select(columns))
+            yield plain_types(file.schema_arrow.empty_table().select(columns))
             return
         edges = np.cumsum(
             [0, *(file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))]
@@ -42,21 +42,10 @@ def read(
         for batch in file.iter_batches(CHUNK_ROWS, groups, columns, use_threads=False):
             first, last = max(start - row, 0), min(stop - row, len(batch))
             if first < last:
-                yield _decoded(pa.table(batch.slice(first, last - first)).select(columns))
+                yield plain_types(pa.table(batch.slice(first, last - first)).select(columns))
             row += len(batch)
             if row >= stop:
                 return
-
-
-def _decoded(table: pa.Table) -> pa.Table:
-    """Categories as plain values, since their dictionaries differ from chunk to chunk."""
-    kinds = [
-        kind.value_type if pa.types.is_dictionary(kind) else kind for kind in table.schema.types
-    ]
-    kinds = [
-        pa.string() if kind == pa.string_view() else kind for kind in kinds
-    ]  # few of Arrow's kernels take views
-    return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
 
 
 def write(
@@ -66,7 +55,10 @@ def write(
     descriptions: Mapping[str, str],
     provenance: Mapping,
 ) -> None:
-    fields = [with_metadata(f, description=descriptions.get(f.name, "")) for f in schema]
+    fields = []
+    for field in schema:
+        about = {"unit": unit_of(field), "description": descriptions.get(field.name, "")}
+        fields.append(with_metadata(field.remove_metadata(), **about))
     schema = pa.schema(fields, metadata={"photoz": json.dumps(provenance)})
     # Measurements hardly repeat, so building a dictionary for them only costs time.
     repetitive = [field.name for field in schema if is_text(field.type) or field.type == pa.int16()]

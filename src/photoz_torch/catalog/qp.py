@@ -10,6 +10,15 @@ from photoz_torch.catalog.column_types import Chunks
 from photoz_torch.catalog.hdf5 import add_columns, created
 from photoz_torch.files import atomic
 
+# For a row without a redshift. RAIL's bins leave it out, whereas NaN would ruin its statistics.
+NO_REDSHIFT = -99.0
+
+
+def _with_marked_gaps(chunk: pa.Table) -> pa.Table:
+    place = chunk.column_names.index("z_phot")
+    z_phot = np.nan_to_num(chunk["z_phot"].to_numpy(), nan=NO_REDSHIFT)
+    return chunk.set_column(place, "z_phot", [z_phot])
+
 
 def write_qp(
     path: Path,
@@ -27,9 +36,10 @@ def write_qp(
         file["meta/pdf_name"] = np.array([b"interp"])
         file["meta/pdf_version"] = np.array([0])
         file["meta/xvals"] = grid[None]
+        file["meta/norm"] = np.array([False])  # or qp would divide a row of zeros by its sum
         add_columns(
             file,
             {name: special.get(name, f"ancil/{name}") for name in schema.names},
             schema,
-            chunks,
+            lambda: map(_with_marked_gaps, chunks()),
         )

@@ -1,33 +1,54 @@
 """One reader for every format: paths in, chunks of Arrow out."""
 
 import csv
-import glob
-import re
-import zlib
+import lzma
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from pickle import UnpicklingError
+from types import ModuleType
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from astropy.io.fits import VerifyError
 
-from photoz_torch.catalog import fits, hdf5, in_memory, parquet, text
-from photoz_torch.catalog.column_types import renamed, stack, with_metadata
+from photoz_torch.catalog import astropy_text, delimited, feather, fits, hdf5, parquet, votable
+from photoz_torch.catalog.column_types import (
+    NotANumberError,
+    renamed,
+    stack,
+    untyped,
+    with_metadata,
+)
 from photoz_torch.catalog.columns import has_column, locate
-from photoz_torch.catalog.source import Source, open_bytes
+from photoz_torch.catalog.formats import FileOptions, by_signature, recognise
+from photoz_torch.catalog.paths import expand, partition_keys
+from photoz_torch.catalog.source import Source
+from photoz_torch.catalog.streams import compression
+from photoz_torch.catalog.text_layout import find_layout
 from photoz_torch.errors import PhotozError
 
 MAX_COLUMNS = 10_000
 Paths = str | PathLike | Sequence[str | PathLike]
 
-_FORMATS = {"fits": fits, "hdf5": hdf5, "parquet": parquet, "text": text, "in_memory": in_memory}
-_SIGNATURES = {
-    "fits": rb"SIMPLE  =",
-    "hdf5": rb"\x89HDF",
-    "parquet": rb"PAR1",
-    "in_memory": rb"(\xef\xbb\xbf)?\s*(# %ECSV|<\?xml|<VOTABLE)",
+_SELF_DESCRIBING = {
+    "fits": fits,
+    "hdf5": hdf5,
+    "parquet": parquet,
+    "feather": feather,
+    "votable": votable,
 }
+_TABLE_SUFFIXES = {
+    *(".parquet", ".parq", ".pq", ".fits", ".fit", ".hdf5", ".h5", ".feather", ".vot"),
+    *(".csv", ".tsv", ".ecsv", ".cat", ".tbl", ".mrt", ".rdb", ".dat"),
+}
+_PARSER_ERRORS = (
+    *(ValueError, LookupError, OSError, EOFError),
+    *(csv.Error, lzma.LZMAError, UnpicklingError, pa.ArrowException, VerifyError),
+)
 
 
 @contextmanager
@@ -35,91 +56,128 @@ def name_file_in_errors(path: Path) -> Iterator[None]:
     """Turn whatever a parser raises into an error that names the file."""
     try:
         yield
-    except UnicodeDecodeError as error:
+    except NotANumberError as error:
+        raise NotANumberError(error.column, error.text, f"{path}: ") from error
+    except UnicodeError as error:
         raise PhotozError(
-            f"{path}: not a known table format, or text that is not UTF-8; save it as UTF-8"
+            f"{path}: a column holds text that is not UTF-8; save it as UTF-8"
         ) from error
-    except (
-        ValueError,
-        KeyError,
-        csv.Error,
-        OSError,
-        EOFError,
-        zlib.error,
-        pa.ArrowException,
-        VerifyError,
-    ) as error:
+    except _PARSER_ERRORS as error:
         reason = error if isinstance(error, PhotozError) else f"cannot be read: {error}"
         raise PhotozError(f"{path}: {reason}") from error
 
 
-def _natural(path: Path) -> list[str]:
-    """Sorts part.2 before part.10."""
-    return [
-        piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", str(path))
-    ]
+@contextmanager
+def name_line_in_errors(sources: Sequence[Source]) -> Iterator[None]:
+    """Find the line of a value that is no number. Text is typed long after it is read."""
+    try:
+        yield
+    except NotANumberError as error:
+        for source in sources:
+            if source.layout is None or not has_column(source.layout.names, error.column):
+                continue
+            columns = stored_names(source, [error.column])
+            for chunk, numbers in delimited.read_with_lines(source, columns):
+                row = pc.index(pc.utf8_trim_whitespace(chunk[0]), error.text).as_py()
+                if row >= 0:
+                    place = f"{source.path}: on line {numbers[row]}, "
+                    raise NotANumberError(error.column, error.text, place) from error
+        raise
 
 
-def _expand(name: str) -> list[tuple[Path, str]]:
-    """The files of a name, glob or Parquet folder, each with the part that follows a #."""
-    for stem, part in [(name, ""), *([name.rsplit("#", 1)] if "#" in name else [])]:
-        path = Path(stem).expanduser()
-        if path.is_dir():
-            found = [
-                file
-                for file in path.rglob("*")
-                if file.is_file()
-                and file.suffix.lower() in (".parquet", ".pq", ".parq")
-                and not any(step.startswith(("_", ".")) for step in file.relative_to(path).parts)
-            ]
-            if not found:
-                raise PhotozError(
-                    f"{name} is a folder with no Parquet files; for other formats give a glob"
-                )
-        else:
-            matches = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
-            found = [Path(match) for match in matches]
-        if found:
-            return [(file, part) for file in sorted(found, key=_natural)]
-    raise PhotozError(f"there is no file {name}")
+# Finding tables
 
 
-def _choose(path: Path, part: str, needs: Sequence[str]) -> Source:
-    with open_bytes(path) as file:
-        head = file.read(64)
-    tables = _FORMATS[
-        next((name for name, mark in _SIGNATURES.items() if re.match(mark, head)), "text")
-    ].describe(path)
-    parts = ", ".join(f"{path.name}#{table.part}" for table in tables)
-    if part:
-        tables = [
-            t
-            for t in tables
-            if part.strip("/").lower() in (t.part.strip("/").lower(), t.label.lower())
-        ]
-    if not tables:
-        raise PhotozError(
-            f"there is no table {part!r}, only {parts}" if parts else "the file holds no table"
-        )
-    complete = [table for table in tables if all(has_column(table.names, name) for name in needs)]
-    if len(complete) > 1:
-        raise PhotozError(f"it holds several tables; name one of {parts}")
-    source: Source = complete[0] if complete else max(tables, key=lambda table: len(table.names))
-    if len(source.names) > MAX_COLUMNS:
-        raise PhotozError(f"it has {len(source.names):,} columns; the limit is {MAX_COLUMNS:,}")
+def _tables(path: Path, needs: Sequence[str], options: FileOptions) -> list[Source]:
+    format = recognise(path, options)
+    if format in ("hdf5", "parquet", "feather") and compression(path):
+        raise PhotozError(f"{format} cannot be read inside {compression(path)}; unpack the file")
+    if format in _SELF_DESCRIBING:
+        return [_with_masks_applied(table) for table in _SELF_DESCRIBING[format].describe(path)]
+    if format in astropy_text.FORMATS:
+        return [astropy_text.describe(path, format)]
+    layout = find_layout(path, format, options.names, needs)
+    return [Source(path, "text", layout.names, units=layout.units, layout=layout)]
+
+
+def _with_masks_applied(source: Source) -> Source:
+    masked = tuple(name for name in source.names if f"{name}.mask" in source.names)
+    masks = {f"{name}.mask" for name in masked}
+    names = tuple(name for name in source.names if name not in masks)
+    return replace(source, names=names, masked=masked)
+
+
+def _open(path: Path, part: str, needs: Sequence[str], options: FileOptions) -> Source:
+    """The table that is named `part`, or else the one with the columns `needs`."""
+    with name_file_in_errors(path):
+        tables = _tables(path, needs, options)
+        parts = ", ".join(f"{path.name}#{table.part}" for table in tables)
+        if part:
+            wanted = part.strip("/").lower()
+            tables = [t for t in tables if wanted in (t.part.strip("/").lower(), t.label.lower())]
+        if not tables:
+            raise PhotozError(
+                f"there is no table {part!r}, only {parts}" if parts else "the file holds no table"
+            )
+        complete = [t for t in tables if all(has_column(t.names, name) for name in needs)]
+        if len(complete) > 1:
+            raise PhotozError(f"it holds several tables; name one of {parts}")
+        source = complete[0] if complete else max(tables, key=lambda table: len(table.names))
+        if len(source.names) > MAX_COLUMNS:
+            raise PhotozError(f"it has {len(source.names):,} columns; the limit is {MAX_COLUMNS:,}")
     return source
 
 
-def find_sources(paths: Paths, needs: Sequence[str] = ()) -> list[Source]:
+def _open_folder(
+    name: str, files: Sequence[Path], part: str, needs: Sequence[str], options: FileOptions
+) -> list[Source]:
+    """Every table among a folder's files. Notes, logs and figures are passed over."""
+    sources, doubtful = {}, []
+    for file in files:
+        with name_file_in_errors(file):
+            is_table = _TABLE_SUFFIXES & {s.lower() for s in file.suffixes} or by_signature(file)
+        if is_table:
+            sources[file] = _open(file, part, needs, options)
+        else:
+            doubtful.append(file)
+    expected = needs or [name for source in list(sources.values())[:1] for name in source.names]
+    for file in doubtful:
+        try:
+            source = _open(file, part, needs, options)
+        except PhotozError:
+            continue
+        if 2 * sum(has_column(source.names, name) for name in expected) >= len(expected):
+            sources[file] = source
+    if not sources:
+        raise PhotozError(f"the folder {name} holds no tables")
+    # One catalogue is often kept in two formats, and reading both would double its rows.
+    examples = {source.format: source.path.name for source in sources.values()}
+    if len(examples) > 1:
+        raise PhotozError(
+            f"the folder {name} holds tables in several formats, such as "
+            f"{' and '.join(examples.values())}; name the files to read, as a list or a glob"
+        )
+    return [sources[file] for file in files if file in sources]
+
+
+def find_sources(
+    paths: Paths, needs: Sequence[str] = (), options: FileOptions | None = None
+) -> list[Source]:
     """The tables at `paths`.
 
-    Of several in a file: the one named after #, or the one with the columns `needs`.
+    Args:
+        paths: Files, globs or folders. `FILE#PART` picks one of several tables in a file.
+        needs: Columns that will be read. They pick the table, and the header of a text file.
+        options: What text files fail to say of themselves.
     """
-    sources = []
-    for name in paths if isinstance(paths, list | tuple) else [paths]:
-        for path, part in _expand(str(name)):
-            with name_file_in_errors(path):
-                sources.append(_choose(path, part, needs))
+    sources, options = [], options or FileOptions()
+    for name in map(str, paths if isinstance(paths, list | tuple) else [paths]):
+        files, part, root, is_folder = expand(name)
+        if is_folder:
+            found = _open_folder(name, files, part, needs, options)
+        else:
+            found = [_open(file, part, needs, options) for file in files]
+        sources += [source.with_constants(partition_keys(source.path, root)) for source in found]
     if not sources:
         raise PhotozError("no input file was given")
     return sources
@@ -131,70 +189,100 @@ def stored_names(source: Source, wanted: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(locate(source.names, name)[0] for name in wanted))
 
 
+def all_names(sources: Sequence[Source]) -> list[str]:
+    """The columns that any of the sources has, as the first of them spells each."""
+    names = list(sources[0].names)
+    for source in sources[1:]:
+        known = {name.lower() for name in names}
+        names += [name for name in source.names if name.lower() not in known]
+    return names
+
+
+def all_have(sources: Sequence[Source], name: str) -> bool:
+    return all(has_column(source.names, name) for source in sources)
+
+
+def with_gaps(sources: Sequence[Source], names: Sequence[str]) -> list[Source]:
+    """If only some of the sources have one of these columns, it is empty in the others."""
+    known = all_names(sources)
+    present = [locate(known, name)[0] for name in names if has_column(known, name)]
+    return [source.with_gaps(present) for source in sources]
+
+
+# Reading rows
+
+
+def _reader(source: Source) -> ModuleType:
+    return _SELF_DESCRIBING.get(source.format) or (delimited if source.layout else astropy_text)
+
+
+def _hidden(column: pa.ChunkedArray, mask: pa.ChunkedArray) -> pa.Array:
+    if not pa.types.is_fixed_size_list(column.type):
+        return pc.if_else(mask.cast(pa.bool_()), None, column)
+    values = _hidden(pc.list_flatten(column), pc.list_flatten(mask))
+    return pa.FixedSizeListArray.from_arrays(values.combine_chunks(), column.type.list_size)
+
+
+def _completed(chunk: pa.Table, source: Source, columns: Sequence[str]) -> pa.Table:
+    """With masks applied, constant columns added, and units."""
+    for name in {*columns} & {*source.masked}:
+        place = chunk.column_names.index(name)
+        column = _hidden(chunk[name], chunk[f"{name}.mask"])
+        chunk = chunk.set_column(place, chunk.field(place).with_type(column.type), column)
+    for name in {*columns} & {*source.constants}:
+        value = source.constants[name]
+        if value is None:
+            chunk = chunk.append_column(name, pa.nulls(len(chunk)))
+        else:
+            column = pa.array([value]).take(np.zeros(len(chunk), np.int8))
+            chunk = untyped(chunk.append_column(name, column), [name])
+    chunk = chunk.select(columns)
+    fields = [with_metadata(field, unit=source.units.get(field.name, "")) for field in chunk.schema]
+    return pa.table(chunk.columns, schema=pa.schema(fields))
+
+
 def read_chunks(
     source: Source, wanted: Sequence[str], start: int = 0, stop: int | None = None
 ) -> Iterator[pa.Table]:
-    """At least one chunk. A row range needs `source.rows`.
-
-    Columns of delimited text stay strings.
-    """
+    """At least one chunk. A row range needs `source.rows`. Columns of text stay strings."""
     columns = stored_names(source, wanted)
+    in_file = [name for name in columns if name not in source.constants] or [source.names[0]]
+    masks = [f"{name}.mask" for name in in_file if name in source.masked]
     with name_file_in_errors(source.path):
-        for chunk in _FORMATS[source.format].read(source, columns, start, stop):
-            fields = [with_metadata(f, unit=source.units.get(f.name, "")) for f in chunk.schema]
-            yield pa.table(chunk.columns, schema=pa.schema(fields))
+        for chunk in _reader(source).read(source, [*in_file, *masks], start, stop):
+            yield _completed(chunk, source, columns)
 
 
-def read_sources(
-    sources: Sequence[Source],
-    wanted: Sequence[str],
-    identifiers: Sequence[str] = (),
-    may_lack: Sequence[str] = (),
+def read_each(sources: Sequence[Source], wanted: Sequence[str]) -> list[list[pa.Table]]:
+    """Each source's chunks, under the first one's spelling of the names."""
+    names = stored_names(sources[0], wanted)
+    return [[renamed(chunk, names) for chunk in read_chunks(source, names)] for source in sources]
+
+
+def read_whole(
+    sources: Sequence[Source], columns: Sequence[str] | None = None, as_typed: bool = False
 ) -> pa.Table:
-    """Some columns of all sources, stacked under the first spelling of their names.
+    """As one table. See `conform` for `as_typed`."""
+    if not columns:
+        columns = all_names(sources)
+        sources = with_gaps(sources, columns)
+    return stack([c for chunks in read_each(sources, columns) for c in chunks], as_typed=as_typed)
+
+
+def read_table(
+    paths: Paths,
+    columns: Sequence[str] | None = None,
+    *,
+    format: str | None = None,
+    names: Sequence[str] | None = None,
+) -> pa.Table:
+    """Read catalogues whole, into one Arrow table.
 
     Args:
-        sources: The tables.
-        wanted: The columns.
-        identifiers: Those of them that must stay exact, and so never become floating point.
-        may_lack: Those that are null in a source that lacks them.
+        paths: Files, globs or folders. `FILE#PART` picks one of several tables in a file.
+        columns: Those to read, which every file must have. By default all are read, and a column
+            is null in the rows of a file that lacks it.
+        format: Of text files, if it is not recognised from their content.
+        names: Of all columns of delimited text that has no usable header, in order.
     """
-    names, optional = [], set()
-    for name in wanted:
-        if name in may_lack:
-            holder = next(source for source in sources if has_column(source.names, name))
-            names += stored_names(holder, [name])
-            optional.add(names[-1])
-        else:
-            names += stored_names(sources[0], [name])
-    names = list(dict.fromkeys(names))
-    chunks = []
-    for source in sources:
-        absent = [name for name in optional if not has_column(source.names, name)]
-        present = [name for name in names if name not in absent]
-        for chunk in read_chunks(source, present):
-            chunk = renamed(chunk, present)
-            for name in absent:
-                chunk = chunk.append_column(name, pa.nulls(len(chunk)))
-            chunks.append(chunk.select(names))
-    return stack(chunks, stored_names(sources[0], identifiers))
-
-
-def count_rows(source: Source) -> int:
-    if source.rows is not None:
-        return source.rows
-    return sum(map(len, read_chunks(source, source.names[:1])))
-
-
-def common_names(sources: Sequence[Source]) -> list[str]:
-    return [
-        name
-        for name in sources[0].names
-        if all(has_column(source.names, name) for source in sources[1:])
-    ]
-
-
-def read_table(paths: Paths, columns: Sequence[str] | None = None) -> pa.Table:
-    """Read files, globs or Parquet folders whole: `columns`, or all that they have in common."""
-    sources = find_sources(paths, columns or ())
-    return read_sources(sources, columns or common_names(sources))
+    return read_whole(find_sources(paths, columns or (), FileOptions(format, names)), columns)

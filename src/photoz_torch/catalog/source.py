@@ -1,38 +1,62 @@
-"""Where a table is: a file, and a part of it where the format holds several."""
+"""Where a table is, and what is known of it before its rows are read."""
 
-import gzip
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, cast
+from typing import TYPE_CHECKING, Self
+
+from photoz_torch.catalog.columns import has_column
+
+if TYPE_CHECKING:
+    from photoz_torch.catalog.text_layout import Layout
 
 CHUNK_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
 class Source:
+    """One table in a file.
+
+    Attributes:
+        path: The file.
+        format: Its name in `formats.FORMATS`.
+        names: The columns.
+        rows: Their length, where the format can start reading at any row.
+        part: An HDU, an HDF5 group or a VOTable's table.
+        label: The part's other name, if it has one.
+        block: The most rows that must be decoded to reach a given one.
+        units: Of the columns that have one.
+        layout: Of delimited text.
+        masked: The columns whose mask astropy has saved beside them, as `NAME.mask`.
+        constants: Columns that the file does not hold, and their value in every row: the keys of
+            a partitioned folder, or None for a gap.
+    """
+
     path: Path
     format: str
     names: tuple[str, ...]
-    rows: int | None = None  # known where the format can start reading at any row
-    part: str = ""  # an HDU, an HDF5 group or a VOTable's table
-    label: str = ""  # the part's other name, if it has one
-    block: int = 0  # the most rows that must be decoded to reach a given one
-    units: Mapping[str, str] = field(default_factory=dict)  # of the columns that have one
+    rows: int | None = None
+    part: str = ""
+    label: str = ""
+    block: int = 0
+    units: Mapping[str, str] = field(default_factory=dict)
+    layout: "Layout | None" = None
+    masked: tuple[str, ...] = ()
+    constants: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
     def column_units(self) -> dict[str, str]:
         """The unit of each column, empty where it has none."""
         return {name: self.units.get(name, "") for name in self.names}
 
+    def with_constants(self, values: Mapping[str, str | None]) -> Self:
+        """With these columns added, unless the table has them."""
+        added = {name: value for name, value in values.items() if not has_column(self.names, name)}
+        return replace(self, names=(*self.names, *added), constants={**self.constants, **added})
 
-def is_gzipped(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
-
-
-def open_bytes(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path)) if is_gzipped(path) else path.open("rb")
+    def with_gaps(self, names: Sequence[str]) -> Self:
+        """With empty columns for those of `names` that the table lacks."""
+        return self.with_constants(dict.fromkeys(names))
 
 
 def row_ranges(start: int, stop: int, step: int = CHUNK_ROWS) -> list[tuple[int, int]]:

@@ -1,66 +1,84 @@
 """Write a table in the format that its name asks for, whole or not at all."""
 
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv as pacsv
 
-from photoz_torch.catalog import fits, hdf5, parquet
-from photoz_torch.catalog.column_types import Chunks, is_text
+from photoz_torch.catalog import fits_writer, hdf5, parquet
+from photoz_torch.catalog.column_types import NUMBER, ArrowColumn, Chunks
 from photoz_torch.errors import PhotozError
 from photoz_torch.files import atomic
 
+_CSV_ROWS = 1 << 14  # at a time, so that their text stays in the cache
 # What a spreadsheet would run. Signed numbers and coordinates such as -00:12:33 are harmless, and
 # stay exact.
 _FORMULA = r"^\s*([=@]|[+-].*[^-+\d\s.,:eE])"
+_SIGNED_NUMBER = rf"^{NUMBER}$"
+# What a reader could take for a delimiter, padding, a comment or a gap.
+_NEEDS_QUOTES = r'[",;|\t\r\n]|^[\s#]|\s$|^$'
 
 
-def _flatten(table: pa.Table) -> pa.Table:
-    """Vectors as one column an element, and formulas as text."""
+def _flatten(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """Vectors as one column an element."""
     columns: dict[str, pa.ChunkedArray] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_fixed_size_list(column.type):
-            columns |= {
-                f"{name}[{i}]": pc.list_element(column, i) for i in range(column.type.list_size)
-            }
+            for index in range(column.type.list_size):
+                columns[f"{name}[{index}]"] = pc.list_element(column, index)
         elif pa.types.is_nested(column.type):
             raise PhotozError(
                 f"column {name!r} has the type {column.type}, which CSV cannot hold; write Parquet"
             )
         else:
             columns[name] = column
-    for name, column in columns.items():
-        if is_text(column.type):
-            quoted = pc.utf8_replace_slice(column, 0, 0, "'")
-            columns[name] = pc.if_else(pc.match_substring_regex(column, _FORMULA), quoted, column)
-    return pa.table(
-        {
-            f"'{name}" if re.match(_FORMULA, name) else name: column
-            for name, column in columns.items()
-        }
-    )
+    return columns
+
+
+def _cells(column: ArrowColumn) -> ArrowColumn:
+    """As text. Arrow's own writer would quote every number that is copied as it was typed."""
+    text = column.cast(pa.string())
+    if pa.types.is_primitive(column.type):
+        return text
+    if not pc.any(pc.match_substring_regex(text, f"{_FORMULA}|{_NEEDS_QUOTES}")).as_py():
+        return text
+    is_number = pc.match_substring_regex(text, _SIGNED_NUMBER)
+    is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), is_number)
+    text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), quoted, text)
 
 
 def _write_csv(
     path: Path, schema: pa.Schema, chunks: Chunks, descriptions: Mapping, provenance: Mapping
 ) -> None:
-    with pacsv.CSVWriter(path, _flatten(schema.empty_table()).schema) as writer:
+    names = _cells(pa.array(_flatten(schema.empty_table()), pa.string()))
+    with path.open("wb") as file:
+        file.write(f"{','.join(names.to_pylist())}\n".encode())
         for chunk in chunks():
-            writer.write_table(_flatten(chunk))
+            for batch in chunk.to_batches(_CSV_ROWS):
+                cells = map(_cells, _flatten(pa.table(batch)).values())
+                rows = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
+                if len(rows):
+                    whole = pa.ListArray.from_arrays([0, len(rows)], rows.combine_chunks())
+                    file.write(pc.binary_join(whole, "\n")[0].as_buffer())
+                    file.write(b"\n")
 
 
 _WRITERS = {
     ".parquet": parquet.write,
     ".pq": parquet.write,
-    ".fits": fits.write,
-    ".fit": fits.write,
+    ".fits": fits_writer.write,
+    ".fit": fits_writer.write,
     ".hdf5": hdf5.write,
     ".h5": hdf5.write,
     ".csv": _write_csv,
 }
+
+
+def is_csv(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
 
 
 def check_format(path: Path) -> None:

@@ -25,6 +25,21 @@ def _output(command: ArgumentParser, what: str, required: bool = True) -> None:
     )
 
 
+def _text_files(command: ArgumentParser, prefix: str = "") -> None:
+    add = command.add_argument_group("if a text file does not describe itself").add_argument
+    add(
+        f"--{prefix}format",
+        metavar="NAME",
+        help="such as csv, blanks, ipac or latex; by default it is recognised",
+    )
+    add(
+        f"--{prefix}names",
+        type=_names,
+        metavar="COL,...",
+        help="the names of all columns, in order; they replace any header",
+    )
+
+
 def _model_and_catalogue(command: ArgumentParser) -> None:
     command.add_argument(
         "model", type=Path, metavar="MODEL", help="a model.photoz file, or its run folder"
@@ -33,12 +48,13 @@ def _model_and_catalogue(command: ArgumentParser) -> None:
         "inputs",
         nargs="+",
         metavar="INPUT",
-        help="files, globs or Parquet folders; FILE#PART picks a table",
+        help="files, globs or folders; FILE#PART picks a table",
     )
     command.add_argument(
         "--id", metavar="COL", help="the ID column; by default the training set's, if it is there"
     )
     command.add_argument("--device", default="cpu", help="cpu (default), cuda, cuda:N or auto")
+    _text_files(command)
     _other_columns(command)
     _other_forms(command)
 
@@ -58,7 +74,19 @@ def _other_columns(command: ArgumentParser) -> None:
         metavar="PATTERN",
         help="per-band columns, an E(B-V) column, or none if already corrected",
     )
-    add("--extinction-coefficients", choices=("sfd98", "sf11", "none"), help="for an E(B-V) column")
+    add(
+        "--absent",
+        type=_names,
+        action="extend",
+        default=[],
+        metavar="BAND,...",
+        help="bands that a file may lack; they count as unobserved there",
+    )
+    add(
+        "--extinction-coefficients",
+        metavar="BAND=R,...",
+        help="A/E(B-V) for an E(B-V) column; or sfd98, sf11 or none",
+    )
     add(
         "--extinction-kind",
         choices=("mag", "transmission"),
@@ -157,6 +185,9 @@ def _evaluate(command: ArgumentParser) -> None:
     command.add_argument(
         "--redshift", metavar="COL", help="the true redshifts; by default the training set's column"
     )
+    command.add_argument(
+        "--where", metavar="CONDITION", help="score only such rows, as in 'z_flag >= 3'"
+    )
 
 
 def _crossmatch(command: ArgumentParser) -> None:
@@ -180,6 +211,7 @@ def _crossmatch(command: ArgumentParser) -> None:
             metavar="RA,DEC",
             help="the position columns, in degrees",
         )
+        _text_files(command, f"{side}-")
 
 
 def _fetch(command: ArgumentParser) -> None:

@@ -21,13 +21,18 @@ def say(lines: Iterable[str]) -> None:
 
 
 class _Printer(logging.Handler):
+    """It gives each warning once, though a file may be read several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warnings: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(
-            [
-                ("  " if record.name.startswith("photoz_torch.training") else "")
-                + record.getMessage()
-            ]
-        )
+        text = record.getMessage()
+        if text not in self.warnings:
+            say([f"  {text}" if record.name.startswith("photoz_torch.training") else text])
+        if record.levelno >= logging.WARNING:
+            self.warnings.add(text)
 
 
 def show_progress() -> None:

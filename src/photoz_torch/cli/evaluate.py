@@ -2,16 +2,17 @@
 
 from argparse import Namespace
 
-from photoz_torch.catalog.columns import has_column
-from photoz_torch.catalog.read import common_names
+from photoz_torch.catalog.read import name_line_in_errors
 from photoz_torch.catalog.write import check_free
 from photoz_torch.cli import console, folders
 from photoz_torch.cli.saved_model import open_model
 from photoz_torch.evaluation.catalogue import Catalogue
 from photoz_torch.evaluation.concerns import about_training, concerns
+from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.selection import Labels
 from photoz_torch.files import locked
 from photoz_torch.papers.near_far import near_and_far
+from photoz_torch.predict.job import with_trained_id
 from photoz_torch.report.results import Objects, RunResults
 
 
@@ -23,14 +24,16 @@ def run(arguments: Namespace) -> None:
     check_free(folder / folders.PREDICTIONS, inputs, arguments.overwrite)
     trained = model.provenance_
     id_column = arguments.id
-    if not id_column and trained.get("id") and has_column(common_names(sources), trained["id"]):
-        id_column = trained["id"]
+    if not id_column:
+        sources, id_column = with_trained_id(model, sources)
     labels = Labels(
         redshift=arguments.redshift or trained.get("redshift", "redshift"), id=id_column
     )
 
-    catalogue = Catalogue(model, sources, recipe, labels)
-    overview = catalogue.overview()
+    where = None if arguments.where is None else Condition(arguments.where)
+    catalogue = Catalogue(model, sources, recipe, labels, where)
+    with name_line_in_errors(sources):
+        overview = catalogue.overview()
     data, drawn = overview.summary, overview.drawn
     folders.show_data(data)
     folder.mkdir(parents=True, exist_ok=True)

@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from photoz_torch.cli import console
+from photoz_torch.cli.overrides import with_quotes
 from photoz_torch.errors import PhotozError, check_options, nearest, require_extra
 
 _PACKAGED = Path(__file__).parents[1] / "conf"
@@ -170,7 +171,7 @@ def run(argv: Sequence[str]) -> None:
         require_extra("submitit", "slurm")
     # Hydra reads sys.argv, and only lets an exception through if this variable is set.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    saved, sys.argv = sys.argv, ["photoz train", *argv]
+    saved, sys.argv = sys.argv, ["photoz train", *map(with_quotes, argv)]
     try:
         with redirect_stderr(_WithoutPreamble(sys.stderr)):
             hydra.main(str(CONF), "config", version_base="1.3")(task)()

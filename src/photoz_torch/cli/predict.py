@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from photoz_torch.catalog.columns import position_columns
+from photoz_torch.catalog.formats import FileOptions
 from photoz_torch.cli import console
 from photoz_torch.cli.saved_model import open_model
 from photoz_torch.errors import PhotozError
@@ -32,6 +33,8 @@ def run(arguments: Namespace) -> None:
                 grid=grid,
                 position=position,
                 photometry=recipe,
+                absent=arguments.absent,
+                files=FileOptions(arguments.format, arguments.names),
             ),
             pdf=arguments.pdf,
             overwrite=arguments.overwrite,

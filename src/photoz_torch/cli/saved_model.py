@@ -3,13 +3,15 @@
 from argparse import Namespace
 from typing import Any
 
-from photoz_torch.catalog.read import find_sources, name_file_in_errors
+from photoz_torch.catalog.formats import FileOptions
+from photoz_torch.catalog.read import name_file_in_errors
 from photoz_torch.catalog.source import Source
 from photoz_torch.cli import console
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.modelfile import load
 from photoz_torch.photometry import Photometry
+from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.photometry.units import check_stated
 
 _NUMBERS = ("flux_zero_point", "ab_offsets", "undetected", "unobserved", "limit_error")
@@ -29,8 +31,8 @@ def _parse_numbers(option: str, text: str) -> Any:
     """
     by_name: dict[str, list[float]] = {}
     try:
-        for item in text.split(","):
-            name, _, number = item.rpartition("=")
+        for item in text.strip("{}").split(","):
+            name, _, number = item.replace(":", "=").rpartition("=")
             by_name.setdefault(name.strip(), []).append(float(number))
         if "" in by_name and len(by_name) > 1:
             raise ValueError("some numbers have a band and some have none")
@@ -75,7 +77,10 @@ def _changes(recipe: Photometry, arguments: Namespace) -> dict[str, Any]:
         if _is_none(text):
             changes[name] = None
         else:
-            changes[name] = _parse_numbers(name, text) if name in _NUMBERS else text
+            is_numbers = name in _NUMBERS or (
+                name == "extinction_coefficients" and {*"=:"} & {*text}
+            )
+            changes[name] = _parse_numbers(name, text) if is_numbers else text
     for name in _SWITCHES:
         if getattr(arguments, name) is not None:
             changes[name] = getattr(arguments, name)
@@ -87,7 +92,9 @@ def open_model(arguments: Namespace) -> tuple[Estimator, list[Source], Photometr
     model = load(arguments.model, arguments.device)
     changes = _changes(model.photometry_, arguments)
     recipe = model.photometry_.respelled(**changes)
-    sources = find_sources(arguments.inputs, recipe.mag_columns)
+    model.check_can_lack(arguments.absent)
+    options = FileOptions(arguments.format, arguments.names)
+    sources = find_photometry(arguments.inputs, recipe, options, arguments.absent)
     for source in sources:
         # Errors that the user names must be there, even if the model could do without.
         read = recipe if "mag_err" in changes else model.recipe_for(source.names, recipe)

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from photoz_torch.catalog.read import Paths, find_sources
+from photoz_torch.catalog.formats import FileOptions
+from photoz_torch.catalog.source import Source
 from photoz_torch.datasets import Dataset, load_dataset
 from photoz_torch.datasets.files import load_files
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_options
 from photoz_torch.estimators import Estimator, build
+from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.experiment import Search, SplitPlan
 from photoz_torch.evaluation.grid import GridSearch
 from photoz_torch.evaluation.selection import Labels, Selection
@@ -18,6 +20,7 @@ from photoz_torch.nn.device import pick_device
 from photoz_torch.papers.ablation import Ablation
 from photoz_torch.papers.genetic import GeneticSearch
 from photoz_torch.photometry import Photometry
+from photoz_torch.photometry.sources import find_photometry, with_absent_bands
 
 Config = dict[str, Any]
 
@@ -38,7 +41,9 @@ class RunSettings:
     ablation: Ablation | None
     objective: str
     even_weights: bool
-    target: Paths | None
+    files: FileOptions
+    target_files: FileOptions
+    absent: list[str]
 
     @classmethod
     def of(cls, config: Config, in_sweep: bool) -> Self:
@@ -53,18 +58,22 @@ class RunSettings:
         ablation = _ablation(config)
         photometry = ablation.extended(_photometry(config)) if ablation else _photometry(config)
         model = _model(config, photometry)
+        absent = _names(config["data"]["absent"])
+        model.check_can_lack(absent)
         return cls(
             config=config,
             photometry=photometry,
             model=model,
             labels=_labels(config),
-            selection=Selection(**config["selection"], detected=[*_galex_columns(config).values()]),
+            selection=_selection(config),
             plan=_plan(config, in_sweep),
             search=_search(config, model),
             ablation=ablation,
             objective=choose_objective(model, config["objective"]),
             even_weights=weights["even"],
-            target=weights["target"],
+            files=FileOptions(config["data"]["format"], config["data"]["names"]),
+            target_files=FileOptions(weights["target_format"], weights["target_names"]),
+            absent=absent,
         )
 
     def load_data(self) -> Dataset:
@@ -76,22 +85,46 @@ class RunSettings:
                     f"this run would use data={data['name']}"
                 )
             return load_dataset(data["name"])
-        if not isinstance(data["path"], str | list):
+        if not data["path"] or not isinstance(data["path"], str | list):
             raise PhotozError("data=file needs data.path=FILE")
-        mag_columns, labels = self.photometry.mag_columns, self.labels
-        training = find_sources(data["path"], mag_columns)
-        test = [] if data["test_path"] is None else find_sources(data["test_path"], mag_columns)
+        paths = data["path"], data["test_path"]
+        training, test = (
+            find_photometry(each, self.photometry, self.files, self.absent) if each else []
+            for each in paths
+        )
         recipe = self.model.recipe(self.photometry, [source.names for source in (*training, *test)])
-        required = [*labels.required, *self.selection.detected]
+        # Only now is it known how the errors are spelled.
+        training = [with_absent_bands(source, recipe, self.absent) for source in training]
+        test = [with_absent_bands(source, recipe, self.absent) for source in test]
+        labels, where = self.labels, self.selection.where
         return load_files(
             training,
             test,
             recipe,
             self.model.uses_errors,
-            required,
+            [*labels.required, *self.selection.detected],
             labels.optional,
             labels.identifiers,
+            where.columns if where else (),
         )
+
+    def find_target(self, recipe: Photometry) -> list[Source]:
+        """The tables of `weights.target`, if any."""
+        paths = self.config["weights"]["target"]
+        return find_photometry(paths, recipe, self.target_files, self.absent) if paths else []
+
+
+def _names(value: Any) -> list[str]:
+    """From a list, or from one string with commas."""
+    listed = value if isinstance(value, list) else str(value or "").split(",")
+    return [str(name).strip() for name in listed if name]
+
+
+def _selection(config: Config) -> Selection:
+    options = dict(config["selection"])
+    if options["where"] is not None:
+        options["where"] = Condition(options["where"])
+    return Selection(**options, detected=[*_galex_columns(config).values()])
 
 
 def _fields_of(cls: Any, values: Config) -> Config:

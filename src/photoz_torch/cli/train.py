@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,12 @@ def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: boo
             write_text(
                 folder / folders.CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
             )
-            results = _assess(settings, experiment, trained, overrides)
+            saved = None
+            if not experiment.has_test_rows:
+                console.say(["For the report, a second model is fitted with test rows held out."])
+                saved, experiment = trained, experiment.with_test_rows()
+                trained = experiment.train()
+            results = replace(_assess(settings, experiment, trained, overrides), saved=saved)
             _write_predictions(folder, settings, experiment, trained, results)
             folders.write_results(folder, results, config["report"])
         except BrokenPipeError:
@@ -61,9 +67,8 @@ def _prepare(settings: RunSettings) -> Experiment:
     spectra = select(settings.load_data(), settings.model, settings.labels, settings.selection)
     folders.show_data(spectra.summary)
     target = None
-    if settings.target:
-        seed = settings.config["seed"]
-        target = read_target(settings.target, spectra.features, seed)
+    if sources := settings.find_target(spectra.features.recipe):
+        target = read_target(sources, spectra.features, settings.config["seed"])
     return Experiment(
         model=settings.model,
         spectra=spectra,

@@ -69,12 +69,8 @@ def desi() -> Dataset:
 def des_sv() -> Dataset:
     """With a `weight` that makes the spectra resemble the photometric sample."""
     files = {path.name: path for path in fetch("des_sv")}
-    # Neither file names all its columns: one has an unnamed index, and the other no header.
-    catalogue = files["main_valid_magauto.cat"]
-    with catalogue.open(encoding="utf-8") as file:
-        names = file.readline().split()
-        values = np.loadtxt(file)[:, 1:]
-    columns = dict(zip(names, values.T, strict=True))
-    columns["weight"] = np.loadtxt(files["des_sv_main_standard_weights"])[:, 2]
+    table = read_table(files["main_valid_magauto.cat"]).drop_columns("col1")  # an unnamed index
+    weights = read_table(files["des_sv_main_standard_weights"], names=["field", "number", "weight"])
     description = "DES Science Verification galaxies (Sanchez et al. 2014)"
-    return Dataset(pa.table(columns), description, test=every_fifth(len(values)))
+    table = table.append_column("weight", weights["weight"])
+    return Dataset(table, description, test=every_fifth(len(table)))

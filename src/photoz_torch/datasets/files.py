@@ -1,12 +1,19 @@
 """A user's own catalogue."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from photoz_torch.catalog.columns import has_column
-from photoz_torch.catalog.read import common_names, count_rows, name_file_in_errors, read_sources
+from photoz_torch.catalog.column_types import is_text, stack
+from photoz_torch.catalog.columns import locate, numbers
+from photoz_torch.catalog.read import (
+    all_have,
+    name_file_in_errors,
+    name_line_in_errors,
+    read_each,
+    stored_names,
+    with_gaps,
+)
 from photoz_torch.catalog.source import Source
 from photoz_torch.datasets.dataset import Dataset
 from photoz_torch.errors import PhotozError
@@ -36,6 +43,7 @@ def load_files(
     required: Sequence[str],
     optional: Sequence[str] = (),
     identifiers: Sequence[str] = (),
+    for_cuts: Sequence[str] = (),
 ) -> Dataset:
     """Read the columns that a run needs, however wide the files are.
 
@@ -44,26 +52,32 @@ def load_files(
         test: The files to test on. If there are none, the test rows are drawn from `training`.
         recipe: The photometry to read.
         needs_errors: Whether every file must have the recipe's error columns.
-        required: Further columns that every file must have.
+        required: Further columns of numbers that every file must have.
         optional: Further columns, read if every file has them.
         identifiers: Columns that must stay exact, and so never become floating point.
+        for_cuts: Further columns of any type that every file must have.
     """
     sources = [*training, *test]
     check_row_count(sum(source.rows or 0 for source in sources))
-    shared = common_names(sources)
-    wanted = [*identifiers, *recipe.columns, *required]
-    wanted += [name for name in optional if has_column(shared, name)]
-    may_lack = [] if needs_errors else list(recipe.error_columns.values())
+    if not needs_errors:
+        sources = with_gaps(sources, list(recipe.error_columns.values()))
     for source in sources:
         with name_file_in_errors(source.path):
-            (recipe if needs_errors else replace(recipe, mag_err=None)).check_columns(source.names)
-    table = read_sources(sources, wanted, identifiers, may_lack)
-    check_row_count(len(table))
+            recipe.check_columns(source.names)
+    wanted = [*identifiers, *recipe.columns, *required, *for_cuts]
+    wanted += [name for name in optional if all_have(sources, name)]
+    by_source = read_each(sources, wanted)
+    chunks = [chunk for of_source in by_source for chunk in of_source]
+    check_row_count(sum(map(len, chunks)))
+    table = stack(chunks, stored_names(sources[0], identifiers))
+    with name_line_in_errors(sources):
+        for name in (*recipe.columns, *required):
+            if is_text(table[locate(table.column_names, name)[0]].type):
+                numbers(table, name)  # now, while the line can still be found
     if not test:
         return Dataset(table, describe_files(training))
 
-    training_rows = sum(map(count_rows, training))
+    training_rows = sum(len(chunk) for part in by_source[: len(training)] for chunk in part)
     description = f"{describe_files(training)}, tested on {describe_files(test)}"
-    return Dataset(
-        table, description, test=np.arange(len(table)) >= training_rows, own_test_file=True
-    )
+    is_test = np.arange(len(table)) >= training_rows
+    return Dataset(table, description, test=is_test, own_test_file=True)

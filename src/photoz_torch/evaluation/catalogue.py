@@ -1,8 +1,8 @@
 """Scoring a model on a catalogue that is too large for memory.
 
 A first pass counts the rows and draws some at random, which give the figures, the errors
-and all breakdowns. If there were more rows, a second pass scores every one straight to a file, and
-the overall metrics are made from a few of that file's columns.
+and all breakdowns. A second pass writes every row's result straight to a file. If there were
+more rows than were drawn, the overall metrics are made from a few of that file's columns.
 """
 
 import hashlib
@@ -18,8 +18,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from photoz_torch.catalog.column_types import conform, renamed, settle_schema
-from photoz_torch.catalog.columns import has_column, numbers
-from photoz_torch.catalog.read import common_names, name_file_in_errors, read_chunks, stored_names
+from photoz_torch.catalog.columns import numbers
+from photoz_torch.catalog.read import all_have, name_file_in_errors, read_chunks, stored_names
 from photoz_torch.catalog.source import Source, row_ranges
 from photoz_torch.catalog.write import write_chunks
 from photoz_torch.datasets.files import check_row_count, describe_files
@@ -27,6 +27,7 @@ from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.arguments import check_redshifts
 from photoz_torch.evaluation import metrics, selection
+from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.overlap import count_shared
 from photoz_torch.evaluation.predictions import prediction_descriptions, predictions_table
 from photoz_torch.evaluation.score import Confusion, Score, score, score_rows
@@ -98,16 +99,27 @@ class Catalogue:
         sources: The files.
         recipe: How they write their photometry.
         labels: Their redshift and ID columns.
+        where: Which rows to score, if not all.
     """
 
     model: Estimator
     sources: Sequence[Source]
     recipe: Photometry
     labels: Labels
+    where: Condition | None = None
+
+    def _select(
+        self, table: pa.Table, features: Features, z: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, int]]:
+        cuts = selection.usable_rows(self.model, features, z)
+        if self.where:
+            cuts[self.where.failure] = self.where.holds(table)
+        return selection.apply_cuts(cuts)
 
     def _chunks(self) -> Iterator[_Chunk]:
         others = [*self.labels.identifiers, self.labels.redshift]
-        if has_column(common_names(self.sources), self.labels.target_flags):
+        others += self.where.columns if self.where else []
+        if all_have(self.sources, self.labels.target_flags):
             others.append(self.labels.target_flags)
         first_row = 0
         for source in self.sources:
@@ -135,7 +147,7 @@ class Catalogue:
         inspections: dict[Path, Inspection] = {}
         drawn = None
         for table, features, z, first_row, source in self._chunks():
-            selected, counts = selection.apply_cuts(selection.usable_rows(model, features, z))
+            selected, counts = self._select(table, features, z)
             removed.update(counts)
             checksum.update(selection.redshift_bytes(z))
             inspection = inspector.inspect(features, table)
@@ -194,7 +206,7 @@ class Catalogue:
     ) -> Iterator[tuple[Features, np.ndarray, np.ndarray, Any]]:
         """The features, redshifts, row numbers and IDs of the rows to score, a few at a time."""
         for table, features, z, first_row, source in self._chunks():
-            selected = selection.apply_cuts(selection.usable_rows(self.model, features, z))[0]
+            selected = self._select(table, features, z)[0]
             ids = table.select(stored_names(source, id_schema.names))
             ids = conform(renamed(ids, id_schema.names), id_schema)
             rows = np.flatnonzero(selected)

@@ -40,7 +40,7 @@ class SplitPlan:
 
     Attributes:
         seed: Of the main split; the repeats take the following ones.
-        validation, test: The shares of the objects.
+        validation, test: The shares of the objects. A test file stays one even if `test` is 0.
         folds: If given, the training and validation rows are cross-validated in this many parts.
         repeats: More than one adds that many random splits.
         validate: Whether a fit to the training rows is scored on the validation rows.
@@ -140,17 +140,27 @@ class Experiment:
     target: Features | None = None
     search: Search | None = None
 
+    @property
+    def has_test_rows(self) -> bool:
+        return self.plan.test > 0 or self.spectra.dataset.own_test_file
+
+    def with_test_rows(self) -> "Experiment":
+        """The same with the default share held out. It stands in for one that has none to score."""
+        validation = min(self.plan.validation, 0.7)
+        return replace(self, plan=replace(self.plan, test=SplitPlan.test, validation=validation))
+
     def _split_all_rows(self, repeat: int | None = None) -> Split:
         """Rows are split before any cut, so that experiments share their test rows."""
         dataset, plan = self.spectra.dataset, self.plan
-        fixed = dataset.test if repeat is None or dataset.own_test_file else None
+        keeps_test_rows = dataset.own_test_file or (repeat is None and self.has_test_rows)
+        fixed = dataset.test if keeps_test_rows else None
         seed = plan.seed + (repeat or 0)
         return split_objects(self.spectra.objects, seed, plan.validation, plan.test, fixed)
 
     def split(self, repeat: int | None = None) -> Split:
         """The selected rows of the main split, or of a random one."""
         split = Split(*(part & self.spectra.selected for part in self._split_all_rows(repeat)))
-        if not all(part.any() for part in split):
+        if not all(part.any() for part in (split if self.has_test_rows else split[:2])):
             counts = ", ".join(f"{count} {name}" for name, count in split.sizes().items())
             raise PhotozError(
                 f"too few distinct objects are left to split: {counts} rows (removed: "

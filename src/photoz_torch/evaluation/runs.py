@@ -51,6 +51,8 @@ class SavedRun:
 def read_run(folder: Path, name: str) -> SavedRun:
     try:
         document = json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
+        if "stand_in" in document:  # the run's own model had no test rows
+            document, name = document | document["stand_in"], f"{name} (stand-in)"
         test, data, repeats = document["test"], document["data"], document.get("repeats")
         scores = Spread(test["all"], test["errors"])
         if repeats:

@@ -15,6 +15,7 @@ from photoz_torch.datasets.selections import has_lrg_bands, lrg_by_colors, lrg_b
 from photoz_torch.errors import PhotozError, check_choice, check_number
 from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.arguments import check_redshifts
+from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.repeats import number_objects
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.census import Census
@@ -77,6 +78,7 @@ class Selection:
         mag_max: Keep what is brighter, in the reference band.
         lrg: Keep luminous red galaxies: by `flag`, by `colors`, or with `auto` by the flag where
             the table has one.
+        where: Keep the rows for which this holds.
         detected: Further magnitude columns, in which an object must have been detected.
     """
 
@@ -84,6 +86,7 @@ class Selection:
     z_max: float | None = None
     mag_max: float | None = None
     lrg: str | None = None
+    where: Condition | None = None
     detected: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -248,7 +251,13 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
 
     z_min = -math.inf if selection.z_min is None else selection.z_min
     z_max = min(dataset.z_max, math.inf if selection.z_max is None else selection.z_max)
-    sides = {"below": f"z < {z_min}", "beyond": f"z >= {z_max}"}
+    if where := selection.where:
+        # Its limits on the redshift are cuts on redshift like any other.
+        cuts[where.failure] = where.holds(table, ignoring_limits_on=labels.redshift)
+        passes_other_cuts &= cuts[where.failure]
+        low, high = where.limits_on(labels.redshift)
+        z_min, z_max = max(z_min, low), min(z_max, high)
+    sides = {"below": f"z < {round(z_min, 9)}", "beyond": f"z >= {round(z_max, 9)}"}
     if math.isfinite(z_min):
         cuts[sides["below"]] = z >= z_min
     if math.isfinite(z_max):

@@ -89,8 +89,13 @@ def _ranks(objects: np.ndarray, seed: int) -> np.ndarray:
 
 
 def check_fractions(validation: float, test: float) -> None:
+    if validation == 0:
+        raise PhotozError(
+            "split.validation cannot be 0, and need not be: the saved model learns from those "
+            "rows too. With split.test=0 it learns from all"
+        )
     check_number("split.validation", validation, 0.01, 0.9)
-    check_number("split.test", test, 0.01, 0.9)
+    check_number("split.test", test, 0 if test == 0 else 0.01, 0.9)
     if validation + test > 0.95:
         raise PhotozError(
             f"split.validation and split.test leave no rows to train on: {validation} + {test}"

@@ -1,10 +1,12 @@
 """Training weights from the density of objects in colour and magnitude, never from redshifts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from photoz_torch.catalog.read import Paths, find_sources, name_file_in_errors, read_chunks
+from photoz_torch.catalog.read import name_file_in_errors, name_line_in_errors, read_chunks
+from photoz_torch.catalog.source import Source
+from photoz_torch.datasets.files import describe_files
 from photoz_torch.errors import PhotozError
 from photoz_torch.neighbors import NeighborSearch
 from photoz_torch.photometry import Features, read_measurements
@@ -48,17 +50,17 @@ def target_weights(features: Features, target: Features) -> np.ndarray:
     return (1 - _FLOOR) * counts / counts.mean() + _FLOOR
 
 
-def read_target(paths: Paths, training: Features, seed: int = 0) -> Features:
+def read_target(sources: Sequence[Source], training: Features, seed: int = 0) -> Features:
     """A random part of the usable rows of a catalogue of any size, read as the training set was."""
     rng = np.random.default_rng(seed)
     keys, kept = np.empty(0), training[:0]
-    for source in find_sources(paths, training.recipe.mag_columns):
+    for source in sources:
         recipe = with_available_errors(training.recipe, [source.names])
         with name_file_in_errors(source.path):
             recipe.check_columns(source.names)
         censuses = []
         for chunk in read_chunks(source, recipe.columns):
-            with name_file_in_errors(source.path):
+            with name_line_in_errors([source]), name_file_in_errors(source.path):
                 new = Features.of(read_measurements(chunk, recipe), training.feature_set)
             censuses.append(Census.take(new, chunk, recipe))
             new = new[np.isfinite(new.colors_and_mag).any(1)]
@@ -68,5 +70,5 @@ def read_target(paths: Paths, training: Features, seed: int = 0) -> Features:
         with name_file_in_errors(source.path):
             sum(censuses[1:], censuses[0]).check(recipe, needs_errors=False)
     if not len(kept):
-        raise PhotozError(f"the target catalogue {paths} has no usable rows")
+        raise PhotozError(f"the target catalogue {describe_files(sources)} has no usable rows")
     return kept

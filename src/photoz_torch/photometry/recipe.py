@@ -298,6 +298,9 @@ class Photometry:
         was_flux = self.flux_zero_point is not None
         is_flux = changes.get("flux_zero_point", self.flux_zero_point) is not None
         settings = self._by_name(changes.get("extra", self.extra), keep_bands=is_flux == was_flux)
+        if isinstance(changes.get("extinction_coefficients"), Mapping):
+            known = self.bands if self.extinction_coefficients else ()
+            settings["extinction_coefficients"] = {b: self.extinction_per_ebv(b) for b in known}
         for name, value in changes.items():
             if isinstance(value, Mapping) and settings.get(name):
                 folded = {str(key).lower() for key in value}
@@ -360,7 +363,11 @@ class Photometry:
     def check_columns(self, names: Sequence[str]) -> None:
         """Fail, saying what to do, unless a table with these `names` has all that is read."""
         advice = [
-            (self.mag_columns, "Name the magnitude columns with a pattern (data.mag, or --mag)"),
+            (
+                self.mag_columns,
+                "Name the magnitude columns with a pattern (data.mag, or --mag), or say that the "
+                "band is absent (data.absent, or --absent)",
+            ),
             (
                 self.error_columns.values(),
                 "Name the error columns (data.mag_err, or --mag-err), or say none",

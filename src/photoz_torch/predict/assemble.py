@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from photoz_torch.catalog.column_types import conform, settle_schema
 from photoz_torch.catalog.qp import write_qp
-from photoz_torch.catalog.write import check_free, write_chunks
+from photoz_torch.catalog.write import check_free, is_csv, write_chunks
 from photoz_torch.errors import PhotozError
 from photoz_torch.predict.chunk import GRID_COLUMNS, Request
 from photoz_torch.predict.parts import read_back
@@ -86,19 +86,22 @@ def assemble(
         schemas, lambda: (chunk for file in files for chunk in read_back(file)), identifier
     )
 
-    def chunks(schema: pa.Schema) -> Iterator[pa.Table]:
-        # A copy, or a small column would keep its whole chunk of p(z) in memory.
-        for chunk in (conform(chunk, schema) for file in files for chunk in read_back(file)):
-            yield (
-                chunk.take(np.arange(len(chunk))) if pdf and "yvals" not in schema.names else chunk
-            )
+    def chunks(schema: pa.Schema, as_typed: bool = False) -> Iterator[pa.Table]:
+        for file in files:
+            for chunk in read_back(file):
+                chunk = conform(chunk, schema, as_typed)
+                if pdf and "yvals" not in schema.names:
+                    # A copy, or a small column would keep its whole chunk of p(z) in memory.
+                    chunk = chunk.take(np.arange(len(chunk)))
+                yield chunk
 
     schema = pa.schema(field for field in settled if field.name not in GRID_COLUMNS)
     staged = files[0].with_name(f"output{output.suffix}")
     if request.position:
         _write_stripes(staged, schema, _regrouped(chunks(schema)), descriptions, provenance)
     else:
-        write_chunks(staged, schema, lambda: _regrouped(chunks(schema)), descriptions, provenance)
+        rows = partial(chunks, schema, is_csv(output))
+        write_chunks(staged, schema, lambda: _regrouped(rows()), descriptions, provenance)
     if pdf and request.grid:
         wanted = pa.schema(
             settled.field(name) for name in (*identifier, *GRID_COLUMNS, "z_phot", "flags")

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from photoz_torch.catalog.columns import locate, to_arrow
+from photoz_torch.catalog.formats import FileOptions
+from photoz_torch.catalog.qp import NO_REDSHIFT
 from photoz_torch.catalog.sky import degrees, stripe
 from photoz_torch.errors import check_count, check_number
 from photoz_torch.estimators import Estimator
@@ -34,6 +36,8 @@ class Request:
         position: The RA and Dec columns. If given, rows are written by SDSS stripe.
         photometry: How the catalogue is written, if not as the training set was. See
             `Photometry.respelled`.
+        absent: Bands that a file may lack. They are then unobserved in all its rows.
+        files: The format or the column names of text files that do not say.
     """
 
     id: str | None = None
@@ -41,6 +45,8 @@ class Request:
     grid: tuple[float, int] | None = None
     position: tuple[str, str] | None = None
     photometry: Photometry | None = None
+    absent: Sequence[str] = ()
+    files: FileOptions | None = None
 
     @property
     def copied(self) -> list[str]:
@@ -66,15 +72,17 @@ def grid_columns(
 ) -> dict[str, np.ndarray]:
     """p(z) for qp, normalised on the grid.
 
-    Each value is the mean density around its point, so that no narrow peak is missed.
+    Each value is the mean density around its point, so that no narrow peak is missed. A row that
+    has nothing on the grid is 0 throughout, and so adds nothing to a sum.
     """
     edges = np.concatenate([grid[:1], (grid[1:] + grid[:-1]) / 2, grid[-1:]])
     density = pdf.in_bins(edges)
+    density[np.isnan(density[:, 0])] = 0
     mass = density.sum(1)
-    with np.errstate(invalid="ignore"):
-        density /= mass[:, None] * np.diff(edges)
-    mode = np.where(mass > 0, columns.get("z_mode", grid[density.argmax(1)]), np.nan)
-    return {"yvals": density.astype(np.float32), "zmode": mode[:, None], "grid_mass": mass}
+    density /= np.where(mass > 0, mass, 1)[:, None] * np.diff(edges)
+    highest = np.where(mass > 0, grid[density.argmax(1)], columns["z_phot"])
+    mode = np.nan_to_num(columns.get("z_mode", highest), nan=NO_REDSHIFT)
+    return {"yvals": density.astype(np.float32), "zmode": mode, "grid_mass": mass}
 
 
 def check_grid(model: Estimator, z_max: float) -> None:

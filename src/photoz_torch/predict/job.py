@@ -15,10 +15,12 @@ from photoz_torch.catalog.column_types import ruined_id
 from photoz_torch.catalog.columns import has_column, locate
 from photoz_torch.catalog.read import (
     Paths,
-    find_sources,
+    all_names,
     name_file_in_errors,
+    name_line_in_errors,
     read_chunks,
     stored_names,
+    with_gaps,
 )
 from photoz_torch.catalog.source import Source
 from photoz_torch.catalog.write import check_format, check_free, write_table
@@ -29,6 +31,7 @@ from photoz_torch.modelfile import to_bytes
 from photoz_torch.outputs import count_flags, descriptions
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.inspection import Inspection
+from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.photometry.units import column_forms
 from photoz_torch.predict.assemble import assemble, check_stripe_folder
 from photoz_torch.predict.chunk import (
@@ -85,6 +88,17 @@ def _inspections(parts: Sequence[Part]) -> Iterator[tuple[Path, Inspection]]:
     for path, of_file in groupby(parts, lambda part: part.source.path):
         inspections = (Inspection.load(part.inspection_file) for part in of_file)
         yield path, sum(inspections, next(inspections))
+
+
+def with_trained_id(model: Estimator, sources: Sequence[Source]) -> tuple[list[Source], str | None]:
+    """The training set's ID column, if any input has it. It is empty for those that do not."""
+    name = getattr(model, "provenance_", {}).get("id")
+    if not name or not has_column(all_names(sources), name):
+        return list(sources), None
+    for source in sources:
+        if not has_column(source.names, name):
+            log.warning("%s has no column %s, so its rows get no ID", source.path, name)
+    return with_gaps(sources, [name]), name
 
 
 def _check_inputs(model: Estimator, sources: Sequence[Source], request: Request) -> list[str]:
@@ -162,7 +176,7 @@ def predict_files(
 
     Args:
         model: A fitted model.
-        inputs: Files, globs or Parquet folders.
+        inputs: Files, globs or folders.
         output: A Parquet, FITS, HDF5 or CSV file; with `request.position`, a folder of stripes.
         request: How to read the inputs, and what to copy from them.
         pdf: An HDF5 file for p(z) on a grid, which qp opens.
@@ -174,10 +188,12 @@ def predict_files(
     output, pdf_path = Path(output).absolute(), Path(pdf) if pdf else None
     request = request or Request()
     request = replace(request, grid=(request.grid or default_grid(model)) if pdf else None)
-    sources = find_sources(inputs, (request.photometry or model.photometry_).mag_columns)
+    model.check_can_lack(request.absent)
+    written_as = request.photometry or model.photometry_
+    sources = find_photometry(inputs, written_as, request.files, request.absent)
     recipe = model.recipe_for(sources[0].names, request.photometry)
-    trained_id = getattr(model, "provenance_", {}).get("id")
-    if not request.id and trained_id and all(has_column(s.names, trained_id) for s in sources):
+    if not request.id:
+        sources, trained_id = with_trained_id(model, sources)
         request = replace(request, id=trained_id)
     copied = _check_inputs(model, sources, request)
     if request.grid:
@@ -189,7 +205,7 @@ def predict_files(
     digest = hashlib.sha256(content).hexdigest()
     job = {
         "model": digest,
-        "way of reading": repr(request.photometry or model.photometry_),
+        "way of reading": repr((written_as, request.absent, request.files)),
         "set of columns": [copied, request.id, request.position],
         "p(z) grid": request.grid,
     }
@@ -199,7 +215,7 @@ def predict_files(
     def advance(rows: int) -> None:
         progress(rows, total)
 
-    with work_folder(output, job, overwrite) as folder:
+    with work_folder(output, job, overwrite) as folder, name_line_in_errors(sources):
         suffix = ".fits" if request.position else output.suffix
         _try_format(model, sources[0], request, copied, folder / f"trial{suffix}")
         parts = plan(sources, folder)

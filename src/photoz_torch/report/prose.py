@@ -21,7 +21,8 @@ def about_rows(results: RunResults) -> list[str]:
         "Rows: " + ", ".join(f"{count:,} {name}" for name, count in results.split.items()) + "."
     ]
     if "train" in results.split:
-        lines[0] += " The model was fitted to the training and validation rows together."
+        model = "stand-in" if results.saved else "model"
+        lines[0] += f" The {model} was fitted to the training and validation rows together."
     if (drawn := len(results.score.pdf)) < results.score.row_count:
         lines.append(
             "The overall figures, the flags and the confusion tables are of all rows. The plots, "
@@ -31,6 +32,25 @@ def about_rows(results: RunResults) -> list[str]:
 
 
 def about_choices(results: RunResults) -> list[str]:
+    return [*_about_stand_in(results), *_about_search(results)]
+
+
+def _about_stand_in(results: RunResults) -> list[str]:
+    if results.saved is None:
+        return []
+    text = (
+        f"The saved model learned from all {results.saved.split.fitted.sum():,} selected rows, "
+        "which leaves none to test it on. These results are of a stand-in that was trained in the "
+        f"same way without {results.split['test']:,} test rows."
+    )
+    if results.saved.search:
+        chosen = results.saved.search
+        kept = chosen.get("kept") or [f"{k} = {v}" for k, v in chosen["chosen"].items()]
+        text += f" The saved model's own search chose {', '.join(kept)}."
+    return [text]
+
+
+def _about_search(results: RunResults) -> list[str]:
     search, gain = results.search, results.gain
     if search is None:
         return []

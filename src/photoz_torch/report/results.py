@@ -1,13 +1,13 @@
 """All that a run found: what its report draws, and what `metrics.json` holds."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from photoz_torch.estimators import Estimator
-from photoz_torch.evaluation.experiment import Repeats, Validation
+from photoz_torch.evaluation.experiment import Repeats, Trained, Validation
 from photoz_torch.evaluation.score import Score
 from photoz_torch.evaluation.selection import DataSummary
 from photoz_torch.papers.ablation import AblationResult
@@ -41,6 +41,7 @@ class RunResults:
         selected: The selected rows.
         tested_lrg: Which of the score's rows are LRGs, if that is known.
         validation, repeats, search, gain, ablation: The results of these, if they were asked for.
+        saved: The run's own model, if it learned from every row, and `model` stands in for it.
         details: Further plain values for `metrics.json`.
     """
 
@@ -57,6 +58,7 @@ class RunResults:
     search: Mapping[str, Any] | None = None
     gain: Gain | None = None
     ablation: AblationResult | None = None
+    saved: Trained | None = None
     details: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -91,6 +93,11 @@ class RunResults:
             record["repeats"] = self._repeats_json(self.repeats)
         if self.ablation:
             record["ablation"] = self._ablation_json(self.ablation)
+        if self.saved:
+            # Nothing here was measured on the saved model, so none of it may pass for its test.
+            record = {"data": record.pop("data"), "stand_in": record}
+            record["model"] = replace(self, model=self.saved.model)._model_json()
+            record["split"] = self.saved.split.sizes()
         return record | self.details | {"concerns": self.concerns}
 
     def _data_json(self) -> dict[str, Any]:

@@ -70,7 +70,8 @@ def _test_table(
 
 def headline(results: RunResults) -> Table:
     """The few figures that the model says matter for it."""
-    return _test_table(results, "Test results", results.model.headline, {}, "")
+    title = "Test results of the stand-in" if results.saved else "Test results"
+    return _test_table(results, title, results.model.headline, {}, "")
 
 
 def all_metrics(results: RunResults) -> Table:

@@ -1,5 +1,6 @@
-"""VOTable and ECSV, which astropy can only read whole."""
+"""VOTables, which astropy can only read whole."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from io import BytesIO
@@ -10,28 +11,31 @@ from astropy.io import votable
 from astropy.table import Table
 
 from photoz_torch.catalog.columns import column_units, to_arrow
-from photoz_torch.catalog.source import Source, open_bytes, row_ranges
+from photoz_torch.catalog.source import Source, row_ranges
+from photoz_torch.catalog.streams import BLOCK, open_bytes
 from photoz_torch.errors import PhotozError
 
 MAX_BYTES = 1 << 29
 
 
+def _check_size(path: Path) -> None:
+    size = 0
+    with open_bytes(path) as file:
+        while block := file.read(BLOCK):
+            size += len(block)
+            if size > MAX_BYTES:
+                raise PhotozError(
+                    f"a VOTable cannot stream, and is limited to {MAX_BYTES >> 20} MB; "
+                    "use Parquet or FITS"
+                )
+
+
 @lru_cache(maxsize=1)  # a file is described and then read
 def _tables(path: Path, modified: int) -> list[Table]:
+    _check_size(path)
     with open_bytes(path) as file:
-        file.seek(MAX_BYTES)
-        if file.read(1):
-            raise PhotozError(
-                f"VOTable and ECSV cannot stream, and are limited to {MAX_BYTES >> 20} MB; use "
-                "Parquet or FITS"
-            )
-        file.seek(0)
         content = file.read()
-    if content.lstrip(b"\xef\xbb\xbf").startswith(b"#"):
-        return [Table.read(content.decode("utf-8-sig").splitlines(), format="ascii.ecsv")]
-    if b"<STREAM" in content and any(
-        b"href" in tag.partition(b">")[0] for tag in content.split(b"<STREAM")[1:]
-    ):
+    if re.search(rb"<(\w+:)?STREAM[^>]*href", content):
         raise PhotozError(
             "this VOTable points to data elsewhere, which is not fetched; save it with its rows "
             "inside"
@@ -45,7 +49,7 @@ def describe(path: Path) -> list[Source]:
     for index, table in enumerate(_tables(path, path.stat().st_mtime_ns)):
         names, label = tuple(table.colnames), table.meta.get("name", "")
         units = column_units(table)
-        sources.append(Source(path, "in_memory", names, None, str(index), label, units=units))
+        sources.append(Source(path, "votable", names, None, str(index), label, units=units))
     return sources
 
 

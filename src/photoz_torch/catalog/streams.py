@@ -1,0 +1,78 @@
+"""A file's bytes and text, whether it is compressed or not."""
+
+import io
+import lzma
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from photoz_torch.errors import PhotozError
+
+BLOCK = 1 << 23  # characters
+LONGEST_LINE = 1 << 20
+
+_COMPRESSIONS: dict[str, bytes | tuple[bytes, ...]] = {
+    "gzip": b"\x1f\x8b",
+    "bz2": tuple(b"BZh%d1AY" % level for level in range(1, 10)),
+    "zstd": b"\x28\xb5\x2f\xfd",
+    "lz4": b"\x04\x22\x4d\x18",
+    "xz": b"\xfd7zXZ",
+}
+
+
+def compression(path: Path) -> str | None:
+    with path.open("rb") as file:
+        head = file.read(8)
+    return next((name for name, mark in _COMPRESSIONS.items() if head.startswith(mark)), None)
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    kind = compression(path)
+    if kind is None:
+        return path.open("rb")
+    if kind == "xz":  # which Arrow lacks
+        return lzma.open(path)
+    return io.BufferedReader(pa.input_stream(path, compression=kind))
+
+
+def open_text(path: Path) -> IO[str]:
+    """As UTF-8. Other bytes are carried along, since they only matter in a column that is read."""
+    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig", errors="surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def to_text(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")
+
+
+def printable(text: str) -> str:
+    """With a mark for each byte that is not UTF-8."""
+    return to_bytes(text).decode(errors="replace")
+
+
+def read_line(file: IO[str]) -> str:
+    line = file.readline(LONGEST_LINE)
+    if len(line) == LONGEST_LINE:
+        raise PhotozError(f"a line is longer than the limit of {LONGEST_LINE:,} characters")
+    return line
+
+
+def blocks(file: IO[str]) -> Iterator[str]:
+    """The rest of a file, in runs of whole lines without the last line break. At least one."""
+    while True:
+        block = file.read(BLOCK)
+        is_last = len(block) < BLOCK
+        yield (block + read_line(file)).removesuffix("\n")
+        if is_last:
+            return
+
+
+def refuse_line(number: int, line: str, reason: str) -> PhotozError:
+    excerpt = printable(line.strip())
+    excerpt = excerpt if len(excerpt) <= 40 else f"{excerpt[:37]}..."
+    return PhotozError(f"line {number} ({excerpt!r}) {reason}")
