@@ -1,81 +1,268 @@
 """RAIL stages for every photoz-torch model."""
 
+from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import yaml
 
-from photoz_torch.catalog.columns import numbers
-from photoz_torch.errors import require_extra
+from photoz_torch.catalog.columns import column_names, numbers
+from photoz_torch.catalog.qp import NO_REDSHIFT
+from photoz_torch.errors import PhotozError, check_number, check_options, require_extra
 from photoz_torch.estimators import Estimator, build
-from photoz_torch.modelfile import load, to_bytes
-from photoz_torch.photometry import Photometry
+from photoz_torch.modelfile import from_bytes, load, to_bytes
+from photoz_torch.photometry import Photometry, read_measurements
 from photoz_torch.predict.chunk import check_grid, grid_columns
 
-require_extra("rail", "rail")
+require_extra("ceci", "rail")
 
 import qp  # noqa: E402
 from ceci.config import StageParameter  # noqa: E402
 from rail.core.common_params import SHARED_PARAMS  # noqa: E402
+from rail.core.data import Hdf5Handle, ModelHandle, QPHandle, TableHandle  # noqa: E402
+from rail.core.stage import RailStage  # noqa: E402
 from rail.estimation.estimator import CatEstimator, CatInformer  # noqa: E402
 
+_MAG_LIMITS = StageParameter(dict, {}, msg="by column, the limit of a non-detection that has none")
+_DEVICE = StageParameter(str, "cpu", msg="cpu, cuda, cuda:N or auto")
+_CECI_ARGUMENTS = ("name", "stage_name", "config", "aliases", "connections", "comm", "mpi")
+_CECI_DEBUGGING = ("pdb", "cprofile", "memmon", "trace")
 
-class PhotozTorchInformer(CatInformer):
+
+class _Stage:
+    """What our stages add to ceci's."""
+
+    config: Any
+
+    @classmethod
+    def get_module(cls) -> str:
+        """ceci would run `python -m photoz_torch`, but runs itself for a module of RAIL's."""
+        return "rail.photoz_torch"
+
+    def load_configs(self: Any, args: Any) -> None:
+        """ceci takes any option at all. One dict may still serve the informer and the estimator."""
+        super().load_configs(args)  # type: ignore[misc]
+        known = [*PhotozTorchInformer.config_options, *PhotozTorchEstimator.config_options]
+        known += [*self.input_tags(), *self.output_tags(), *_CECI_ARGUMENTS, *_CECI_DEBUGGING]
+        known += self._aliases.values()
+        shared = self.get_input("config")
+        if isinstance(shared, str):
+            shared = yaml.safe_load(Path(shared).read_text(encoding="utf-8"))
+        known += (shared or {}).get("global") or {}  # those may be meant for other stages
+        check_options(self.name, self.config.keys(), known)
+
+
+def _markers(config: Any) -> dict[str, float]:
+    """As arguments of `Photometry`."""
+    stated = {"undetected": config.nondetect_val, "unobserved": config.nonobserved_val}
+    return {name: value for name, value in stated.items() if value is not None}
+
+
+def _with_limits(table: Any, model: Estimator, recipe: Photometry, limits: Mapping) -> Any:
+    """The photometry, with `limits` written beside the non-detections that lack their own."""
+    if not limits:
+        return table
+    has_errors = len(recipe.error_columns) == len(recipe.slots) and recipe.limit_error is not None
+    if not model.handles_missing or not has_errors or recipe.flux_zero_point is not None:
+        raise PhotozError("mag_limits needs the mixture ensemble, and magnitudes with errors")
+    found = read_measurements(table, recipe)
+    columns = {name: np.array(numbers(table, name)) for name in recipe.columns}
+    for slot, name in enumerate(recipe.mag_columns):
+        check_number(f"mag_limits[{name!r}]", limits.get(name), *recipe.mag_range)
+        rows = found.undetected[:, slot] & np.isnan(found.error[:, slot])
+        columns[name][rows] = limits[name]
+        columns[recipe.error_columns[slot]][rows] = recipe.limit_error
+    return columns
+
+
+class PhotozTorchInformer(_Stage, CatInformer):
     """Train a model. RAIL pickles it as the bytes of our model file, which stay readable."""
 
     name = "PhotozTorchInformer"
+    entrypoint_function = "inform"
     config_options = CatInformer.config_options.copy()
     config_options.update(
         bands=SHARED_PARAMS,
         err_bands=SHARED_PARAMS,
         ref_band=SHARED_PARAMS,
         redshift_col=SHARED_PARAMS,
+        nondetect_val=SHARED_PARAMS,
+        nonobserved_val=SHARED_PARAMS,
+        mag_limits=_MAG_LIMITS,
         kind=StageParameter(str, "mixture_ensemble", msg="the kind of photoz-torch model"),
         settings=StageParameter(dict, {}, msg="arguments of the model's constructor"),
+        seed=StageParameter(int, 0, msg="of all randomness in training"),
+        device=_DEVICE,
     )
 
-    def run(self) -> None:
-        config, table = self.config, self.get_data("input")
-        table = table[config.hdf5_groupname] if config.hdf5_groupname else table
-        recipe = Photometry(
+    def _recipe(self) -> Photometry:
+        config = self.config
+        is_stated = config.ref_band in config.bands or config.ref_band != SHARED_PARAMS["ref_band"]
+        return Photometry(
             bands=list(config.bands),
             mag_err=",".join(config.err_bands) or None,
-            reference_band=config.ref_band if config.ref_band in config.bands else None,
+            reference_band=config.ref_band if is_stated else None,
+            **_markers(config),  # type: ignore[arg-type]
         )
-        model = build(config.kind, photometry=recipe, **config.settings).fit(
-            table, numbers(table, config.redshift_col)
-        )
+
+    def run(self) -> None:
+        config, table, recipe = self.config, self.get_data("input"), self._recipe()
+        if config.hdf5_groupname:
+            table = table[config.hdf5_groupname]
+        settings = {"random_state": config.seed, **config.settings}
+        model = build(config.kind, photometry=recipe, **settings)
+        if "device" not in config.settings:
+            model.set_if_known(device=config.device)
+        z = numbers(table, config.redshift_col)
+        model.fit(_with_limits(table, model, recipe, config.mag_limits), z)
         self.model = to_bytes(model)
         self.add_data("model", self.model)
 
 
-class PhotozTorchEstimator(CatEstimator):
-    """Give p(z) on RAIL's grid.
+class PhotozTorchEstimator(_Stage, CatEstimator):
+    """Give p(z) on RAIL's grid. An unusable row has a p(z) of 0, and point estimates of -99.
 
-    `model` is the informer's output, or the bytes of any `model.photoz`.
+    `model` is the informer's output, or the path or the bytes of any `model.photoz`. What is not
+    stated about the catalogue is taken to be as in the training set.
     """
 
     name = "PhotozTorchEstimator"
+    entrypoint_function = "estimate"
     config_options = CatEstimator.config_options.copy()
+    config_options.update(
+        bands=StageParameter(list, [], msg="the magnitude columns, in the model's order"),
+        err_bands=StageParameter(list, [], msg="their errors"),
+        nondetect_val=StageParameter(float, required=False, msg="marks a non-detection"),
+        nonobserved_val=StageParameter(float, required=False, msg="marks a gap"),
+        mag_limits=_MAG_LIMITS,
+        device=_DEVICE,
+    )
     _estimator: Estimator
+    _recipe: Photometry
 
-    def _initialize_run(self) -> None:
-        super()._initialize_run()
-        with TemporaryDirectory() as folder:
-            path = Path(folder, "model.photoz")
-            path.write_bytes(self.model)
-            self._estimator = load(path)
+    def open_model(self, tag: str = "model", **kwargs: Any) -> Any:
+        given = kwargs.get(tag)
+        path = given.path if isinstance(given, ModelHandle) and not given.has_data else given
+        if isinstance(path, str | PathLike) and not _is_pickle(Path(path)):
+            self.model = self._estimator = load(path, self.config.device)
+        else:
+            kwargs[tag] = str(given) if isinstance(given, PathLike) else given
+            content = super().open_model(tag, **kwargs)
+            if not isinstance(content, bytes):
+                raise PhotozError("the model must come from PhotozTorchInformer or photoz train")
+            self._estimator = from_bytes(content, self.config.device)
         check_grid(self._estimator, self.config.zmax)
 
+        changes: dict[str, Any] = _markers(self.config)
+        for name, columns in (("mag", self.config.bands), ("mag_err", self.config.err_bands)):
+            if columns:
+                changes[name] = ",".join(columns)
+        self._recipe = self._estimator.photometry_.respelled(**changes)
+        self._check_order()
+        return self.model
+
+    def _check_order(self) -> None:
+        trained = self._estimator.photometry_
+        for old, new in (
+            (trained.mag_columns, self._recipe.mag_columns),
+            (list(trained.error_columns.values()), list(self._recipe.error_columns.values())),
+        ):
+            if sorted(old) == sorted(new) and old != new:
+                raise PhotozError(f"the model's bands are in the order {', '.join(old)}")
+
     def _process_chunk(self, start: int, end: int, data: Any, first: bool) -> None:
-        columns, pdf = self._estimator.predict_all(data)
-        grid = np.linspace(self.config.zmin, self.config.zmax, self.config.nzbins)
+        config, model = self.config, self._estimator
+        table = _with_limits(data, model, self._recipe, config.mag_limits)
+        columns, pdf = model.predict_all(model.features(table, self._recipe))
+        grid = np.linspace(config.zmin, config.zmax, config.nzbins)
         ancillary = grid_columns(columns, pdf, grid)
-        ensemble = qp.Ensemble(
-            qp.interp, data={"xvals": grid, "yvals": ancillary.pop("yvals"), "norm": False}
-        )
-        ensemble.set_ancil(
-            ancillary | {name: columns[name] for name in ("z_phot", "z_err", "flags")}
-        )
-        self._do_chunk_output(ensemble, start, end, first, data=data)
+        for name in ("z_phot", "z_err", "flags"):
+            ancillary[name] = np.nan_to_num(columns[name], nan=NO_REDSHIFT)
+        ensemble = _ensemble(grid, ancillary.pop("yvals"), ancillary)
+        # As plain arrays: a chunk of a pandas table does not count its rows from 0.
+        copied = {config.id_col, config.redshift_col} & {*_names(data)}
+        labels = {name: _plain(data[name]) for name in copied}
+        self._do_chunk_output(ensemble, start, end, first, labels)
+
+    def _finalize_run(self) -> None:
+        super()._finalize_run()
+        if self.config.output_mode == "return":
+            # Joining the chunks has made them (N, 1), which RAIL's own summarisers cannot take.
+            ensemble = self.get_data("output")
+            ensemble.set_ancil({name: np.ravel(values) for name, values in ensemble.ancil.items()})
+
+    def calculate_point_estimates(self, qp_dist: qp.Ensemble, grid: Any = None) -> qp.Ensemble:
+        return _with_marked_gaps(super().calculate_point_estimates(qp_dist, grid))
+
+    def _calculate_summary_stats(self, qp_dstn: qp.Ensemble) -> qp.Ensemble:
+        return _with_marked_gaps(super()._calculate_summary_stats(qp_dstn))
+
+
+class PhotozTorchUsableRows(_Stage, RailStage):
+    """Drop the rows without a redshift from an ensemble and from its catalogue alike.
+
+    RAIL's evaluators and its equal-count classifier cannot be told to leave a row out.
+    """
+
+    name = "PhotozTorchUsableRows"
+    entrypoint_function = "select"
+    config_options = RailStage.config_options.copy()
+    config_options.update(hdf5_groupname=SHARED_PARAMS)
+    inputs = (("input", QPHandle), ("truth", TableHandle))
+    outputs = (("output", QPHandle), ("usable_truth", Hdf5Handle))
+
+    def select(self, ensemble: Any, truth: Any) -> dict[str, Any]:
+        """The handles `output` and `usable_truth`."""
+        self.set_data("input", ensemble)
+        self.set_data("truth", truth)
+        self.run()
+        self.finalize()
+        return {tag: self.get_handle(tag) for tag in self.output_tags()}
+
+    def run(self) -> None:
+        ensemble, truth = self.get_data("input"), self.get_data("truth")
+        group = self.config.hdf5_groupname
+        truth = truth[group] if group else truth
+        usable = ensemble.ancil["z_phot"] != NO_REDSHIFT
+        ancillary = {name: values[usable] for name, values in ensemble.ancil.items()}
+        density = np.atleast_2d(ensemble.objdata["yvals"])[usable]
+        self.add_data("output", _ensemble(ensemble.metadata["xvals"], density, ancillary))
+        rows = {name: _plain(truth[name])[usable] for name in _names(truth)}
+        self.add_data("usable_truth", {group: rows} if group else rows)
+
+
+def _is_pickle(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(2) != b"PK"
+
+
+def _names(table: Any) -> list[str]:
+    return column_names(table) or []
+
+
+def _plain(column: Any) -> np.ndarray:
+    """As HDF5 can hold it."""
+    values = np.asarray(column)
+    return np.char.encode(values.astype(str)) if values.dtype.kind in "OU" else values
+
+
+def _ensemble(grid: np.ndarray, density: np.ndarray, ancillary: dict) -> qp.Ensemble:
+    parameters = {"xvals": np.ravel(grid), "yvals": density, "norm": False}
+    ensemble = qp.Ensemble(qp.interp, data=parameters, ancil=ancillary)
+    # Saved with it, or qp would divide a row of zeros by its sum on reading.
+    ensemble.gen_obj.metadata["norm"] = np.array([False])
+    return ensemble
+
+
+def _with_marked_gaps(ensemble: qp.Ensemble) -> qp.Ensemble:
+    """RAIL would give a p(z) of 0 a mean and a mode of 0."""
+    is_empty = ensemble.ancil["grid_mass"] == 0
+    for name, values in ensemble.ancil.items():
+        if name.startswith("z") and name not in ("z_phot", "z_err"):
+            estimates = np.array(values, float).reshape(len(is_empty))
+            ensemble.ancil[name] = np.where(is_empty, ensemble.ancil["z_phot"], estimates)
+    return ensemble

@@ -162,19 +162,28 @@ def load(path: str | PathLike, device: str = "cpu") -> Estimator:
         path: The file, or the run folder that holds it.
         device: Where to predict: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
     """
-    pick_device(device)
     path = model_path(path)
     if not path.is_file():
         raise PhotozError(f"there is no model file {path}")
+    return _open(path, str(path), device)
+
+
+def from_bytes(content: bytes, device: str = "cpu") -> Estimator:
+    """The model that `to_bytes` wrote."""
+    return _open(BytesIO(content), "that was given", device)
+
+
+def _open(file: Path | BytesIO, name: str, device: str) -> Estimator:
+    pick_device(device)
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file) as archive:
             return _read(archive, device)
     except PhotozError as error:
-        raise PhotozError(f"cannot use the model {path}: {error}") from error
+        raise PhotozError(f"cannot use the model {name}: {error}") from error
     except (
         *(zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError),
         *(ValueError, LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError),
     ) as error:
         raise PhotozError(
-            f"{path} is damaged, or is not a model file ({type(error).__name__}: {error})"
+            f"the file {name} is damaged, or is not a model file ({type(error).__name__}: {error})"
         ) from error
