@@ -21,7 +21,7 @@ from photoz_torch.catalog.columns import column_units
 
 PLAIN = ["NGC", "J0001+02", "a|b", "x;y", "a,b", "2'", "a#b", "q=1", "back\\u0041", "Total-2"]
 SPACED = [*PLAIN, "two words", "NGC 1234", "12 34 56.7", "a, b; c | d"]
-QUOTED = [*SPACED, 'say "hi"', '2" disc', '"', '",', "'quoted'"]
+QUOTED = [*SPACED, 'say "hi"', '2" disc', '"', '",', "'quoted'", "wide  gap"]
 UNICODE = [*QUOTED, "Ångström", "ω Cen", "銀河", "🌌"]
 ANYTHING = [*UNICODE, "two\nlines", "gap\n\nafter", "tab\there", "a\n# no comment"]
 UNITS = {"g": "mag", "flux": "uJy"}

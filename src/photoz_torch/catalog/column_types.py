@@ -110,27 +110,35 @@ def _holds(text: ArrowColumn, pattern: str) -> bool:
     return bool(pc.any(_matches(text, pattern)).as_py())
 
 
+def _parsed(text: ArrowColumn) -> ArrowColumn | None:
+    try:
+        text[:100].cast(pa.float64())  # Arrow is slow to fail on a whole column
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
 def text_to_floats(text: ArrowColumn, name: str) -> ArrowColumn:
     """Parse numbers, allowing padding, words for null, decimal commas and Fortran's exponents."""
-    try:
-        return text.cast(pa.float64())
-    except pa.ArrowInvalid:
-        text = _tidy(text)
-    try:
-        return text.cast(pa.float64())
-    except pa.ArrowInvalid:
-        signed = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    wrong = text.filter(pc.invert(_matches(signed, NUMBER)))
-    if len(wrong):
-        raise NotANumberError(name, wrong[0].as_py())
+    if (values := _parsed(text)) is not None:
+        return values
+    text = _tidy(text)
+    if (values := _parsed(text)) is not None:
+        return values
+    pointed = pc.replace_substring(text, ",", ".")
+    if (values := _parsed(pointed)) is None:
+        pointed = pc.replace_substring(pointed, "\N{MINUS SIGN}", "-")
+        wrong = text.filter(pc.invert(_matches(pointed, NUMBER)))
+        if len(wrong):
+            raise NotANumberError(name, wrong[0].as_py())
+        values = pc.replace_substring(pc.ascii_lower(pointed), "d", "e").cast(pa.float64())
     with_comma = text.filter(pc.match_substring(text, ","))
     if len(with_comma) and pc.any(pc.match_substring(text, ".")).as_py():
         raise PhotozError(
             f"column {name!r} has both points and commas in its numbers, as in "
             f"{with_comma[0].as_py()}; keep one decimal mark, and no other separator"
         )
-    signed = pc.replace_substring(pc.ascii_lower(signed), "d", "e")
-    return pc.replace_substring(signed, ",", ".").cast(pa.float64())
+    return values
 
 
 class _TypeFinder:

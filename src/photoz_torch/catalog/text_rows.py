@@ -58,8 +58,10 @@ def _quoting_patterns(delimiter: str) -> tuple[str, str]:
     """
     quoted = r'"([^"]|"")*"'
     if delimiter == BLANKS:
+        # Runs of blanks are made single before Arrow sees them, which must not change a cell.
+        plain = r'("( ?([^"\s]|""))* ?"|[^"\s]\S*)?'
         cell = rf'({quoted}|[^"\s]\S*)?'
-        return r'^[^"]*$', rf"^{cell}(\s+{cell})*$"
+        return rf"^{plain}(\s+{plain})*$", rf"^{cell}(\s+{cell})*$"
     unquoted = rf' *([^" {delimiter}][^{delimiter}]*)?'
     plain = rf"({quoted}|{unquoted})"
     padded = rf'( *{quoted}([^"{delimiter}][^{delimiter}]*)?|{unquoted})'

@@ -211,7 +211,7 @@ def read_features(table: Any, recipe: Photometry) -> Features:
 def array_as_table(X: Any) -> dict[str, np.ndarray]:
     """Ready features under the names x0, x1 and so on."""
     if np.ma.isMaskedArray(X):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     try:
         array = check_array(X, dtype=float, ensure_all_finite=False, ensure_min_samples=0)
     except ValueError as error:
