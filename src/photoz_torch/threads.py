@@ -6,8 +6,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-import torch
-
 _MOST_THREADS = 4  # each holds a chunk; larger machines give each several torch threads
 
 Chunk = TypeVar("Chunk")
@@ -20,6 +18,8 @@ def chunk_threads() -> Iterator[int]:
 
     Whole chunks on a few threads scale better than each small tensor operation on all of them.
     """
+    import torch  # late: writing a table needs no torch
+
     cores = torch.get_num_threads()
     threads = min(cores, _MOST_THREADS)
     torch.set_num_threads(cores // threads)

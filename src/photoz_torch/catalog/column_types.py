@@ -152,6 +152,10 @@ class _TypeFinder:
     def see(self, column: ArrowColumn) -> None:
         if not self.kinds:
             return
+        if self.kinds[0] == pa.int64() and self._fits(column, pa.int64()):
+            # As most IDs are. Their extremes then speak for the other types.
+            column = pa.array([end.as_py() for end in pc.min_max(column.cast(pa.int64())).values()])
+            column = column.cast(pa.string())
         text = _tidy(column, (*_GAP_WORDS, *_SPREADSHEET_ERRORS))
         doubtful = pc.is_in(pc.utf8_lower(text), pa.array(_DOUBTFUL_WORDS))
         self.has_doubtful_words |= bool(pc.any(doubtful).as_py())
@@ -220,6 +224,13 @@ def settle_schema(
     return pa.schema(settled)
 
 
+def _to_integers(text: ArrowColumn, kind: pa.DataType) -> ArrowColumn:
+    try:
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return _tidy(text).cast(kind)
+
+
 def conform(chunk: pa.Table, schema: pa.Schema, as_typed: bool = False) -> pa.Table:
     """A chunk in the types that `settle_schema` chose.
 
@@ -237,7 +248,7 @@ def conform(chunk: pa.Table, schema: pa.Schema, as_typed: bool = False) -> pa.Ta
         elif is_text(column.type) and field.type == pa.float64():
             column = text_to_floats(column, field.name)
         elif is_text(column.type) and not is_text(field.type):
-            column = _tidy(column)
+            column = _to_integers(column, field.type)
         fields.append(field)
         columns.append(column.cast(field.type))
     return pa.table(columns, schema=pa.schema(fields))

@@ -10,8 +10,10 @@ from photoz_torch.catalog import fits_writer, hdf5, parquet
 from photoz_torch.catalog.column_types import NUMBER, ArrowColumn, Chunks
 from photoz_torch.errors import PhotozError
 from photoz_torch.files import atomic
+from photoz_torch.threads import map_in_order
 
 _CSV_ROWS = 1 << 14  # at a time, so that their text stays in the cache
+_CSV_THREADS = 8
 # What a spreadsheet would run. Signed numbers and coordinates such as -00:12:33 are harmless, and
 # stay exact.
 _FORMULA = r"^\s*([=@]|[+-].*[^-+\d\s.,:eE])"
@@ -50,20 +52,21 @@ def _cells(column: ArrowColumn) -> ArrowColumn:
     return pc.if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), quoted, text)
 
 
+def _lines(batch: pa.RecordBatch) -> pa.Buffer:
+    cells = map(_cells, _flatten(pa.table(batch)).values())
+    rows = pc.binary_join_element_wise(*cells, ",", null_handling="replace").combine_chunks()
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0].as_buffer()
+
+
 def _write_csv(
     path: Path, schema: pa.Schema, chunks: Chunks, descriptions: Mapping, provenance: Mapping
 ) -> None:
     names = _cells(pa.array(_flatten(schema.empty_table()), pa.string()))
+    batches = (batch for chunk in chunks() for batch in chunk.to_batches(_CSV_ROWS) if len(batch))
     with path.open("wb") as file:
         file.write(f"{','.join(names.to_pylist())}\n".encode())
-        for chunk in chunks():
-            for batch in chunk.to_batches(_CSV_ROWS):
-                cells = map(_cells, _flatten(pa.table(batch)).values())
-                rows = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
-                if len(rows):
-                    whole = pa.ListArray.from_arrays([0, len(rows)], rows.combine_chunks())
-                    file.write(pc.binary_join(whole, "\n")[0].as_buffer())
-                    file.write(b"\n")
+        for lines in map_in_order(_lines, batches, min(pa.cpu_count(), _CSV_THREADS)):
+            file.writelines([lines, b"\n"])
 
 
 _WRITERS = {
