@@ -56,6 +56,8 @@ TABLE = pa.table(
         "Sp-ID": pa.array([2**63 + 1, 2**63 + 2, 5], pa.uint64()),
         "small": pa.array([1, 2, 3], pa.uint8()),
         "MAG": [[1.0, 9.0], [1.0, 2.0], [1.0, 3.0]],
+        "long": [2**63 - 1, 2**63 - 1, 7],
+        "padded": [str(2**63 - 1), str(2**63 - 2), "008"],
         "clean": [True, False, None],
         "good": ["True", "false", ""],
     }
@@ -73,6 +75,10 @@ TABLE = pa.table(
         ("small > -1 && small < 300 && small != 2", [0, 2]),
         ("(mag[1] > 2) & ~(small == 1) | (small == 2)", [1, 2]),
         ("~(small == 1) & (small == 2)", [1]),
+        ("good != 'True'", [1]),
+        ("small == '2'", [1]),
+        ("padded == long", [0]),
+        ("`Sp-ID` > long", [0, 1]),
         ("clean", [0]),
         ("not clean", [1]),
         ("good == true", [0]),
@@ -91,7 +97,8 @@ def test_columns_of_every_kind(text, expected):
         "small > 1 & small < 3",
         "small > 1 # and more",
         "small >",
-        "small == 'a'",
+        "mag[0] == 'a'",
+        "small > 2 & (small > 1)",
         "small == null",
         "1 < 2",
         "9 ** 9 ** 9 ** 9 > small; 1",
@@ -108,5 +115,7 @@ def test_anything_else_is_refused_and_never_run(text, tmp_path, monkeypatch):
 
 
 def test_only_outright_limits_count_as_a_range():
-    assert Condition("(0.1 <= Z < 0.5) & (n > 1)").limits_on("z") == (0.1, 0.5)
-    assert Condition("z < 0.5 or n > 1").limits_on("z") == (-math.inf, math.inf)
+    table = pa.table({"z": [0.1], "single": pa.array([0.1], pa.float32())})
+    assert Condition("(0.1 <= Z < 0.5) & (n > 1)").limits_on(table, "z") == (0.1, 0.5)
+    assert Condition("z < 0.5 or n > 1").limits_on(table, "z") == (-math.inf, math.inf)
+    assert table["single"][0].as_py() < Condition("single <= 0.1").limits_on(table, "single")[1]

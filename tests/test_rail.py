@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from conftest import rows_of
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -53,7 +54,15 @@ def inform(table, name="inform", **options):
     return PhotozTorchInformer.make_stage(name=name, **options).inform(table)
 
 
-def test_a_saved_pipeline_runs(tmp_path):
+def run_ceci():
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    run = subprocess.run(
+        ["ceci", "pipeline.yml"], env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_a_saved_pipeline_runs():
     """On RAIL's own simulated example, each stage in a process that ceci starts."""
     example = "examples_data/testdata/test_dc2_{}_9816.hdf5"
     test = tables_io.read(find_rail_file(example.format("validation")))["photometry"]
@@ -83,11 +92,7 @@ def test_a_saved_pipeline_runs(tmp_path):
     pipeline.initialize(inputs, {"output_dir": "out", "log_dir": "logs", "resume": False}, None)
     pipeline.save("pipeline.yml")
 
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    run = subprocess.run(
-        ["ceci", "pipeline.yml"], env=os.environ | {"PATH": path}, capture_output=True, text=True
-    )
-    assert run.returncode == 0, run.stdout + run.stderr
+    run_ceci()
     assert qp.read("out/output_estimate.hdf5").npdf == len(test["id"])
     assert np.isfinite(qp.read("out/output_stack.hdf5").objdata["yvals"]).all()
     assert tables_io.read("out/summary_score.hdf5")["cdeloss"][0] < -8
@@ -226,6 +231,30 @@ def test_other_columns_of_a_parquet_file_in_chunks(rows, fitted, model_files, ga
     found = estimate(model, TableHandle("input", path="new.pq"), chunk_size=15, **names).data
     assert_allclose(found.ancil["z_phot"], fitted["mixture_ensemble"].predict(table), atol=1e-6)
     assert_array_equal(found.ancil["id"], frame["object_id"])
+
+
+def test_ceci_runs_a_model_file_on_parquet_with_names_for_ids(fitted, model_files, galaxies):
+    table = rows_of(galaxies.test, slice(40))
+    ids = [f"g{number}" for number in range(40)]
+    pd.DataFrame(table).assign(object_id=ids).to_parquet("new.pq")
+    pipeline = {
+        "modules": "photoz_torch.integrations.rail",
+        "launcher": {"name": "mini", "interval": 0.2},
+        "site": {"name": "local"},
+        "stages": [{"name": "PhotozTorchEstimator"}],
+        "inputs": {"model": str(model_files["knn"]), "input": "new.pq"},
+        "config": "config.yml",
+        "resume": False,
+        "output_dir": "out",
+        "log_dir": "logs",
+    }
+    options = {"global": {"for_another_stage": 1}, "PhotozTorchEstimator": {"chunk_size": 7}}
+    Path("pipeline.yml").write_text(yaml.safe_dump(pipeline))
+    Path("config.yml").write_text(yaml.safe_dump(options))
+    run_ceci()
+    found = qp.read("out/output.hdf5").ancil
+    assert_allclose(found["z_phot"], fitted["knn"].predict(table), atol=1e-6)
+    assert found["id"].astype(str).tolist() == ids
 
 
 def test_what_cannot_be_honoured_is_refused(model_files, galaxies):

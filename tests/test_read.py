@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
+from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import MaskedColumn, Table
 from numpy.testing import assert_allclose
@@ -219,3 +221,51 @@ def test_a_column_that_one_file_lacks_has_gaps(catalogue):
     assert read_table(paths).to_pydict() == {"g": [1.5, 2.5], "id": [None, 7]}
     with pytest.raises(PhotozError, match=r"a\.csv: there is no column 'id'"):
         read_table(paths, ["g", "id"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("b.in", "1 2 3\n4 5 6\n", r"b\.in: there is no header"),
+        ("b.txt", "<html>Busy</html>", r"b\.txt: this is an HTML page"),
+        ("a.txt.2", "g r i\n1 2 3\n", r"holds a\.txt and a\.txt\.2"),
+    ],
+)
+def test_a_folder_with_a_broken_table_or_a_copy_is_refused(
+    name, content, message, tmp_path, caplog
+):
+    for copy in ("a.txt", "a.txt~", "a.txt.bak"):
+        (tmp_path / copy).write_text("g r i\n1 2 3\n")
+    assert len(read_table(tmp_path, ["g"])) == 1 and "passed over a.txt.bak, a.txt~" in caplog.text
+    (tmp_path / name).write_text(content)
+    with pytest.raises(PhotozError, match=message):
+        read_table(tmp_path, ["g"])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("ids", [pd.RangeIndex(10, 60, 10), pd.Index(list("abcde"))])
+@pytest.mark.parametrize("format", ["parquet", "feather", "fixed", "table"])
+def test_a_pandas_index_is_a_column(format, ids, tmp_path):
+    seen = pd.to_datetime(["2020-01-02", None] * 2 + ["2021-03-04"])
+    frame = pd.DataFrame({"g": np.arange(5.0), "seen": seen}, index=ids.rename("No."))
+    if format == "parquet":
+        frame.to_parquet(tmp_path / "a", row_group_size=2)
+    elif format == "feather":
+        pyarrow.feather.write_feather(frame, tmp_path / "a", chunksize=2)
+    else:
+        frame.to_hdf(tmp_path / "a", key="t", format=format)
+    (source,) = find_sources(tmp_path / "a")
+    found = pa.concat_tables(read_chunks(source, ["no.", "g", "seen"], 1, 4)).to_pydict()
+    assert found == {"No.": list(ids[1:4]), "g": [1, 2, 3], "seen": [None, seen[0], None]}
+    assert not len(next(read_chunks(source, ["no."], 0, 0)))
+
+
+def test_an_ecsv_with_coordinates_and_vectors(tmp_path):
+    Table({"c": SkyCoord([1, 2], [3, 4], unit="deg"), "g": [[5, 6], [7, 8]]}).write(
+        tmp_path / "a.ecsv"
+    )
+    assert read_table(tmp_path / "a.ecsv").to_pydict() == {
+        "c.ra": [1, 2],
+        "c.dec": [3, 4],
+        "g": [[5, 6], [7, 8]],
+    }

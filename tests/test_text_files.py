@@ -56,6 +56,25 @@ AS_SAVED = {
     "drawn": "+--+--+--+\n" + "".join(f"|{line}|\n" for line in CLEAN.replace(",", "|").split()),
     "topcat": "# " + CLEAN.replace(",,", ',"",').replace(",", "   ").replace("\n", "\n  "),
     "pandas with spaces": " id g r\n0 1237645876861272065 20.5 19.25\n1 2  18\n2 3 -21 17.5\n",
+    "mysql": "+----+\n| id | g | r |\n+----+\n"
+    + "".join(f"| {row} |\n" for row in ROWS.replace(",", " | ").split("\n")[:3])
+    + "+----+\n",
+    "simbad": f"#|{HEADER}\n-|--|------|------\n".replace(",", "|")
+    + "".join(f"1|{row}\n" for row in ROWS.replace(",,", ",~,").replace(",", "|").split()),
+    "commas in the header alone": f"# id, g, r\n{SPACED}",
+    "commas in the rows alone": f"# id g r\n{ROWS}",
+    "a comma after the header": f"{HEADER},\n{ROWS}",
+    "idl": f"; id g r\n{SPACED}".replace("INDEF", "******"),
+    "gaia": (
+        "# %ECSV 1.0\n# ---\n# delimiter: ','\n# datatype:\n# - {name: id, datatype: int64}\n"
+        "# - {name: g, datatype: float32}\n# - {name: r, datatype: float32}\n"
+        + CLEAN.replace(",,", ",null,")
+    ),
+    "journal with a rule among its rows": (
+        f"{BYTE_BY_BYTE}Note (1): None.\n{RULE}" + ALIGNED.replace("18.00\n", f"18.00\n{RULE}")
+    ),
+    "numbered columns": f"id g r\n(1) (2) (3)\n{SPACED}",
+    "units beside the names": f"# id g [mag] r [mag]\n{SPACED}",
     "units row": f"{HEADER}\n,mag,mag\n{ROWS}",
     "odd units row": f"{HEADER}\n,-,counts\n{ROWS}",
     "types row": f"{HEADER}\nlong,double,double\n{ROWS}",
@@ -127,17 +146,64 @@ def test_bytes_matter_only_in_a_column_that_is_read(saved):
         read_table(saved(text))
 
 
-@pytest.mark.parametrize("head", ["", "#L:id;F:g;F:r\n", "A title\na b c\n", "too few\n"])
+@pytest.mark.parametrize(
+    "head", ["", "#L:id;F:g;F:r\n", "A title\na b c\n", "too few\n", "id 3.6 4.5\n"]
+)
 def test_names_can_be_stated(head, saved):
     assert read_table(saved(head + SPACED), names=["id", "g", "r"]).to_pydict() == EXPECTED
-    with pytest.raises(PhotozError, match="does not hold 2 values"):
+    with pytest.raises(PhotozError, match="2 names are stated, but the rows have 3"):
         read_table(saved(head + SPACED), names="id,g")
 
 
-def test_a_first_row_of_gaps_is_no_header(saved):
-    content = "a,,,\nb,1,2,3\nc,4,5,6\n"
-    assert read_table(saved(content), names="id,g,r,i")["id"].to_pylist() == ["a", "b", "c"]
-    assert read_table(saved(f"id,g,r,i\n{content}"))["id"].to_pylist() == ["a", "b", "c"]
+@pytest.mark.parametrize("row", ["A,,,x", "A,NA,NA,double", "Deg 1,--,--,", "A,,,x\n# in mag"])
+def test_a_first_row_of_gaps_is_no_header_and_no_line_of_units(row, saved):
+    content, expected = f"{row}\n2,1,2,x\n3,4,5,y\n", [row.split(",")[0], "2", "3"]
+    assert read_table(saved(f"id,g,r,kind\n{content}"))["id"].to_pylist() == expected
+
+
+def test_stated_names_drop_no_row_in_silence(saved, caplog):
+    with pytest.raises(PhotozError, match=r"line 1 .* has 2 values"):
+        read_table(saved("1 20\n2 21 19 18 17\n3 21 19 18 17\n"), names=list("abcde"))
+    assert len(read_table(saved("A,<22.1,<23.0,20.1\nB,1,2,3\n"), names=list("abcd"))) == 2
+    assert len(read_table(saved("a,,\nb,1,2\n"), names=list("abc"))) == 2
+    assert len(read_table(saved("a,b\nc,d\n"), names=list("xy"))) == 2
+    assert len(read_table(saved("#1 20 19\n2 21 19\n"), names=list("abc"))) == 1
+    assert len(read_table(saved("A sat sat\nB 21 19\n"), names=list("abc"))) == 1
+    assert (
+        "behind a # are left out" in caplog.text and "line 1 is taken for a header" in caplog.text
+    )
+
+
+def test_a_row_of_separators_is_reported_and_one_of_dashes_is_kept(saved, caplog):
+    assert read_table(saved("g,r\n1,2\n,\n---,---\n3,4\n"))["g"].to_pylist() == [1, None, 3]
+    assert "rows without any value are left out: 1, the first on line 3" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("# my galaxy sample\n# name u g\na 1 2\n", "name u g"),
+        ("# 1. Made by me\n# 2. Cut at r<21\n# name u g\na 1 2\n", "name u g"),
+        ("name,ra,dec\nNGC 1,12 00 01,+01 02 03\n", "name ra dec"),
+        ("Table 1\nname,field\nNGC 1,a\n", "name field"),
+        ("id,name,type,3.6,4.5,z\n1,a,b,20,21,0.5\n", "id name type 3.6 4.5 z"),
+        ("#id,u,g\n#1,20,21\n", "id u g"),
+        ("# id u g\n# magnitudes not nanomaggies\n1 2 3\n", "id u g"),
+        ("g\n1.5\n", "g"),
+    ],
+)
+def test_the_header_is_found_without_being_told_any_column(content, names, saved):
+    table = read_table(saved(content))
+    assert column_units(table) == dict.fromkeys(names.split(), "") and len(table) == 1
+
+
+@pytest.mark.parametrize("label", ["", "Keskiarvo"])
+def test_a_row_of_means_is_known_by_its_values(label, saved, monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK", 1 << 23)
+    content = "u,g,r,id\n21,20,19,1\n22,22,18,2\n23,21,20.5,3\n"
+    with pytest.raises(PhotozError, match=r"line 5 .* summary"):
+        read_table(saved(f"{content}22,21,19.17,{label}\n"))
+    assert len(read_table(saved(f"{content}22,21,19.3,{label}\n"))) == 4
 
 
 def test_a_format_can_be_stated(saved):
@@ -168,8 +234,14 @@ REFUSED = {
     "a padded footer": (f"{CLEAN}Source: a survey,,\n", "line 5 .* is a note"),
     "a summary": (f"{CLEAN}Average,-0.25,18.25\n", "line 5 .* summary"),
     "a summary under names": ("name,g,r\na,1,2\nb,3,4\nTOTAL:,4,6\n", "line 4 .* summary"),
-    "ditto marks": ('g,r,note\n1,2,a\n3,4,"\n5,6,b\n7,8,"\n9,9,c\n', "line 3 .* never closed"),
-    "ditto marks in a row": ('g r note\n1 2 a\n3 4 "\n5 6 "\n', "line 3 .* never closed"),
+    "ditto marks": ('g,r,note\n1,2,a\n3,4,"\n5,6,b\n7,8,"\n9,9,c\n', "line 3 .* ditto"),
+    "ditto marks in a row": ('g r note\n1 2 a\n3 4 "\n5 6 "\n', "line 3 .* ditto"),
+    "sextractor joined in another order": (
+        "# 1 g\n# 2 r\n1 2\n# 1 r\n# 2 g\n3 4\n",
+        "line 4 .* another order",
+    ),
+    "journals joined": (AS_SAVED["journal"] * 2, "line 17 "),
+    "psql": (" g | r\n----+----\n 1 | 2\n 3 | 4\n(2 rows)\n", "line 5 .* there are 2 columns"),
     "an open quote": ('g,r,name\n1,2,a\n3,4,"b\n', "line 3 .* never closed"),
     "a name or a comment": ("name,g,r\na,1,2\n#b,3,4\n", "line 3 .* may be a comment"),
     "joined in another order": ("# g r\n1 2\n# r g\n3 4\n", "line 3 .* another order"),
@@ -210,6 +282,8 @@ def test_archives_are_called_by_their_names(member, what, tmp_path):
 def test_a_word_among_numbers_is_named():
     with pytest.raises(PhotozError, match="'g' holds 'bright'"):
         numbers({"g": ["1.5", "bright"]}, "g")
+    with pytest.raises(PhotozError, match="separate thousands, as in 1,234"):
+        numbers({"g": ["1,234", "987"]}, "g")
 
 
 @pytest.mark.parametrize(

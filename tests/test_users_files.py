@@ -185,3 +185,10 @@ def test_without_test_rows_the_model_learns_from_all(photoz, train, catalogue, g
     assert metrics["stand_in"]["test"]["all"] == usual["test"]["all"]
     assert "are of a stand-in" in Path("run/report.html").read_text()
     assert "stand-in" in photoz("compare", "run", "usual", "-o", "both")
+
+
+def test_a_long_list_of_paths(train, catalogue, galaxies):
+    names = [f"spectra_of_the_field_numbered_{number}.csv" for number in range(10)]
+    for number, name in enumerate(names):
+        catalogue(name, rows_of(galaxies.test, slice(number, None, 10)))
+    assert train(*KNN, f"data.path=[{','.join(names)}]")["data"]["rows_read"] == 600

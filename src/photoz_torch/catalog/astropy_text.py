@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,12 +25,14 @@ if TYPE_CHECKING:
 _COMMENTS = r"(?:[ \t]*(?:#.*)?\n)*+"
 _BARS = r"\|.*\|[ \t]*\n"
 _IPAC_TYPES = r"(?:\|[- ]*[a-zA-Z]+[- ]*)+\|[ \t]*\n"
+_SECTION = r"(?:(?![-=]{6}).*\n)*+[-=]{6}.*\n"  # some lines, and the rule under them
+_NOTES = "(?:Note|Reference|History|Acknowledg|See also|Description|Byte-by-byte|[(]End)"
 # The whole header of each format that has a row on every later line.
 _HEADERS = {
     "ecsv": rf"\s*# %ECSV.*\n{_COMMENTS}.*\n",
     "ipac": rf"(?:\\.*\n|[ \t]*\n)*+{_BARS}(?:{_IPAC_TYPES}(?:{_BARS}){{0,2}}+)?+(?![|+-])",
     "rdb": rf"{_COMMENTS}.*\n(?:\d*[NSns]\t)+\d*[NSns]\n",
-    "mrt": r"(?:.*\n)*?Byte-by-byte Description(?s:.*)\n[-=]{6,} *\n(?=\s*[^-=\s]|-\d|\s*-\.?\d)",
+    "mrt": rf"(?>(?:.*\n)*?Byte-by-byte Description){_SECTION * 3}(?:\s*{_NOTES}{_SECTION})*+",
     "cds": "",  # it is in a ReadMe beside the file
 }
 _READ_WHOLE = ("aastex", "daophot", "fixed_width", "fixed_width_two_line", "html", "latex", "rst")
@@ -37,6 +40,7 @@ FORMATS = (*_HEADERS, *_READ_WHOLE)
 
 MAX_WHOLE_CHARACTERS = 1 << 27
 _HEAD_CHARACTERS = 1 << 20
+_OPENS_QUOTE = re.compile(r'"|[^#].*?[ ,]"')
 _DESCRIBED_FILES = re.compile(r"(?im)^Byte-by-byte Description of file: *(.+)")
 
 
@@ -48,6 +52,7 @@ def _head(path: Path) -> str:
 def _readme(path: Path) -> tuple[list[str], str] | None:
     """The lines of the CDS ReadMe that describes a file, and the name that it has there."""
     name = path.stem if streams.compression(path) and path.suffix != ".dat" else path.name
+    name = re.sub(r"\.\d+$", "", name)  # CDS numbers the pieces of a large table
     for readme in (path.with_name("ReadMe"), path.with_name("ReadMe.txt")):
         if readme.is_file():
             text = streams.printable(_head(readme))
@@ -62,15 +67,21 @@ def recognise(path: Path) -> str | None:
     for name, header in _HEADERS.items():
         if header and re.match(header, head):
             return name
-    if head.startswith("#K "):
+    if re.search(r"^#N .*\n#U .*\n#F ", head, re.MULTILINE):
         return "daophot"
     return "cds" if _readme(path) else None
 
 
 def _parse(source: Source, lines: list[str]) -> "Table":
     from astropy.io import ascii  # late: few files need it
+    from astropy.table import represent_mixins_as_columns
 
     with warnings.catch_warnings(action="ignore"):  # about units that it does not know
+        if source.format == "ecsv":
+            # Gaia's archive writes null for a gap. Coordinates and times stay the file's columns.
+            gaps = [("", "0"), ("null", "0")]
+            table = ascii.read(lines, format="ecsv", guess=False, fill_values=gaps)
+            return represent_mixins_as_columns(table)
         if source.format != "cds":
             return ascii.read(lines, format=source.format, guess=False, fast_reader=False)
         described = _readme(source.path)
@@ -101,7 +112,7 @@ def _whole(source: Source) -> "Table":
 
 def describe(path: Path, format: str) -> Source:
     source = Source(path, format, ())
-    table = _whole(source) if format in _READ_WHOLE else _parse(source, _header(source))
+    table = _whole(source) if format in _READ_WHOLE else _without_rows(source, _header(source))
     return Source(path, format, tuple(table.colnames), units=column_units(table))
 
 
@@ -110,21 +121,24 @@ def _blocks_of_rows(source: Source, skip: int) -> Iterator[dict[int, str]]:
     with streams.open_text(source.path) as file:
         for _ in range(skip):
             file.readline()
-        number, unfinished = skip, ""
+        number, row, is_open = skip, [], False
         for block in streams.blocks(file):
             rows = {}
             for line in block.split("\n"):
                 number += 1
-                line, unfinished = unfinished + line, ""
-                is_quoted = source.format == "ecsv" and not line.startswith("#")
-                if is_quoted and line.count('"') % 2 and len(line) < streams.LONGEST_LINE:
-                    unfinished = line + "\n"
-                elif not re.fullmatch(r"\s*([-=]{6,}\s*)?", line):
-                    rows[number - line.count("\n")] = line
+                row.append(line)
+                can_quote = source.format == "ecsv" and _OPENS_QUOTE.match(line)
+                if (is_open or can_quote) and line.count('"') % 2:
+                    is_open = not is_open
+                if len(row) == streams.MOST_LINES_IN_A_CELL:
+                    raise streams.refuse_line(number - len(row) + 1, row[0], streams.UNCLOSED)
+                if not is_open:
+                    if not re.fullmatch(r"\s*([-=]{6,}\s*)?", row[0]):
+                        rows[number - len(row) + 1] = "\n".join(row)
+                    row = []
             yield rows
-    if unfinished:
-        first = number - unfinished.count("\n") + 1
-        raise streams.refuse_line(first, unfinished, "has a quotation mark that is never closed")
+    if row:
+        raise streams.refuse_line(number - len(row) + 1, row[0], streams.UNCLOSED)
 
 
 def _parse_rows(source: Source, header: list[str], rows: dict[int, str]) -> "Table":
@@ -132,7 +146,7 @@ def _parse_rows(source: Source, header: list[str], rows: dict[int, str]) -> "Tab
     try:
         table = _parse(source, [*header, *rows.values()])
         if len(table) != len(rows):
-            raise ValueError("it would be lost")
+            raise ValueError("put a space after a comment's #, or a value's # in quotes")
     except (ValueError, IndexError) as error:
         numbers = list(rows)
         if len(rows) == 1:
@@ -144,12 +158,19 @@ def _parse_rows(source: Source, header: list[str], rows: dict[int, str]) -> "Tab
     return table
 
 
-def _without_comments(source: Source, empty: "Table", rows: dict[int, str]) -> dict[int, str]:
+def _without_rows(source: Source, header: list[str]) -> "Table":
+    """astropy cannot make an ECSV's vector columns from the header alone."""
+    rows = (row for block in _blocks_of_rows(source, len(header)) for row in block.items())
+    first = islice((row for row in rows if not row[1].lstrip().startswith("#")), 1)
+    return _parse_rows(source, header, dict(first) if source.format == "ecsv" else {})[:0]
+
+
+def _drop_comments(rows: dict[int, str], empty: "Table", left_out: streams.LeftOut) -> None:
     """If the first column holds text, #name may be a row: astropy writes it so, and loses it."""
-    if source.format not in ("ecsv", "rdb"):
-        return rows
     comment = r"\s*#(\s|$)" if empty.columns[0].dtype.kind in "USO" else r"\s*#"
-    return {number: row for number, row in rows.items() if not re.match(comment, row)}
+    for number in [number for number, row in rows.items() if re.match(comment, row)]:
+        if re.match(r"\s*#\s*-?\d", rows.pop(number)):
+            left_out.add("rows behind a #", number)
 
 
 def _check_alignment(header: list[str], rows: dict[int, str]) -> None:
@@ -165,11 +186,14 @@ def _tables(source: Source) -> Iterator["Table"]:
         yield _whole(source)
         return
     header = _header(source)
-    empty = _parse_rows(source, header, {})
+    empty, left_out = _without_rows(source, header), streams.LeftOut(source.path)
     for rows in _blocks_of_rows(source, len(header)):
         if source.format == "ipac":
             _check_alignment(header, rows)
-        yield _parse_rows(source, header, _without_comments(source, empty, rows))
+        if source.format in ("ecsv", "rdb"):
+            _drop_comments(rows, empty, left_out)
+        yield _parse_rows(source, header, rows) if rows else empty
+    left_out.report()
 
 
 def read(

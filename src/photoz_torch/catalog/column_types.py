@@ -6,6 +6,7 @@ first grows large in a late chunk is not rounded.
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -17,11 +18,13 @@ from photoz_torch.errors import PhotozError
 _UNTYPED = b"untyped"  # a key in the field metadata of a column that came from delimited text
 
 # The first are gaps anywhere. Among whole numbers, the others may be codes.
+_GAP_WORDS: tuple[str, ...]
 _GAP_WORDS = ("", "null", "\\n", "--", "---", "indef", "<na>", "...", "\N{HORIZONTAL ELLIPSIS}")
 _SPREADSHEET_ERRORS = ("#n/a", "#num!", "#div/0!", "#value!", "#ref!", "#name?")
-_DOUBTFUL_WORDS = ("na", "n/a", "none", "-")
+_GAP_WORDS += ("\\nodata", *("*" * width for width in range(3, 20)))  # LaTeX's, and Fortran's
+_DOUBTFUL_WORDS = ("na", "n/a", "none", "-", "~")
 NULL_WORDS = (*_GAP_WORDS, *_SPREADSHEET_ERRORS, *_DOUBTFUL_WORDS)
-NUMBER = r"[+-]?((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+|[dD][+-]\d+)?|(?i:nan|inf|infinity))"
+NUMBER = r"[+-]?((\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+|[dD][+-]\d+)?|(?i:nan|inf|infinity))"
 
 # Too long for a float, padded with zeros, or a code such as 2E10: programs write an exponent with a
 # sign or a point.
@@ -138,6 +141,12 @@ def text_to_floats(text: ArrowColumn, name: str) -> ArrowColumn:
             f"column {name!r} has both points and commas in its numbers, as in "
             f"{with_comma[0].as_py()}; keep one decimal mark, and no other separator"
         )
+    like_thousands = pc.all(_matches(with_comma, _FRACTIONS["like thousands"])).as_py()
+    if like_thousands and _holds(text, r"[1-8]\d\d|9[0-8]\d"):  # but 999 may be a marker
+        raise PhotozError(
+            f"column {name!r} seems to separate thousands, as in {with_comma[0].as_py()}; save "
+            "its numbers without that"
+        )
     return values
 
 
@@ -153,7 +162,7 @@ class _TypeFinder:
         if not self.kinds:
             return
         if self.kinds[0] == pa.int64() and self._fits(column, pa.int64()):
-            # As most IDs are. Their extremes then speak for the other types.
+            # A shortcut for IDs: whatever holds the least and the greatest holds them all.
             column = pa.array([end.as_py() for end in pc.min_max(column.cast(pa.int64())).values()])
             column = column.cast(pa.string())
         text = _tidy(column, (*_GAP_WORDS, *_SPREADSHEET_ERRORS))
@@ -229,6 +238,14 @@ def _to_integers(text: ArrowColumn, kind: pa.DataType) -> ArrowColumn:
         return text.cast(kind)
     except pa.ArrowInvalid:
         return _tidy(text).cast(kind)
+
+
+def text_to_numbers(text: ArrowColumn, name: str) -> ArrowColumn:
+    """Whole numbers as such, so that long ones stay exact."""
+    for kind in (pa.int64(), pa.uint64()):
+        with suppress(pa.ArrowInvalid):
+            return _to_integers(text, kind)
+    return text_to_floats(text, name)
 
 
 def conform(chunk: pa.Table, schema: pa.Schema, as_typed: bool = False) -> pa.Table:

@@ -42,32 +42,30 @@ def locate(names: Sequence[str], wanted: str) -> tuple[str, int | None]:
     >>> locate(["RA", "PSFMAG"], "psfmag[2]")
     ('PSFMAG', 2)
     """
+    matches, index = _matches(names, wanted)
+    if len(matches) > 1:
+        raise PhotozError(
+            f"several columns could be {wanted!r}: {', '.join(matches[:5])}. Rename all but one "
+            "or, if a text file's header was misread, state its format or its names"
+        )
+    if not matches:
+        raise PhotozError(
+            f"there is no column {wanted!r}; the nearest are {nearest(wanted, map(str, names))}"
+        )
+    return matches[0], index
+
+
+def _matches(names: Sequence[str], wanted: str) -> tuple[list[str], int | None]:
     element = _ELEMENT.fullmatch(wanted)
     for name, index in [(wanted, None), *([(element[1], int(element[2]))] if element else [])]:
-        matches = [n for n in names if n == name] or [
-            n for n in names if str(n).lower() == name.lower()
-        ]
-        if len(matches) > 1:
-            raise PhotozError(
-                f"several columns could be {name!r}: {', '.join(matches)}; rename all but one"
-            )
-        if matches:
-            return matches[0], index
-    raise MissingColumnError(
-        f"there is no column {wanted!r}; the nearest are {nearest(wanted, map(str, names))}"
-    )
-
-
-class MissingColumnError(PhotozError):
-    """A column that was asked for is not in the table."""
+        exact = [other for other in names if other == name]
+        if found := exact or [other for other in names if str(other).lower() == name.lower()]:
+            return found, index
+    return [], None
 
 
 def has_column(names: Sequence[str], wanted: str) -> bool:
-    try:
-        locate(names, wanted)
-    except MissingColumnError:
-        return False
-    return True
+    return bool(_matches(names, wanted)[0])
 
 
 def to_arrow(values: Any) -> pa.Array:
@@ -77,6 +75,8 @@ def to_arrow(values: Any) -> pa.Array:
         return pa.FixedSizeListArray.from_arrays(
             to_arrow(np.ma.ravel(values)), int(np.prod(data.shape[1:]))
         )
+    if data.dtype.kind == "M":
+        mask = mask | np.isnat(data)
     if data.dtype.kind == "S":
         data = np.char.decode(data, "utf-8")
     if data.dtype.kind == "O":
@@ -172,7 +172,7 @@ def position_columns(
 ) -> tuple[str, str]:
     """The RA and Dec columns: those `given` by the `option`, or a pair with the usual names."""
     usual = [("ra", "dec"), ("RAJ2000", "DEJ2000"), ("RA_ICRS", "DE_ICRS"), ("RAdeg", "DEdeg")]
-    usual += [("ALPHA_J2000", "DELTA_J2000"), ("coord_ra", "coord_dec")]
+    usual += [("ALPHA_J2000", "DELTA_J2000"), ("coord_ra", "coord_dec"), ("_RAJ2000", "_DEJ2000")]
     found = given or next(
         (pair for pair in usual if all(has_column(names, name) for name in pair)), ()
     )

@@ -1,6 +1,5 @@
 """The columns of delimited text, as strings, a block at a time."""
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
 
@@ -15,8 +14,6 @@ from photoz_torch.catalog.streams import printable, refuse_line, to_text
 from photoz_torch.catalog.text_layout import Layout
 from photoz_torch.catalog.text_rows import RowFinder, Rows
 from photoz_torch.errors import PhotozError
-
-log = logging.getLogger(__name__)
 
 
 def _refuse(rows: Rows, index: int, reason: str) -> PhotozError:
@@ -65,18 +62,10 @@ def read_with_lines(
 ) -> Iterator[tuple[pa.Table, np.ndarray]]:
     """Each chunk with the line numbers of its rows."""
     assert source.layout is not None
-    finder = RowFinder(source.layout)
-    for rows in finder.rows(source.path):
+    for rows in RowFinder(source.path, source.layout).rows():
         table = _parse(rows, source.layout, columns)
         cells = {name: _decoded(table[name], name, rows) for name in columns}
         yield untyped(pa.table(cells)), rows.numbers
-    if skipped := finder.commented_rows:
-        log.warning(
-            "%s: rows behind a # are left out: %s, the first on line %d",
-            source.path.name,
-            f"{len(skipped):,}",
-            skipped[0],
-        )
 
 
 def read(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from photoz_torch.catalog import astropy_text
 from photoz_torch.catalog.streams import open_bytes
-from photoz_torch.catalog.text_layout import DELIMITERS
+from photoz_torch.catalog.text_lines import DELIMITERS
 from photoz_torch.errors import PhotozError, check_choice
 
 # By how the file begins.

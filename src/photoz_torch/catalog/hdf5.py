@@ -26,14 +26,18 @@ def _unit(dataset: h5py.Dataset) -> str:
     return unit.decode() if isinstance(unit, bytes) else str(unit)
 
 
-def _group_tables(path: Path, group: h5py.Group) -> Iterator[Source]:
-    """The tables in a group and below it."""
+def _group_tables(path: Path, group: h5py.Group, seen: set) -> Iterator[Source]:
+    """The tables in a group and below it. A link may lead to a group that was `seen`."""
+    seen.add(group.id)
     if pandas_hdf5.is_frame(group):
         columns, rows = pandas_hdf5.frame(group)
         yield Source(path, "hdf5", tuple(columns), rows, group.name[1:])
         return
     lengths = {}
     for key, node in group.items():
+        is_here = isinstance(group.get(key, getlink=True), h5py.HardLink)
+        if isinstance(node, h5py.Group) and is_here and node.id not in seen:
+            yield from _group_tables(path, node, seen)
         if not isinstance(node, h5py.Dataset) or key.endswith("__table_column_meta__"):
             continue
         if node.dtype.names and node.ndim == 1:
@@ -50,18 +54,7 @@ def _group_tables(path: Path, group: h5py.Group) -> Iterator[Source]:
 
 def describe(path: Path) -> list[Source]:
     with h5py.File(path) as file:
-        groups = [file["/"]]  # the root as a group: as a file, old h5py sorts its columns
-
-        def visit(name: str, node: h5py.HLObject) -> None:
-            is_inside_frame = any(
-                node.name.startswith(f"{group.name}/") and pandas_hdf5.is_frame(group)
-                for group in groups
-            )
-            if isinstance(node, h5py.Group) and not is_inside_frame:
-                groups.append(node)
-
-        file.visititems(visit)
-        return [source for group in groups for source in _group_tables(path, group)]
+        return list(_group_tables(path, file["/"], set()))  # old h5py sorts a File's own columns
 
 
 def read(

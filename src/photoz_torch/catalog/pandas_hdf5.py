@@ -5,6 +5,7 @@ h5py reads the arrays, and a pickle may hold only plain values and NumPy arrays.
 """
 
 import pickle
+import re
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from io import BytesIO
@@ -41,8 +42,19 @@ def _unpickled(raw: bytes) -> Any:
 
 def _attribute(node: h5py.HLObject, name: str) -> Any:
     """PyTables saves text as it is, and pickles all else."""
-    raw = bytes(node.attrs.get(name, b"N."))
-    return _unpickled(raw) if raw.endswith(b".") else raw.decode()
+    raw = node.attrs.get(name, b"N.")
+    if not isinstance(raw, bytes):
+        return None
+    is_pickle = raw == b"N." or (raw.endswith(b".") and b"\n" in raw)
+    return _unpickled(raw) if is_pickle else raw.decode()
+
+
+def _typed(values: np.ndarray, kind: str | None) -> np.ndarray:
+    """Times and truth values are stored as integers."""
+    kind = re.sub(r", .*", "]", kind or "")  # without a time zone: the values are in UTC
+    if kind.startswith(("datetime64", "timedelta64")):
+        return values.view(kind if "[" in kind else f"{kind}[ns]")
+    return values.astype(bool) if kind == "bool" else values
 
 
 def is_frame(node: h5py.HLObject) -> bool:
@@ -64,7 +76,8 @@ def _stored(dataset: h5py.Dataset) -> Column:
         space, kind = dataset.id.get_space(), dataset.id.get_type()
         space.select_hyperslab((rows.start, *[0] * (dataset.ndim - 1)), values.shape)
         dataset.id.read(h5py.h5s.create_simple(values.shape), space, values, kind)
-        return values.view(bool) if kind.get_class() == h5py.h5t.BITFIELD else values
+        is_boolean = kind.get_class() == h5py.h5t.BITFIELD
+        return _typed(values, "bool" if is_boolean else _attribute(dataset, "value_type"))
 
     return read
 
@@ -100,7 +113,7 @@ def _fixed(group: h5py.Group) -> tuple[dict[str, Column], int]:
         for level in range(group.attrs["axis1_nlevels"]):
             values, codes = group[f"axis1_level{level}"], group[f"axis1_label{level}"]
             name = _attribute(values, "name") or f"level_{level}"
-            columns[name] = partial(_decoded, values[:], _stored(codes))
+            columns[name] = partial(_decoded, _stored(values)(range(len(values))), _stored(codes))
     by_name = {}
     for number in range(group.attrs["nblocks"]):
         block = _stored(group[f"block{number}_values"])
@@ -118,7 +131,7 @@ def _table(group: h5py.Group) -> tuple[dict[str, Column], int]:
         if values.dtype.kind == "S":
             gap = _attribute(table, f"{field}_nan_rep") or _attribute(group, "nan_rep") or "nan"
             return np.ma.array(values, mask=values == gap.encode())
-        return values.astype(bool) if _attribute(table, f"{field}_dtype") == "bool" else values
+        return _typed(values, _attribute(table, f"{field}_dtype"))
 
     columns: dict[str, Column] = {}
     if name := _attribute(group, "info").get("index", {}).get("index_name"):

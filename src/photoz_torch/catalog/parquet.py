@@ -22,7 +22,8 @@ def describe(path: Path) -> list[Source]:
     units = {field.name: unit_of(field) for field in schema}
     if header := (schema.metadata or {}).get(b"table_meta_yaml"):
         units |= units_in_header(header.decode().splitlines())
-    return [Source(path, "parquet", tuple(schema.names), rows, block=block, units=units)]
+    source = Source(path, "parquet", tuple(schema.names), rows, block=block, units=units)
+    return [source.with_pandas_index(schema)]
 
 
 def read(

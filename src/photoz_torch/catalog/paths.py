@@ -11,7 +11,7 @@ from photoz_torch.errors import PhotozError
 
 
 class Found(NamedTuple):
-    """Files, and what the way to them says.
+    """The files that a name stands for.
 
     Attributes:
         files: In natural order.
@@ -45,12 +45,12 @@ def _data_folders(folder: Path) -> list[Path]:
 
 
 def _content(folder: Path) -> list[Path]:
-    """Without what is hidden, or marked as a tool's own, or is the work folder of a prediction."""
+    """Without hidden files, tools' own folders, and the work folders of predictions."""
     files = []
     for data_folder in _data_folders(folder):
         for name in glob.glob("**", root_dir=data_folder, recursive=True):  # noqa: PTH207
             steps = Path(name).parts
-            is_bookkeeping = any(step.startswith("_") and "=" not in step for step in steps)
+            is_bookkeeping = any(step.startswith("_") and "=" not in step for step in steps[:-1])
             is_work = any(step.endswith(".partial") for step in steps[:-1])
             if (data_folder / name).is_file() and not is_bookkeeping and not is_work:
                 files.append(data_folder / name)

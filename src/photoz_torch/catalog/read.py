@@ -2,9 +2,11 @@
 
 import csv
 import lzma
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from pickle import UnpicklingError
@@ -24,7 +26,8 @@ from photoz_torch.catalog.column_types import (
     with_metadata,
 )
 from photoz_torch.catalog.columns import has_column, locate
-from photoz_torch.catalog.formats import FileOptions, by_signature, recognise
+from photoz_torch.catalog.folders import tables_in_folder
+from photoz_torch.catalog.formats import FileOptions, recognise
 from photoz_torch.catalog.paths import expand, partition_keys
 from photoz_torch.catalog.source import Source
 from photoz_torch.catalog.streams import compression
@@ -41,12 +44,8 @@ _SELF_DESCRIBING = {
     "feather": feather,
     "votable": votable,
 }
-_TABLE_SUFFIXES = {
-    *(".parquet", ".parq", ".pq", ".fits", ".fit", ".hdf5", ".h5", ".feather", ".vot"),
-    *(".csv", ".tsv", ".ecsv", ".cat", ".tbl", ".mrt", ".rdb", ".dat"),
-}
 _PARSER_ERRORS = (
-    *(ValueError, LookupError, OSError, EOFError),
+    *(ValueError, LookupError, OSError, EOFError, ImportError),
     *(csv.Error, lzma.LZMAError, UnpicklingError, pa.ArrowException, VerifyError),
 )
 
@@ -110,7 +109,7 @@ def _with_masks_applied(source: Source) -> Source:
 def _open(path: Path, part: str, needs: Sequence[str], options: FileOptions) -> Source:
     """The table that is named `part`, or else the one with the columns `needs`."""
     with name_file_in_errors(path):
-        tables = _tables(path, needs, options)
+        tables = [table for table in _tables(path, needs, options) if table.names]
         parts = ", ".join(f"{path.name}#{table.part}" for table in tables)
         if part:
             wanted = part.strip("/").lower()
@@ -128,38 +127,6 @@ def _open(path: Path, part: str, needs: Sequence[str], options: FileOptions) -> 
     return source
 
 
-def _open_folder(
-    name: str, files: Sequence[Path], part: str, needs: Sequence[str], options: FileOptions
-) -> list[Source]:
-    """Every table among a folder's files. Notes, logs and figures are passed over."""
-    sources, doubtful = {}, []
-    for file in files:
-        with name_file_in_errors(file):
-            is_table = _TABLE_SUFFIXES & {s.lower() for s in file.suffixes} or by_signature(file)
-        if is_table:
-            sources[file] = _open(file, part, needs, options)
-        else:
-            doubtful.append(file)
-    expected = needs or [name for source in list(sources.values())[:1] for name in source.names]
-    for file in doubtful:
-        try:
-            source = _open(file, part, needs, options)
-        except PhotozError:
-            continue
-        if 2 * sum(has_column(source.names, name) for name in expected) >= len(expected):
-            sources[file] = source
-    if not sources:
-        raise PhotozError(f"the folder {name} holds no tables")
-    # One catalogue is often kept in two formats, and reading both would double its rows.
-    examples = {source.format: source.path.name for source in sources.values()}
-    if len(examples) > 1:
-        raise PhotozError(
-            f"the folder {name} holds tables in several formats, such as "
-            f"{' and '.join(examples.values())}; name the files to read, as a list or a glob"
-        )
-    return [sources[file] for file in files if file in sources]
-
-
 def find_sources(
     paths: Paths, needs: Sequence[str] = (), options: FileOptions | None = None
 ) -> list[Source]:
@@ -173,10 +140,11 @@ def find_sources(
     sources, options = [], options or FileOptions()
     for name in map(str, paths if isinstance(paths, list | tuple) else [paths]):
         files, part, root, is_folder = expand(name)
+        open_file = partial(_open, part=part, needs=needs, options=options)
         if is_folder:
-            found = _open_folder(name, files, part, needs, options)
+            found = tables_in_folder(name, files, open_file, needs)
         else:
-            found = [_open(file, part, needs, options) for file in files]
+            found = list(map(open_file, files))
         sources += [source.with_constants(partition_keys(source.path, root)) for source in found]
     if not sources:
         raise PhotozError("no input file was given")
@@ -185,8 +153,10 @@ def find_sources(
 
 def stored_names(source: Source, wanted: Sequence[str]) -> list[str]:
     """The columns of `source` that hold `wanted`, each once."""
+    copies = Counter(source.names)  # so that the usual case needs no search
     with name_file_in_errors(source.path):
-        return list(dict.fromkeys(locate(source.names, name)[0] for name in wanted))
+        found = [name if copies[name] == 1 else locate(source.names, name)[0] for name in wanted]
+    return list(dict.fromkeys(found))
 
 
 def all_names(sources: Sequence[Source]) -> list[str]:
@@ -223,8 +193,8 @@ def _hidden(column: pa.ChunkedArray, mask: pa.ChunkedArray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(values.combine_chunks(), column.type.list_size)
 
 
-def _completed(chunk: pa.Table, source: Source, columns: Sequence[str]) -> pa.Table:
-    """With masks applied, constant columns added, and units."""
+def _completed(chunk: pa.Table, source: Source, columns: Sequence[str], start: int) -> pa.Table:
+    """With masks applied, the columns that the file does not hold added, and units."""
     for name in {*columns} & {*source.masked}:
         place = chunk.column_names.index(name)
         column = _hidden(chunk[name], chunk[f"{name}.mask"])
@@ -236,6 +206,9 @@ def _completed(chunk: pa.Table, source: Source, columns: Sequence[str]) -> pa.Ta
         else:
             column = pa.array([value]).take(np.zeros(len(chunk), np.int8))
             chunk = untyped(chunk.append_column(name, column), [name])
+    for name in {*columns} & {*source.counters}:
+        ids = source.counters[name][start : start + len(chunk)]
+        chunk = chunk.append_column(name, [np.arange(ids.start, ids.stop, ids.step)])
     chunk = chunk.select(columns)
     fields = [with_metadata(field, unit=source.units.get(field.name, "")) for field in chunk.schema]
     return pa.table(chunk.columns, schema=pa.schema(fields))
@@ -246,11 +219,14 @@ def read_chunks(
 ) -> Iterator[pa.Table]:
     """At least one chunk. A row range needs `source.rows`. Columns of text stay strings."""
     columns = stored_names(source, wanted)
-    in_file = [name for name in columns if name not in source.constants] or [source.names[0]]
+    added = {*source.constants, *source.counters}
+    stored = [name for name in source.names if name not in added]
+    in_file = [name for name in columns if name not in added] or stored[:1]
     masks = [f"{name}.mask" for name in in_file if name in source.masked]
     with name_file_in_errors(source.path):
         for chunk in _reader(source).read(source, [*in_file, *masks], start, stop):
-            yield _completed(chunk, source, columns)
+            yield _completed(chunk, source, columns, start)
+            start += len(chunk)
 
 
 def read_each(sources: Sequence[Source], wanted: Sequence[str]) -> list[list[pa.Table]]:
@@ -265,7 +241,7 @@ def read_whole(
     """As one table. See `conform` for `as_typed`."""
     if not columns:
         columns = all_names(sources)
-        sources = with_gaps(sources, columns)
+        sources = [source.with_gaps(columns) for source in sources]
     return stack([c for chunks in read_each(sources, columns) for c in chunks], as_typed=as_typed)
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import pyarrow as pa
+
 from photoz_torch.catalog.columns import has_column
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ class Source:
         masked: The columns whose mask astropy has saved beside them, as `NAME.mask`.
         constants: Columns that the file does not hold, and their value in every row: the keys of
             a partitioned folder, or None for a gap.
+        counters: Columns that count the rows, of which pandas saves only the range.
     """
 
     path: Path
@@ -43,6 +46,7 @@ class Source:
     layout: "Layout | None" = None
     masked: tuple[str, ...] = ()
     constants: Mapping[str, str | None] = field(default_factory=dict)
+    counters: Mapping[str, range] = field(default_factory=dict)
 
     @property
     def column_units(self) -> dict[str, str]:
@@ -51,8 +55,19 @@ class Source:
 
     def with_constants(self, values: Mapping[str, str | None]) -> Self:
         """With these columns added, unless the table has them."""
-        added = {name: value for name, value in values.items() if not has_column(self.names, name)}
+        known = {name.lower() for name in self.names}
+        unknown = [name for name in values if name.lower() not in known]
+        added = {name: values[name] for name in unknown if not has_column(self.names, name)}
         return replace(self, names=(*self.names, *added), constants={**self.constants, **added})
+
+    def with_pandas_index(self, schema: pa.Schema) -> Self:
+        counters = {}
+        for index in (schema.pandas_metadata or {}).get("index_columns", []):
+            if isinstance(index, dict) and index["name"] and index["name"] not in self.names:
+                counters[str(index["name"])] = range(index["start"], index["stop"], index["step"])
+        # A tool that cut or joined the rows may have left pandas's note of the old ones.
+        counters = {name: ids for name, ids in counters.items() if len(ids) == self.rows}
+        return replace(self, names=(*counters, *self.names), counters=counters)
 
     def with_gaps(self, names: Sequence[str]) -> Self:
         """With empty columns for those of `names` that the table lacks."""

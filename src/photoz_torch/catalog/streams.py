@@ -1,7 +1,9 @@
-"""A file's bytes and text, whether it is compressed or not."""
+"""A file's bytes and text, whether it is compressed or not; and messages about its lines."""
 
 import io
+import logging
 import lzma
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -10,8 +12,12 @@ import pyarrow as pa
 
 from photoz_torch.errors import PhotozError
 
+log = logging.getLogger(__name__)
+
 BLOCK = 1 << 23  # characters
 LONGEST_LINE = 1 << 20
+MOST_LINES_IN_A_CELL = 1000
+UNCLOSED = "has a quotation mark that is never closed, so rows would be lost; remove it"
 
 _COMPRESSIONS: dict[str, bytes | tuple[bytes, ...]] = {
     "gzip": b"\x1f\x8b",
@@ -76,3 +82,21 @@ def refuse_line(number: int, line: str, reason: str) -> PhotozError:
     excerpt = printable(line.strip())
     excerpt = excerpt if len(excerpt) <= 40 else f"{excerpt[:37]}..."
     return PhotozError(f"line {number} ({excerpt!r}) {reason}")
+
+
+class LeftOut:
+    """Counts the lines that are passed over though they look like rows, to tell the user."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.counts: Counter[str] = Counter()
+        self.first: dict[str, int] = {}
+
+    def add(self, kind: str, number: int) -> None:
+        self.counts[kind] += 1
+        self.first.setdefault(kind, number)
+
+    def report(self) -> None:
+        for kind, count in self.counts.items():
+            message = "%s: %s are left out: %d, the first on line %d"
+            log.warning(message, self.path.name, kind, count, self.first[kind])

@@ -4,36 +4,41 @@ The delimiter is the first of tab, semicolon, comma, bar and blanks that cuts th
 line of names above them, into equally many cells. That line is the header.
 """
 
-import csv
-import io
+import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
-from photoz_torch.catalog.column_types import NULL_WORDS, NUMBER
 from photoz_torch.catalog.columns import has_column, locate
 from photoz_torch.catalog.streams import open_text, printable, read_line, refuse_line
+from photoz_torch.catalog.text_lines import (
+    BLANKS,
+    DELIMITERS,
+    EMPTY_LINE,
+    NUMBERED,
+    RULE_CHARACTERS,
+    count_numbers,
+    is_comment,
+    is_number,
+    is_rule,
+    is_word,
+    split,
+    uncommented,
+)
 from photoz_torch.errors import PhotozError
 
-BLANKS = ""  # any run of spaces and tabs; with one space as the delimiter, a cell can be empty
-DELIMITERS = {"tsv": "\t", "semicolon": ";", "csv": ",", "bar": "|", "blanks": BLANKS, "space": " "}
-
-EMPTY_LINE = r'[\s,;|\x1a]*(""[\s,;|]*)*'
-RULE = r"[\s,;|+:]*[-=]{3,}[-=\s,;|+:]*"
-COMMENT = re.compile(r"\s*#(?!N/A|NUM!|DIV/0!|VALUE!|REF!|NAME\?)")  # but a spreadsheet's errors
-TOKEN = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+', re.ASCII)
+log = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 100
-_LAST_LINES = 20
 _MOST_HEADER_LINES = 100_000
-_USUAL_NAMES = ("id", "objid", "ra", "dec")
-_NUMBERED = re.compile(r"(?i)\s*#+\s*(?:col(?:umn)?\.?\s*)?(\d+)[.:)]?\s+([a-z_].*)")
-_UNIT = re.compile(r"(?i)\b((ab)?mag|deg|degrees?|arcsec|\w*(jy|jansky|maggy|maggies)|nmgy)\b")
+_USUAL_NAMES = ("id", "objid", "number", "ra", "dec")
+_UNIT = re.compile(r"(?i)\b((ab)?mag|deg|degrees?|arcsec|\w{0,5}(jy|jansky|maggy|maggies)|nmgy)\b")
 _TYPE = re.compile(r"(?i)(float|double|real)\d*")
-_ADVICE = "State the column names with --names or data.names"
+_ADVICE = "State the column names (--names or data.names) or the format (--format or data.format)"
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Layout:
         skip: The number of lines before the rows.
         head: Those lines, which files that were joined end to end repeat.
         first_cells: The first value of each of the first rows.
-        has_comments: False if the rows themselves begin with #, as IDs such as #12 do.
+        ids_begin_with_hash: Whether #12 begins a row, and not a comment.
     """
 
     delimiter: str
@@ -56,248 +61,237 @@ class Layout:
     skip: int = 0
     head: tuple[str, ...] = ()
     first_cells: tuple[str, ...] = ()
-    has_comments: bool = True
+    ids_begin_with_hash: bool = False
 
 
 class _Line(NamedTuple):
     number: int
     text: str
-
-    @property
-    def is_comment(self) -> bool:
-        return COMMENT.match(self.text) is not None
+    is_comment: bool
 
     def cells(self, delimiter: str) -> list[str]:
-        text = self.text.lstrip().lstrip("#").lstrip(" ") if self.is_comment else self.text
-        return split(text, delimiter)
-
-
-def split(line: str, delimiter: str) -> list[str]:
-    """
-    >>> split('a, "b, c",', ","), split(' a  "b c"', BLANKS)
-    (['a', 'b, c', ''], ['a', 'b c'])
-    """
-    if delimiter == BLANKS:
-        line, delimiter = " ".join(TOKEN.findall(line)), " "
-    rows = csv.reader(io.StringIO(line), delimiter=delimiter, skipinitialspace=delimiter != " ")
-    return [cell.strip() for cell in next(rows, [])]
-
-
-def is_number(cell: str) -> bool:
-    return re.fullmatch(NUMBER, cell) is not None
-
-
-def is_word(cell: str) -> bool:
-    return not is_number(cell) and cell.lower() not in NULL_WORDS
-
-
-def count_numbers(line: str) -> int:
-    """Whatever the delimiter is."""
-    return sum(map(is_number, re.split(r'[\s,;|"]+', line)))
+        return split(uncommented(self.text) if self.is_comment else self.text, delimiter)
 
 
 def _first_lines(path: Path) -> list[_Line]:
-    """The top of the file, without empty lines."""
+    """The top of the file without its empty lines. A row with a quoted line break is one line."""
     lines: list[_Line] = []
-    rows = 0
+    rows, opened = 0, None
     with open_text(path) as file:
         for number in range(1, _MOST_HEADER_LINES):
-            text = read_line(file)
-            if not text or rows == _SAMPLE_ROWS:
+            if rows == _SAMPLE_ROWS or not (text := read_line(file)):
                 break
-            if not re.fullmatch(EMPTY_LINE, text):
-                lines.append(_Line(number, text.rstrip("\n")))
-                rows += not lines[-1].is_comment
+            if re.fullmatch(EMPTY_LINE, text):
+                continue
+            lines.append(_Line(number, text.rstrip("\n"), is_comment(text)))
+            rows += not lines[-1].is_comment
+            if text.count('"') % 2 and opened is not None and len(lines) - opened < 5:
+                joined = "\n".join(line.text for line in lines[opened:])
+                lines[opened:], opened = [lines[opened]._replace(text=joined)], None
+            elif text.count('"') % 2 and re.search(r'(^|[\s,;|])"', text) and rows > 1:
+                opened = None if lines[-1].is_comment else len(lines) - 1
     return lines
 
 
-def _typical_row(lines: Sequence[_Line]) -> _Line | None:
-    """Of the last few lines, one with many numbers; but not the most, which may be a broken one."""
-    last = [line for line in lines if not line.is_comment][-_LAST_LINES:]
-    whole = [line for line in last if line.text.count('"') % 2 == 0 and count_numbers(line.text)]
-    if not whole and any(count_numbers(line.text) for line in last):
-        # Line breaks in quoted cells have cut up every row.
-        start = next(place for place, line in enumerate(last) if line.text.count('"') % 2)
-        return _Line(last[start].number, "\n".join(line.text for line in last[start:]))
-    whole.sort(key=lambda line: count_numbers(line.text))
-    return whole[-2 if len(whole) > 3 else -1] if whole else None
+def holds_numbers(path: Path) -> bool:
+    """Whether a text file goes on in rows of mostly numbers, as a catalogue does."""
+    rows = [line.text for line in _first_lines(path) if not line.is_comment]
+    return bool(rows) and 2 * count_numbers(rows[-1]) > len(re.split(r"[\s,;|]+", rows[-1])) > 2
 
 
-def _has_names(cells: Sequence[str], row: Sequence[str]) -> bool:
-    """Whether a line has words where a row has its numbers."""
-    above_numbers = [cell for cell, value in zip(cells, row, strict=True) if is_number(value)]
-    above_numbers = above_numbers or list(cells)
-    return 2 * sum(map(is_word, above_numbers)) > len(above_numbers)
+class _Reading:
+    """The top of a file, as one delimiter cuts it.
 
+    Attributes:
+        width: The usual number of cells in its last lines, which are rows if any are.
+        row: The cells of such a line; the one with the most numbers.
+        above: The lines above the first row.
+    """
 
-def _numbered_header(above: Sequence[_Line], width: int) -> Layout | None:
-    """SExtractor's header, which has a numbered comment for each column or vector of columns."""
-    entries = [found.groups() for line in above if (found := _NUMBERED.match(line.text))]
-    entries = list(dropwhile(lambda entry: int(entry[0]) > 1, entries))
-    numbers = [int(number) for number, _ in entries]
-    if len(entries) < 2:
-        return None
-    from astropy.io import ascii  # late: few files need it
+    def __init__(self, lines: Sequence[_Line], delimiter: str) -> None:
+        self.lines, self.delimiter = lines, delimiter
+        body = [line for line in lines if not line.is_comment and not is_rule(line.text)]
+        last = [line.cells(delimiter) for line in reversed(body[-20:] or lines[-1:])]
+        numeric = [cells for cells in last if any(map(is_number, cells))]
+        ((self.width, _),) = Counter(map(len, numeric or last)).most_common(1)
+        rows = [cells for cells in last if len(cells) == self.width]
+        self.row = max(rows, key=lambda cells: sum(map(is_number, cells)))
+        self.numbers = sum(map(is_number, self.row))
+        first = next((line for line in body if self._is_row(line.cells(delimiter))), None)
+        end = lines.index(first) if first else lines.index((body or lines)[-1]) + 1
+        self.above = lines[:end]
 
-    header, last = [], 0
-    for number, (_, text) in zip(numbers, entries, strict=True):
-        position = number - numbers[0] + 1  # some count from 0
-        if last < position <= width:
-            header.append(f"# {position} {printable(text)}")
-            last = position
-        elif position == width + 1 == last + 1:
-            return None  # it describes more columns than there are
-    table = ascii.read([*header, "0 " * width], format="sextractor", guess=False)
-    units = {name: str(column.unit) for name, column in table.columns.items() if column.unit}
-    return Layout(BLANKS, tuple(table.colnames), units)
+    def _is_row(self, cells: Sequence[str]) -> bool:
+        has_numbers = 2 * sum(map(is_number, cells)) > self.numbers
+        return has_numbers and 2 * len(cells) > self.width and not self._are_names(cells)
 
+    def _over_numbers(self, cells: Sequence[str]) -> list[str]:
+        """Those cells of a line that stand where a row has its numbers."""
+        return [cell for cell, value in zip(cells, self.row, strict=False) if is_number(value)]
 
-def _named_by(header: _Line, delimiter: str, below: Sequence[_Line], row: Sequence[str]) -> Layout:
-    """With the lines of units, types or dashes that follow the names. `row` is a typical one."""
-    names = tuple(
-        printable(name) or f"col{place}" for place, name in enumerate(header.cells(delimiter), 1)
-    )
-    units, skip = {}, header.number
-    for line in below:
-        cells = line.cells(delimiter)
-        if any(map(is_number, cells)):
-            break
-        has_units = any(map(_UNIT.search, cells))
-        if has_units and len(cells) == len(names) and line.number == header.number + 1:
-            for name, cell in zip(names, cells, strict=True):
-                if is_word(unit := printable(cell).strip("[]()")):
-                    units[name] = unit
-        # Words where the numbers belong, and none where an object's name would be.
-        in_place_of = [value for cell, value in zip(cells, row, strict=False) if is_word(cell)]
-        describes = bool(in_place_of) and all(map(is_number, in_place_of))
-        describes |= has_units or any(map(_TYPE.fullmatch, cells))
-        if describes or re.fullmatch(RULE, line.text):
+    def _are_names(self, cells: Sequence[str]) -> bool:
+        """Mostly words, and some of them where a row has numbers."""
+        if len(cells) != self.width or 2 * sum(map(is_word, cells)) <= sum(map(bool, cells)):
+            return False
+        if not self.numbers:
+            return not count_numbers(" ".join(cells))
+        unnamed = self._over_numbers(["index", *cells[1:]]).count("")  # an index needs no name
+        return any(map(is_word, self._over_numbers(cells))) and 2 * unnamed < self.numbers
+
+    def _names_in(self, line: _Line) -> list[str] | None:
+        cells = line.cells(self.delimiter)
+        choices = [cells, cells[:-1] if cells[-1:] == [""] else cells]
+        if line.is_comment or re.match(r"[;%!]+ ", line.text):
+            # A header that was typed as a comment need not have the rows' delimiter.
+            typed = re.findall(r"[^\s,]+", line.text.lstrip("#;%! "))
+            typed = [name for name in typed if not re.fullmatch(r"\[.*\]|\(.*\)", name)]
+            choices.insert(0 if self.delimiter == BLANKS and '"' not in line.text else 2, typed)
+        if NUMBERED.match(line.text) or re.fullmatch(RULE_CHARACTERS, line.text):
+            return None
+        return next(filter(self._are_names, choices), None)
+
+    def _describes_columns(self, line: _Line, following: Sequence[_Line]) -> bool:
+        """Whether a line under the header gives units or types, and is no row with gaps."""
+        cells = line.cells(self.delimiter)
+        if not cells or any(map(is_number, cells)):
+            return False
+        if re.fullmatch(RULE_CHARACTERS, line.text):
+            return "---" in line.text or "===" in line.text
+        # VizieR rules off its units, and journals number their columns.
+        if (following and is_rule(following[0].text)) or cells[:2] == ["(1)", "(2)"]:
+            return True
+        words = list(filter(is_word, self._over_numbers(["", *cells[1:]]) or cells[1:]))
+        if self.numbers and words and not is_word(cells[0]):
+            return True  # it has neither an ID nor a measurement
+        return any(_UNIT.fullmatch(word.strip("[]()")) or _TYPE.fullmatch(word) for word in words)
+
+    def _under(self, header: _Line, names: Sequence[str]) -> Layout:
+        """The layout with this header, and with the units, types or dashes that follow it."""
+        names = tuple(printable(name) or f"col{place}" for place, name in enumerate(names, 1))
+        units, skip = {}, header.number
+        below = self.above[self.above.index(header) + 1 :]
+        for place, line in enumerate(below):
+            if not self._describes_columns(line, below[place + 1 : place + 2]):
+                if line.is_comment:
+                    continue
+                break
+            skip, cells = line.number, [cell.strip("[]()") for cell in line.cells(self.delimiter)]
+            found = {
+                name: cell for name, cell in zip(names, cells, strict=False) if _UNIT.search(cell)
+            }
+            is_prose = line.is_comment and 2 * len(found) <= sum(map(is_word, cells))
+            if not place and len(cells) == self.width and not is_prose:
+                units = {name: printable(unit) for name, unit in found.items()}
+        return Layout(self.delimiter, names, units, skip)
+
+    def _numbered(self) -> Layout | None:
+        """SExtractor's header: a numbered comment for each column, or vector of columns."""
+        matches = (found for line in self.above if (found := NUMBERED.match(line.text)))
+        entries = list(dropwhile(lambda found: int(found[1]) > 1, matches))
+        if self.delimiter != BLANKS or len(entries) < 2:
+            return None
+        from astropy.io import ascii  # late: few files need it
+
+        header, last = [], 0
+        for found in entries:
+            position = int(found[1]) - int(entries[0][1]) + 1  # some count from 0
+            if position == self.width + 1 == last + 1:
+                return None  # it describes more columns than there are
+            if last < position <= self.width:
+                header.append(f"# {position} {printable(found[2] + found[3])}")
+                last = position
+        table = ascii.read([*header, "0 " * self.width], format="sextractor", guess=False)
+        units = {name: str(column.unit) for name, column in table.columns.items() if column.unit}
+        skip = max(line.number for line in self.above if NUMBERED.match(line.text))
+        return Layout(BLANKS, tuple(table.colnames), units, skip)
+
+    def with_header(self, needs: Sequence[str]) -> Layout | None:
+        """Titles, prose and EAZY's second header can look like names too."""
+        headers = {line: names for line in self.above if (names := self._names_in(line))}
+        if numbered := self._numbered():
+            headers[_Line(numbered.skip, "", True)] = list(numbered.names)
+
+        def rank(line: _Line) -> tuple[bool, bool, bool, bool, int]:
+            is_complete = _has_all(headers[line], needs) and bool(needs)
+            is_usual = any(has_column(headers[line], name) for name in _USUAL_NAMES)
+            # Prose comes above a header more often than below it.
+            place = line.number if line.is_comment and not is_usual else -line.number
+            is_plain = not line.is_comment
+            return is_complete, is_complete and is_plain, is_usual, is_plain, place
+
+        if not headers:
+            return None
+        best = max(headers, key=rank)
+        for rival, names in headers.items():
+            if rank(rival)[:2] == (True, not best.is_comment) and any(
+                _place(names, name) != _place(headers[best], name) for name in needs
+            ):
+                reason = f"and line {best.number} put the same names in different columns"
+                raise refuse_line(rival.number, rival.text, f"{reason}. {_ADVICE}")
+        return self._under(best, headers[best]) if best.text else numbered
+
+    def with_names(self, names: Sequence[str]) -> Layout | None:
+        """Only words can be a header to replace: a line with a number may be a broken row."""
+        if len(names) != self.width:
+            return None
+        skip = 0
+        for line in self.lines if self.numbers else ():
+            cells = line.cells(self.delimiter)
+            fits = len(cells) == self.width
+            has_numbers = any(map(is_number, cells)) and (fits or not line.is_comment)
+            has_gaps_alone = fits and not any(map(is_word, self._over_numbers(cells)))
+            is_header = has_numbers and cells[0] == names[0]  # some names may be wavelengths
+            if (has_numbers or has_gaps_alone) and not is_header and not is_rule(line.text):
+                break
             skip = line.number
-    return Layout(delimiter, names, units, skip)
+        return Layout(self.delimiter, tuple(names), skip=skip)
 
+    def rows_that_fit(self, layout: Layout) -> float:
+        """Their share."""
+        rows = [line for line in self.lines if line.number > layout.skip and not line.is_comment]
+        fit = [len(row.cells(self.delimiter)) == self.width or is_rule(row.text) for row in rows]
+        return sum(fit) / len(fit) if fit else 1
 
-def _choose(headers: list[tuple[Layout, _Line]], needs: Sequence[str]) -> Layout:
-    """Titles, prose and EAZY's second header can look like names too."""
-
-    def rank(header: tuple[Layout, _Line]) -> tuple[bool, bool, int]:
-        names = header[0].names
-        is_complete = bool(needs) and all(has_column(names, name) for name in needs)
-        usual = sum(has_column(names, name) for name in _USUAL_NAMES)
-        return is_complete, not header[1].is_comment, usual
-
-    best, line = max(headers, key=rank)
-    for rival, other in headers:
-        if needs and rank((rival, other))[:2] == (True, not line.is_comment):
-            for name in needs:
-                places = [h.names.index(locate(h.names, name)[0]) for h in (best, rival)]
-                if places[0] != places[1]:
-                    reason = f"and line {line.number} put {name!r} in different columns. {_ADVICE}"
-                    raise refuse_line(other.number, other.text, reason)
-    return best
-
-
-def _above_rows(lines: Sequence[_Line], row: _Line, delimiter: str) -> list[_Line]:
-    """The lines above the first that is like `row`."""
-    cells = row.cells(delimiter)
-    for place, line in enumerate(lines):
-        own = line.cells(delimiter)
-        has_numbers = 2 * sum(map(is_number, own)) > sum(map(is_number, cells))
-        is_row = has_numbers and not (len(own) == len(cells) and _has_names(own, cells))
-        if line.number == row.number or (
-            is_row and not line.is_comment and 2 * len(own) > len(cells)
-        ):
-            return list(lines[:place])
-    return list(lines)
-
-
-def _with_header(
-    lines: Sequence[_Line], row: _Line, delimiter: str, needs: Sequence[str]
-) -> Layout | None:
-    cells, above = row.cells(delimiter), _above_rows(lines, row, delimiter)
-    if not any(map(is_number, cells)):
-        return None
-    headers = []
-    if delimiter == BLANKS and (numbered := _numbered_header(above, len(cells))):
-        comments = [line for line in above if line.is_comment]
-        headers.append((replace(numbered, skip=comments[-1].number), comments[0]))
-    for place, line in enumerate(above):
-        own = line.cells(delimiter)
-        is_names = len(own) == len(cells) and _has_names(own, cells)
-        if is_names and not _NUMBERED.match(line.text) and not re.fullmatch(RULE, line.text):
-            headers.append((_named_by(line, delimiter, above[place + 1 :], cells), line))
-    return _choose(headers, needs) if headers else None
-
-
-def _with_given_names(
-    lines: Sequence[_Line], row: _Line, delimiter: str, names: tuple[str, ...]
-) -> Layout | None:
-    cells = row.cells(delimiter)
-    if len(cells) != len(names):
-        return None
-    skip = 0
-    for line in _above_rows(lines, row, delimiter):
-        own = line.cells(delimiter)
-        if len(own) != len(cells) or _has_names(own, cells) or line.is_comment:
-            skip = line.number
-        elif any(map(is_number, own)):
-            break  # a row with many gaps
-    return Layout(delimiter, names, skip=skip)
-
-
-def _without_numbers(
-    lines: Sequence[_Line], delimiters: Sequence[str], needs: Sequence[str]
-) -> Layout:
-    """Of a table that has no rows, or only text. Its last line stands in for a typical row."""
-    last = next((line for line in reversed(lines) if not line.is_comment), lines[-1])
-    delimiter = next((d for d in delimiters if len(last.cells(d)) > 1), delimiters[0])
-    headers = []
-    for place, line in enumerate(lines):
-        if len(line.cells(delimiter)) == len(last.cells(delimiter)):
-            headers.append((_named_by(line, delimiter, lines[place + 1 : place + 3], ()), line))
-    return _choose(headers, needs)
-
-
-def _fits(layout: Layout, lines: Sequence[_Line], needs: Sequence[str]) -> bool:
-    rows = [line for line in lines if line.number > layout.skip and not line.is_comment]
-    is_even = all(len(row.cells(layout.delimiter)) == len(layout.names) for row in rows)
-    return is_even and all(has_column(layout.names, name) for name in needs)
-
-
-def _with_numbers(
-    lines: Sequence[_Line],
-    row: _Line,
-    delimiters: Sequence[str],
-    names: Sequence[str] | None,
-    needs: Sequence[str],
-) -> Layout:
-    """If no delimiter fits every row, some are broken, and the typical `row` decides."""
-    partly_fitting = []
-    for delimiter in delimiters:
+    def refusal(self, names: Sequence[str] | None) -> PhotozError:
         if names:
-            layout = _with_given_names(lines, row, delimiter, tuple(names))
-        else:
-            layout = _with_header(lines, row, delimiter, needs)
-        # Any delimiter makes one column of 1,5, so that is the last resort.
-        if layout and len(layout.names) > 1 and _fits(layout, lines, needs):
-            return layout
-        partly_fitting += [layout] if layout else []
-    if partly_fitting:
-        return max(partly_fitting, key=lambda layout: len(layout.names))
-    if names:
-        reason = f"does not hold {len(names)} values, one for each of the stated names"
-        raise refuse_line(row.number, row.text, reason)
-    raise _no_header(lines, row, delimiters)
+            return PhotozError(
+                f"{len(names)} names are stated, but the rows have {self.width} values"
+            )
+        for line in reversed(self.above):
+            cells = line.cells(self.delimiter)
+            if len(cells) != self.width and 2 * sum(map(is_word, cells)) > max(
+                len(cells), self.width
+            ):
+                reason = f"has {len(cells)} names, but the rows have {self.width} values"
+                return refuse_line(line.number, line.text, f"{reason}. {_ADVICE}")
+        return PhotozError(f"there is no header that names the {self.width} columns. {_ADVICE}")
 
 
-def _no_header(lines: Sequence[_Line], row: _Line, delimiters: Sequence[str]) -> PhotozError:
-    delimiter = max(delimiters, key=lambda d: sum(map(is_number, row.cells(d))))
-    width = len(row.cells(delimiter))
-    for line in reversed(_above_rows(lines, row, delimiter)):
-        cells = line.cells(delimiter)
-        if 2 * sum(map(is_word, cells)) > max(len(cells), width):
-            reason = f"has {len(cells)} names, but the rows have {width} values. {_ADVICE}"
-            return refuse_line(line.number, line.text, reason)
-    return PhotozError(f"there is no header that names the {width} columns. {_ADVICE}")
+def _has_all(names: Sequence[str], needs: Sequence[str]) -> bool:
+    return all(has_column(names, name) for name in needs)
+
+
+def _place(names: Sequence[str], name: str) -> int:
+    return names.index(locate(names, name)[0])
+
+
+def _best_layout(
+    lines: Sequence[_Line], format: str | None, names: Sequence[str] | None, needs: Sequence[str]
+) -> Layout:
+    delimiters = [DELIMITERS[format]] if format else DELIMITERS.values()
+    readings = [_Reading(lines, delimiter) for delimiter in delimiters]
+    readings = [reading for reading in readings if reading.width > 1] or readings[:1]
+    readings.sort(key=lambda reading: not reading.numbers)  # text alone may fit by chance
+    found = []
+    for reading in readings:
+        if layout := reading.with_names(names) if names else reading.with_header(needs):
+            found.append(((_has_all(layout.names, needs), reading.rows_that_fit(layout)), layout))
+            if found[-1][0] == (True, 1):
+                break
+    if not found:
+        raise max(readings, key=lambda reading: reading.numbers).refusal(names)
+    # If none fits every row, the others are refused by their lines when they are read.
+    return max(found, key=lambda pair: pair[0])[1]
 
 
 def find_layout(
@@ -312,19 +306,23 @@ def find_layout(
         needs: Columns that are wanted. They tell the header from other lines of words.
     """
     lines = _first_lines(path)
-    delimiters = [DELIMITERS[format]] if format else list(DELIMITERS.values())
     if not lines and not names:
         raise PhotozError("the file is empty: it has not even a header")
-    row = _typical_row(lines)
-    if row is None:
-        layout = _without_numbers(lines, delimiters, needs) if lines else Layout(",", ())
-        layout = replace(layout, names=tuple(names or layout.names))
-    else:
-        layout = _with_numbers(lines, row, delimiters, names, needs)
-    head = tuple(line.text for line in lines if line.number <= layout.skip)
-    below = [line for line in lines if line.number > layout.skip]
-    first_cells = tuple(line.cells(layout.delimiter)[0] for line in below if not line.is_comment)
-    # A table whose every row is behind a # has no comments, unless its header is one too.
-    has_comments = bool(first_cells) or not head or COMMENT.match(head[-1]) is not None
-    has_comments |= not any(re.match(r"#\S", line.text) for line in below)
-    return replace(layout, head=head, first_cells=first_cells, has_comments=has_comments)
+    if not lines and names:
+        return Layout(",", tuple(names))
+    has_rows = any(count_numbers(line.text) for line in lines if not line.is_comment)
+    hashes = not has_rows and re.match(r"#\d+[\s,;|]", lines[-1].text) is not None
+    lines = [line._replace(is_comment=is_comment(line.text, hashes)) for line in lines]
+
+    layout = _best_layout(lines, format, names, needs)
+    head = [line for line in lines if line.number <= layout.skip]
+    for line in head if names else ():
+        if not line.is_comment:
+            log.warning("%s: line %d is taken for a header, and left out", path.name, line.number)
+    rows = [line for line in lines[len(head) :] if not line.is_comment]
+    return replace(
+        layout,
+        head=tuple(line.text for line in head),
+        first_cells=tuple(row.cells(layout.delimiter)[0] for row in rows),
+        ids_begin_with_hash=hashes,
+    )

@@ -15,25 +15,30 @@ import pyarrow.compute as pc
 
 from photoz_torch.catalog import streams
 from photoz_torch.catalog.streams import refuse_line, to_bytes, to_text
-from photoz_torch.catalog.text_layout import (
+from photoz_torch.catalog.text_layout import Layout
+from photoz_torch.catalog.text_lines import (
     BLANKS,
-    COMMENT,
     EMPTY_LINE,
-    RULE,
+    NUMBERED,
+    RULE_CHARACTERS,
     TOKEN,
-    Layout,
+    is_comment,
     is_number,
+    is_rule,
     is_word,
     split,
+    uncommented,
 )
 
-_MOST_LINES_IN_A_CELL = 1000
+_MOST_SUMMED_ROWS = 20_000
 # How spreadsheets and pandas label a row that sums up the others.
 _SUMMARY = (
     r"(?i:(grand |sub)?totals?|sum|average|avg|mean|median|std(ev)?|count|min(imum)?|max(imum)?"
-    r"|summe|gesamt|mittelwert|somme|moyenne|totale|media|promedio|suma):?"
+    r"|summe|gesamt|mittelwert|somme|moyenne|totale|media|promedio|suma)"
+    r"( values?|[ .]+dev(iation|\.)?)?:?"
 )
-_UNCLOSED = "has a quotation mark that is never closed, so rows would be lost; remove it"
+_IS_SUMMARY = "is a summary of the rows, not an object; delete it"
+_ENCLOSES_ROWS = "has a quotation mark that encloses lines like rows, as ditto marks do; remove it"
 _COMMENT_OR_ROW = (
     "may be a comment, or a row whose first value begins with #. Put a space after the #, or the "
     "value in quotes"
@@ -69,30 +74,29 @@ def _quoting_patterns(delimiter: str) -> tuple[str, str]:
 
 
 class RowFinder:
-    """Tells the rows of one file from its other lines.
+    """Tells the rows of one file from its other lines."""
 
-    Attributes:
-        commented_rows: The numbers of the comments so far that would be rows without their #.
-    """
-
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self.path = path
         self.layout = layout
         self.width = len(layout.names)
-        self.commented_rows: list[int] = []
+        self.left_out = streams.LeftOut(path)
+        self.numbered = {m[1]: m[2] for m in map(NUMBERED.match, layout.head) if m}
         self.plain, self.closed = _quoting_patterns(layout.delimiter)
 
-        # A minority of words does not count: they may be just the lines that are looked for.
+        # By the majority, since a summary or a note may be among these lines.
         cells = layout.first_cells
         self.begins_with_words = 2 * sum(map(is_word, cells)) > len(cells) or not cells
         self.begins_with_categories = self.begins_with_words and 2 * len({*cells}) <= len(cells)
         gap = layout.delimiter or r"\s"
         self.summary = rf'[\s{gap}"]*{_SUMMARY}"?\s*([{gap}]|$)'
-        lone_cell = rf"[^{gap}]*[{gap}]*"
-        self.odd = rf"^(({EMPTY_LINE}|{RULE}|{lone_cell})$|\s*#|\xef\xbb\xbf|{self.summary})"
+        lone_cell = rf"([^{gap}\d][^{gap}]*)?[{gap}]*"
+        no_values = f"{EMPTY_LINE}|{RULE_CHARACTERS}|{lone_cell}"
+        self.odd = rf"^(({no_values})$|\s*#|\xef\xbb\xbf|{self.summary})"
 
-    def rows(self, path: Path) -> Iterator[Rows]:
+    def rows(self) -> Iterator[Rows]:
         """A block at a time, and at least one."""
-        with streams.open_text(path) as file:
+        with streams.open_text(self.path) as file:
             for _ in range(self.layout.skip):
                 file.readline()
             first, unfinished = self.layout.skip + 1, b""
@@ -101,10 +105,37 @@ class RowFinder:
                 lines = pc.split_pattern(pa.array([content]), "\n").flatten()
                 rows, used = self._sort(lines, first, has_quotes=b'"' in content)
                 unfinished = b"".join(line + b"\n" for line in lines[used:].to_pylist())
+                if first == self.layout.skip + 1 and len(block) < streams.BLOCK:
+                    self._check_last_row(rows)
                 first += used
                 yield rows
         if unfinished:
-            raise refuse_line(first, to_text(unfinished.partition(b"\n")[0]), _UNCLOSED)
+            raise refuse_line(first, to_text(unfinished.partition(b"\n")[0]), streams.UNCLOSED)
+        self.left_out.report()
+
+    def _check_last_row(self, rows: Rows) -> None:
+        """Under any label or none, a spreadsheet's means or sums show by their values."""
+        delimiter = self.layout.delimiter or " "
+
+        def values(raw: bytes) -> list[float]:
+            cells = [cell.replace(",", ".") for cell in split(to_text(raw), delimiter)]
+            return [float(c) if re.fullmatch(r"-?\d+\.?\d*", c) else np.nan for c in cells]
+
+        if not 3 < len(rows.text) <= _MOST_SUMMED_ROWS:
+            return
+        before, last = map(np.array, map(values, rows.text[-2:].to_pylist()))
+        if len(last) != self.width or len(before) != self.width:
+            return
+        known = np.isfinite(last)
+        if known.sum() < 3 or not (np.isfinite(before) & ~known).any():
+            return  # it has too few numbers to tell by, or no place for a label
+        above = [row for row in map(values, rows.text[:-1].to_pylist()) if len(row) == self.width]
+        table = np.ma.masked_invalid(above)[:, known]
+        varies = np.ma.sum(table.std(0) > 0.01) >= 3
+        if varies and any(
+            np.ma.allclose(f(0), last[known], atol=6e-3) for f in (table.mean, table.sum)
+        ):
+            raise refuse_line(rows.numbers[-1], to_text(rows.text[-1].as_py()), _IS_SUMMARY)
 
     def _sort(self, lines: pa.Array, first: int, has_quotes: bool) -> tuple[Rows, int]:
         """The rows, and the number of lines that were used: the last row may go on beyond them."""
@@ -144,31 +175,39 @@ class RowFinder:
         return Rows(rows, first + np.flatnonzero(keep)), len(keep)
 
     def _is_comment(self, line: str) -> bool:
-        return self.layout.has_comments and COMMENT.match(line) is not None
+        return is_comment(line, self.layout.ids_begin_with_hash)
 
     def _is_row(self, number: int, line: str) -> bool:
         line = line.removeprefix("\ufeff")
-        if re.fullmatch(f"{EMPTY_LINE}|{RULE}", line) or line in self.layout.head:
+        if re.fullmatch(EMPTY_LINE, line):
+            if 1 < len(split(line, self.layout.delimiter)) == self.width:
+                self.left_out.add("rows without any value", number)
+            return False
+        if is_rule(line) or line in self.layout.head:
             return False
         if self._is_comment(line):
             self._check_comment(number, line)
             return False
         if re.match(self.summary, line) and not self.begins_with_categories:
-            raise refuse_line(number, line, "is a summary of the rows, not an object; delete it")
+            raise refuse_line(number, line, _IS_SUMMARY)
         first, *others = split(line, self.layout.delimiter)
         if others and not any(others) and is_word(first) and not self.begins_with_words:
             raise refuse_line(number, line, "is a note, not an object; put a # before it")
         return True
 
     def _check_comment(self, number: int, line: str) -> None:
-        cells = split(line.lstrip().lstrip("#").lstrip(" "), self.layout.delimiter)
-        if sorted(cells) == sorted(self.layout.names) and tuple(cells) != self.layout.names:
+        cells, entry = split(uncommented(line), self.layout.delimiter), NUMBERED.match(line)
+        names = self.layout.names
+        is_reordered = sorted(cells) == sorted(names) and tuple(cells) != names
+        if entry and self.numbered.get(entry[1]) in names:
+            is_reordered = self.numbered[entry[1]] != entry[2]
+        if is_reordered:
             raise refuse_line(number, line, "names the columns in another order than the header")
         if len(cells) != self.width or all(map(is_word, cells)):
             return
         if self.begins_with_words and self.layout.delimiter != BLANKS and line[1:2] != " ":
             raise refuse_line(number, line, _COMMENT_OR_ROW)
-        self.commented_rows.append(number)
+        self.left_out.add("rows behind a #", number)
 
     def _lines_of_row(self, lines: pa.Array, number: int) -> list[str] | None:
         """Of a row with line breaks in a quoted cell; None if it goes on beyond `lines`.
@@ -177,12 +216,14 @@ class RowFinder:
         """
         joined: list[str] = []
         rows = 0
-        for raw in lines[:_MOST_LINES_IN_A_CELL]:
+        for raw in lines[: streams.MOST_LINES_IN_A_CELL]:
             joined.append(to_text(raw.as_py()))
             cells = split(joined[-1].replace('"', "'"), self.layout.delimiter)
             rows += len(cells) == self.width and any(map(is_number, cells))
-            if rows > 1 or len(joined) == _MOST_LINES_IN_A_CELL:
-                raise refuse_line(number, joined[0], _UNCLOSED)
+            if rows > 1:
+                raise refuse_line(number, joined[0], _ENCLOSES_ROWS)
+            if len(joined) == streams.MOST_LINES_IN_A_CELL:
+                raise refuse_line(number, joined[0], streams.UNCLOSED)
             if '"' in joined[-1] and _matching(
                 pa.array([to_bytes("\n".join(joined))]), self.closed
             ):

@@ -1,7 +1,7 @@
 """Users' text in Hydra's options, whose grammar would want it in a second pair of quotes."""
 
+import os
 import re
-from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -16,6 +16,10 @@ def _quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def _exists(value: str) -> bool:
+    return os.path.exists(value)  # noqa: PTH110 (Path.exists raises for a very long name)
+
+
 def _parsed(value: str) -> object | None:
     """What Hydra would make of a value; None if nothing."""
     try:
@@ -28,7 +32,7 @@ def _is_text(key: str, value: str) -> bool:
     """Whether Hydra would refuse the value, or take it for something else than it says."""
     if key == _CONDITION:
         return value != "null"
-    if key in _PATHS and Path(value).exists():
+    if key in _PATHS and _exists(value):
         return True
     if key in _PATHS or key.startswith(_TEXT_GROUPS):
         return value != "null" and not value.startswith("{") and _parsed(value) is None
@@ -46,7 +50,7 @@ def with_quotes(word: str) -> str:
         return word
     if not _is_text(key.lstrip("+"), value):
         return word
-    if re.fullmatch(r"\[.*\]", value) and key != _CONDITION and not Path(value).exists():
+    if re.fullmatch(r"\[.*\]", value) and key != _CONDITION and not _exists(value):
         items = [item.strip().strip("'\"") for item in value[1:-1].split(",")]
         return f"{key}=[{','.join(map(_quoted, items))}]"
     return f"{key}={_quoted(value)}"

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from photoz_torch.catalog.column_types import NULL_WORDS, is_text, stack, untyped
+from photoz_torch.catalog.column_types import NULL_WORDS, is_text, text_to_numbers
 from photoz_torch.catalog.columns import locate, numbers
 from photoz_torch.errors import PhotozError
 
@@ -81,8 +81,8 @@ def _alike(left: Any, right: Any) -> tuple[Any, Any]:
     """Two sides in one type. A literal takes its column's, so that 0.3 equals a stored 0.3."""
     if is_text(left.type) != is_text(right.type):
         raise PhotozError("text cannot be compared with a number")
+    is_exact = pa.types.is_integer(left.type) and pa.types.is_integer(right.type)
     for side, other in ((left, right), (right, left)):
-        is_exact = pa.types.is_integer(side.type) and pa.types.is_integer(other.type)
         if isinstance(side, pa.Scalar) and (is_exact or other.type == pa.float32()):
             try:
                 return left.cast(other.type), right.cast(other.type)
@@ -90,6 +90,8 @@ def _alike(left: Any, right: Any) -> tuple[Any, Any]:
                 break  # it lies outside the column's range
     if left.type == right.type or is_text(left.type):
         return left, right
+    if is_exact:  # signed against unsigned
+        return left.cast(pa.decimal128(20)), right.cast(pa.decimal128(20))
     return _floats(left), _floats(right)
 
 
@@ -170,9 +172,11 @@ class Condition:
             passed = np.array(truth.fill_null(False))
         return passed
 
-    def limits_on(self, column: str) -> tuple[float, float]:
+    def limits_on(self, table: pa.Table, column: str) -> tuple[float, float]:
         """The range to which the condition confines a column outright, as low <= value < high."""
-        found = [self._limits(part, column) or (-math.inf, math.inf) for part in _parts(self._tree)]
+        is_single = table[locate(table.column_names, column)[0]].type == pa.float32()
+        limits = (self._limits(part, column, is_single) for part in _parts(self._tree))
+        found = [(-math.inf, math.inf), *filter(None, limits)]
         return max(low for low, _ in found), min(high for _, high in found)
 
     def _name(self, node: ast.expr) -> str:
@@ -181,8 +185,11 @@ class Condition:
             return self.columns[int(node.id.removeprefix("column"))]
         return ""
 
-    def _limits(self, part: ast.expr, column: str) -> tuple[float, float] | None:
-        """If a part only compares the column with numbers by size."""
+    def _limits(
+        self, part: ast.expr, column: str, is_single: bool = False
+    ) -> tuple[float, float] | None:
+        """If a part only compares the column with numbers by size, in the column's precision."""
+        precision = np.float32 if is_single else np.float64
         if not isinstance(part, ast.Compare):
             return None
         low, high, sides = -math.inf, math.inf, [part.left, *part.comparators]
@@ -192,10 +199,10 @@ class Condition:
             less, more = (left, right) if isinstance(sign, ast.Lt | ast.LtE) else (right, left)
             is_strict = isinstance(sign, ast.Lt | ast.Gt)
             if self._name(less).lower() == column.lower() and _is_number(more):
-                edge = ast.literal_eval(more)
+                edge = float(precision(ast.literal_eval(more)))
                 high = min(high, edge if is_strict else math.nextafter(edge, math.inf))
             elif self._name(more).lower() == column.lower() and _is_number(less):
-                edge = ast.literal_eval(less)
+                edge = float(precision(ast.literal_eval(less)))
                 low = max(low, math.nextafter(edge, math.inf) if is_strict else edge)
             else:
                 return None
@@ -245,7 +252,12 @@ class Condition:
             return is_in if isinstance(sign, ast.In) else pc.invert(is_in)
         as_text = any(isinstance(getattr(side, "value", None), str) for side in (left, right))
         sides = _alike(self._value(left, table, as_text), self._value(right, table, as_text))
-        return _COMPARISONS[type(sign)](*sides)
+        truth = _COMPARISONS[type(sign)](*sides)
+        for side in sides:
+            if is_text(side.type) and not isinstance(side, pa.Scalar):
+                # A word for a gap is one, unless it is the very word that is asked for.
+                truth = pc.if_else(pc.and_(_is_gap(side), pc.not_equal(*sides)), None, truth)
+        return truth
 
 
 def _parts(node: ast.expr) -> list[ast.expr]:
@@ -268,6 +280,8 @@ def _operation(sign: Any, left: Any, right: Any) -> Any:
     on_numbers, on_truths = _BITWISE[sign]
     if pa.types.is_boolean(left.type) and pa.types.is_boolean(right.type):
         return on_truths(left, right)
+    if pa.types.is_boolean(left.type) or pa.types.is_boolean(right.type):
+        raise PhotozError("join comparisons with the words and, or")
     bits = (side.cast(pa.int64(), safe=side.type != pa.uint64()) for side in (left, right))
     return on_numbers(*bits)
 
@@ -285,7 +299,7 @@ def _column(table: pa.Table, wanted: str, as_text: bool) -> Any:
         words = pc.utf8_lower(pc.if_else(pc.equal(text, ""), None, text))
         if pc.all(pc.match_substring_regex(words, "^(true|false|t|f)$")).as_py():
             return pc.starts_with(words, "t")
-        column = stack([untyped(pa.table({name: text}))])[name]
-        if is_text(column.type):
-            column = pa.array(numbers(pa.table({name: text}), name))
+        column = text_to_numbers(text, name)
+    elif as_text and pa.types.is_integer(column.type):
+        return column.cast(pa.string())  # they may have been codes in a text file
     return _without_nan(column) if pa.types.is_floating(column.type) else column

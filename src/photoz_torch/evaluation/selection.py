@@ -255,9 +255,9 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         # Its limits on the redshift are cuts on redshift like any other.
         cuts[where.failure] = where.holds(table, ignoring_limits_on=labels.redshift)
         passes_other_cuts &= cuts[where.failure]
-        low, high = where.limits_on(labels.redshift)
+        low, high = where.limits_on(table, labels.redshift)
         z_min, z_max = max(z_min, low), min(z_max, high)
-    sides = {"below": f"z < {round(z_min, 9)}", "beyond": f"z >= {round(z_max, 9)}"}
+    sides = {"below": f"z < {round(z_min, 6)}", "beyond": f"z >= {round(z_max, 6)}"}
     if math.isfinite(z_min):
         cuts[sides["below"]] = z >= z_min
     if math.isfinite(z_max):

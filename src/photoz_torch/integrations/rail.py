@@ -1,6 +1,6 @@
 """RAIL stages for every photoz-torch model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,13 @@ import yaml
 
 from photoz_torch.catalog.columns import column_names, numbers
 from photoz_torch.catalog.qp import NO_REDSHIFT
+from photoz_torch.catalog.read import all_have, read_whole
+from photoz_torch.catalog.source import row_ranges
 from photoz_torch.errors import PhotozError, check_number, check_options, require_extra
 from photoz_torch.estimators import Estimator, build
 from photoz_torch.modelfile import from_bytes, load, to_bytes
 from photoz_torch.photometry import Photometry, read_measurements
+from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.predict.chunk import check_grid, grid_columns
 
 require_extra("ceci", "rail")
@@ -27,6 +30,7 @@ from rail.estimation.estimator import CatEstimator, CatInformer  # noqa: E402
 
 _MAG_LIMITS = StageParameter(dict, {}, msg="by column, the limit of a non-detection that has none")
 _DEVICE = StageParameter(str, "cpu", msg="cpu, cuda, cuda:N or auto")
+_LONGEST_ID = 100
 _CECI_ARGUMENTS = ("name", "stage_name", "config", "aliases", "connections", "comm", "mpi")
 _CECI_DEBUGGING = ("pdb", "cprofile", "memmon", "trace")
 
@@ -109,8 +113,7 @@ class PhotozTorchInformer(_Stage, CatInformer):
 
     def run(self) -> None:
         config, table, recipe = self.config, self.get_data("input"), self._recipe()
-        if config.hdf5_groupname:
-            table = table[config.hdf5_groupname]
+        table = _in_group(table, config.hdf5_groupname)
         settings = {"random_state": config.seed, **config.settings}
         model = build(config.kind, photometry=recipe, **settings)
         if "device" not in config.settings:
@@ -153,7 +156,7 @@ class PhotozTorchEstimator(_Stage, CatEstimator):
             if not isinstance(content, bytes):
                 raise PhotozError("the model must come from PhotozTorchInformer or photoz train")
             self._estimator = from_bytes(content, self.config.device)
-        check_grid(self._estimator, self.config.zmax)
+        check_grid(self._estimator, self.config.zmax, self.config.zmin)
 
         changes: dict[str, Any] = _markers(self.config)
         for name, columns in (("mag", self.config.bands), ("mag_err", self.config.err_bands)):
@@ -172,8 +175,25 @@ class PhotozTorchEstimator(_Stage, CatEstimator):
             if sorted(old) == sorted(new) and old != new:
                 raise PhotozError(f"the model's bands are in the order {', '.join(old)}")
 
+    def input_iterator(self, tag: str, **kwargs: Any) -> Iterable:
+        """In a pipeline, RAIL can only go through HDF5. Our reader takes any other file."""
+        config, handle = self.config, self.get_handle(tag, allow_missing=True)
+        if handle.has_data or Path(handle.path or "None").suffix in (".hdf5", ""):
+            return super().input_iterator(tag, **kwargs)
+        sources = find_photometry(handle.path, self._recipe)
+        recipe = self._estimator.recipe_for(sources[0].names, self._recipe)
+        labels = [name for name in (config.id_col, config.redshift_col) if all_have(sources, name)]
+        table = read_whole(sources, [*recipe.columns, *labels])
+        self._input_length = len(table)
+        own = row_ranges(0, len(table), config.chunk_size)[self.rank :: self.size]
+        return ((start, end, table[start:end]) for start, end in own)
+
     def _process_chunk(self, start: int, end: int, data: Any, first: bool) -> None:
         config, model = self.config, self._estimator
+        try:
+            model.recipe_for(_names(data), self._recipe).check_columns(_names(data))
+        except PhotozError as error:
+            raise PhotozError(f"{error}. In RAIL, the options are bands and err_bands") from error
         table = _with_limits(data, model, self._recipe, config.mag_limits)
         columns, pdf = model.predict_all(model.features(table, self._recipe))
         grid = np.linspace(config.zmin, config.zmax, config.nzbins)
@@ -184,6 +204,11 @@ class PhotozTorchEstimator(_Stage, CatEstimator):
         # As plain arrays: a chunk of a pandas table does not count its rows from 0.
         copied = {config.id_col, config.redshift_col} & {*_names(data)}
         labels = {name: _plain(data[name]) for name in copied}
+        if config.id_col in labels and (ids := labels[config.id_col]).dtype.kind == "S":
+            # RAIL would cut all IDs to the width of the first chunk's.
+            if ids.dtype.itemsize > _LONGEST_ID:
+                raise PhotozError(f"an ID is longer than the limit of {_LONGEST_ID} bytes")
+            labels[config.id_col] = ids.astype(f"S{_LONGEST_ID}")
         self._do_chunk_output(ensemble, start, end, first, labels)
 
     def _finalize_run(self) -> None:
@@ -224,13 +249,17 @@ class PhotozTorchUsableRows(_Stage, RailStage):
     def run(self) -> None:
         ensemble, truth = self.get_data("input"), self.get_data("truth")
         group = self.config.hdf5_groupname
-        truth = truth[group] if group else truth
+        truth = _in_group(truth, group)
+        if "z_phot" not in (ensemble.ancil or {}):
+            raise PhotozError("the ensemble must come from PhotozTorchEstimator or photoz predict")
+        if (rows := len(truth[_names(truth)[0]])) != ensemble.npdf:
+            raise PhotozError(f"the catalogue has {rows} rows, and the ensemble {ensemble.npdf}")
         usable = ensemble.ancil["z_phot"] != NO_REDSHIFT
         ancillary = {name: values[usable] for name, values in ensemble.ancil.items()}
         density = np.atleast_2d(ensemble.objdata["yvals"])[usable]
         self.add_data("output", _ensemble(ensemble.metadata["xvals"], density, ancillary))
-        rows = {name: _plain(truth[name])[usable] for name in _names(truth)}
-        self.add_data("usable_truth", {group: rows} if group else rows)
+        kept = {name: _plain(truth[name])[usable] for name in _names(truth)}
+        self.add_data("usable_truth", {group: kept} if group else kept)
 
 
 def _is_pickle(path: Path) -> bool:
@@ -242,6 +271,11 @@ def _is_pickle(path: Path) -> bool:
 
 def _names(table: Any) -> list[str]:
     return column_names(table) or []
+
+
+def _in_group(table: Any, group: str | None) -> Any:
+    """Only HDF5 has groups, though RAIL names one by default."""
+    return table[group] if group in _names(table) else table
 
 
 def _plain(column: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """One chunk of a catalogue to output columns."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -85,14 +86,15 @@ def grid_columns(
     return {"yvals": density.astype(np.float32), "zmode": mode, "grid_mass": mass}
 
 
-def check_grid(model: Estimator, z_max: float) -> None:
-    if z_max < (highest := model.z_quantiles_[-1]):
-        log.warning(
-            "The p(z) grid ends at %g, but the training redshifts reach %.3g. What lies beyond it "
-            "is cut off; grid_mass says how much of each p(z) is left.",
-            z_max,
-            highest,
-        )
+def check_grid(model: Estimator, z_max: float, z_min: float = -math.inf) -> None:
+    lowest, highest = model.z_quantiles_[[0, -1]]
+    lost = "What lies beyond it is cut off; grid_mass says how much of each p(z) is left."
+    if z_max < highest:
+        message = "The p(z) grid ends at %g, but the training redshifts reach %.3g. %s"
+        log.warning(message, z_max, highest, lost)
+    if z_min > lowest:
+        message = "The p(z) grid begins at %g, but the training redshifts at %.3g. %s"
+        log.warning(message, z_min, lowest, lost)
 
 
 def in_single_precision(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
