@@ -120,7 +120,8 @@ def photoz(capsys, tmp_path, monkeypatch):
 
     run.fails, run.call = fails, call
     yield run
-    logging.getLogger("photoz_torch").handlers.clear()  # a command leaves its printer there
+    logger = logging.getLogger("photoz_torch")  # a command leaves its printer there
+    logger.handlers, logger.propagate = [], True
 
 
 @pytest.fixture

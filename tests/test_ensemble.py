@@ -1,5 +1,3 @@
-import logging
-
 import numpy as np
 import pytest
 import torch
@@ -171,9 +169,8 @@ def test_a_negative_flux_is_a_measurement(dropouts):
 
 
 def test_a_checkpoint_that_cannot_be_written_does_not_cost_the_fit(
-    fitted, galaxies, tmp_path, caplog, monkeypatch
+    fitted, galaxies, tmp_path, caplog
 ):
-    monkeypatch.setattr(logging.getLogger("photoz_torch"), "propagate", True)
     model = small_models()["mixture_ensemble"].set_params(
         checkpoint=tmp_path / "no folder" / "state.pt"
     )

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import yaml
 from conftest import ROOT, rows_of
+from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -308,6 +309,7 @@ def test_the_hidden_sweep_names_its_winner_on_validation_rows(photoz):
     "launcher", ["joblib", pytest.param("submitit_local", marks=pytest.mark.slow)]
 )
 def test_sweeps_under_other_launchers(launcher, photoz, catalogue, galaxies):
+    get_reusable_executor().shutdown()  # another test's workers would be in its folder
     catalogue("a.csv", galaxies.train)
     options = (
         "data=file",
