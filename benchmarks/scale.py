@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv as pacsv
 import pyarrow.parquet as pq
 from common import Scorecard, benchmark_set, in_new_process, resampled, timed, train
 
@@ -42,6 +43,12 @@ def rewrite(source, target):
             writer.write_batch(batch)
 
 
+def rewrite_csv(source, target):
+    with pacsv.open_csv(source) as reader, pacsv.CSVWriter(target, reader.schema) as writer:
+        for batch in reader:
+            writer.write_batch(batch)
+
+
 def predict(folder, source, *options):
     output = folder / f"out{source.suffix}"
     _, seconds, peak = in_new_process(
@@ -66,6 +73,11 @@ def formats(card, folder):
             (folder / "copy.parquet").unlink()
             card.add("pyarrow reads and rewrites that file: seconds", baseline)
             card.add("parquet, 30 million rows: in units of that", seconds / baseline, most=12)
+        if suffix == "csv":
+            baseline = timed(lambda source=source: rewrite_csv(source, folder / "copy.csv"))[1]
+            (folder / "copy.csv").unlink()
+            card.add("pyarrow reads and rewrites that CSV file: seconds", baseline)
+            card.add("csv, 30 million rows: in units of that", seconds / baseline)
         source.unlink()
 
 

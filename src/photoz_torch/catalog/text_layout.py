@@ -117,7 +117,8 @@ class _Reading:
         rows = [cells for cells in last if len(cells) == self.width]
         self.row = max(rows, key=lambda cells: sum(map(is_number, cells)))
         self.numbers = sum(map(is_number, self.row))
-        first = next((line for line in body if self._is_row(line.cells(delimiter))), None)
+        like_rows = (line for line in body if self._is_row(line.cells(delimiter)))
+        first = next(like_rows, None) if self.numbers else None
         end = lines.index(first) if first else lines.index((body or lines)[-1]) + 1
         self.above = lines[:end]
 
@@ -278,7 +279,9 @@ def _place(names: Sequence[str], name: str) -> int:
 def _best_layout(
     lines: Sequence[_Line], format: str | None, names: Sequence[str] | None, needs: Sequence[str]
 ) -> Layout:
-    delimiters = [DELIMITERS[format]] if format else DELIMITERS.values()
+    text = "".join(line.text for line in lines)
+    present = [delimiter for delimiter in DELIMITERS.values() if delimiter in text]
+    delimiters = [DELIMITERS[format]] if format else present
     readings = [_Reading(lines, delimiter) for delimiter in delimiters]
     readings = [reading for reading in readings if reading.width > 1] or readings[:1]
     readings.sort(key=lambda reading: not reading.numbers)  # text alone may fit by chance

@@ -15,6 +15,7 @@ TOKEN = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+', re.ASCII)
 # As in SExtractor's header: a column's number, its name, and perhaps more.
 NUMBERED = re.compile(r"(?i)\s*#+\s*(?:col(?:umn)?\.?\s*)?(\d{1,5})[.:)]?\s+([a-z_]\S*)(.*)")
 
+_NUMBER = re.compile(NUMBER)
 _COMMENT = re.compile(r"\s*#(?!N/A|NUM!|DIV/0!|VALUE!|REF!|NAME\?)")  # but a spreadsheet's errors
 
 
@@ -37,6 +38,8 @@ def split(line: str, delimiter: str) -> list[str]:
     >>> split('a, "b, c",', ","), split(' a  "b c"', BLANKS)
     (['a', 'b, c', ''], ['a', 'b c'])
     """
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(delimiter or None)]
     if delimiter == BLANKS:
         line, delimiter = " ".join(TOKEN.findall(line)), " "
     rows = csv.reader(io.StringIO(line), delimiter=delimiter, skipinitialspace=delimiter != " ")
@@ -44,7 +47,7 @@ def split(line: str, delimiter: str) -> list[str]:
 
 
 def is_number(cell: str) -> bool:
-    return re.fullmatch(NUMBER, cell) is not None
+    return _NUMBER.fullmatch(cell) is not None
 
 
 def is_word(cell: str) -> bool:
