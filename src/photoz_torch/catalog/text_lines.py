@@ -39,7 +39,8 @@ def split(line: str, delimiter: str) -> list[str]:
     (['a', 'b, c', ''], ['a', 'b c'])
     """
     if '"' not in line:
-        return [cell.strip() for cell in line.split(delimiter or None)]
+        cells = line.split(delimiter) if delimiter else TOKEN.findall(line)
+        return [cell.strip() for cell in cells]
     if delimiter == BLANKS:
         line, delimiter = " ".join(TOKEN.findall(line)), " "
     rows = csv.reader(io.StringIO(line), delimiter=delimiter, skipinitialspace=delimiter != " ")
