@@ -9,6 +9,8 @@ defaults:
 
 seed: 0
 device: cpu # cuda, cuda:N or auto
+trainer: {} # any arguments of Lightning's Trainer, such as trainer.max_time=00:01:00:00
+init_from: null # a model file or a run folder, to fine-tune
 
 data:
   name: null
@@ -61,7 +63,7 @@ split:
   seed: null # by default, the run's seed
   validation: 0.2
   test: 0.2 # with 0, the saved model learns from every spectrum
-  folds: null # K-fold cross-validation in place of one validation set
+  folds: null # K-fold cross-validation, which leaves out_of_fold.parquet
   repeats: 1 # more adds that many random splits, reported as mean and deviation
   validate: false # score the validation rows too; a sweep always does
 

@@ -6,7 +6,7 @@ from scipy.stats import multivariate_normal
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from photoz_torch import BayesianMLPClassifier, BayesianMLPRegressor, PhotozError
-from photoz_torch.nn import laplace
+from photoz_torch.nn import TanhNetwork, laplace
 from photoz_torch.training import evidence
 
 
@@ -16,15 +16,28 @@ def network(weights, x, hidden):
     return torch.tanh(x @ first[:-1] + first[-1]) @ weights[-hidden - 1 : -1] + weights[-1]
 
 
+class Textbook(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights = TanhNetwork(3, 4).weights
+
+    def forward(self, x):
+        return network(self.weights, x, 4)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
 @pytest.mark.parametrize("classify", [False, True])
-def test_gradient_and_gauss_newton_against_autograd(classify, monkeypatch):
+def test_gradient_and_gauss_newton_against_autograd(classify, by_hand, monkeypatch):
+    torch.manual_seed(0)
     monkeypatch.setitem(evidence._BLOCK_ROWS, "cpu", 16)
     rng = np.random.default_rng(0)
     x, target, weight = map(
         torch.tensor, (rng.normal(size=(50, 3)), rng.random(50).round(), rng.random(50))
     )
     kind = evidence.ClassifierModule if classify else evidence.RegressorModule
-    module = kind(x, target, weight, hidden=4, ard=True, tol=0, seed=0)
+    module = kind(TanhNetwork(3, 4) if by_hand else Textbook())
+    blocks = module.blocks((x, target, weight))
+    assert_allclose(module(x).detach(), network(module.weights, x, 4))
 
     def loss(y):
         if classify:
@@ -32,13 +45,13 @@ def test_gradient_and_gauss_newton_against_autograd(classify, monkeypatch):
         return (weight * (y - target) ** 2).sum() / 2
 
     gradient, error = torch.func.grad_and_value(lambda w: loss(network(w, x, 4)))(module.weights)
-    found = module.error_and_gradient(module.weights)
+    found = module.error_and_gradient(module.weights, blocks)
     assert found[0] == pytest.approx(float(error))
     assert_allclose(found[1], gradient, atol=1e-12)
     jacobian = torch.autograd.functional.jacobian(lambda w: network(w, x, 4), module.weights)
     loss_curvature = torch.autograd.functional.hessian(loss, network(module.weights, x, 4))
     assert_allclose(
-        module.gauss_newton(exact=True), jacobian.T @ loss_curvature @ jacobian, atol=1e-12
+        module.gauss_newton(blocks, exact=True), jacobian.T @ loss_curvature @ jacobian, atol=1e-12
     )
 
 

@@ -5,9 +5,8 @@ from conftest import rows_of, small_models
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import kstest, norm
 
-from photoz_torch import Flag, MixtureEnsemble, Photometry, PhotozError
-from photoz_torch.nn import mixture_network
-from photoz_torch.training.ensemble import EnsembleModule
+from photoz_torch import Flag, MixtureEnsemble, Photometry
+from photoz_torch.nn import MixtureNetwork
 
 
 @pytest.fixture(scope="module")
@@ -16,16 +15,17 @@ def trained(galaxies):
     return MixtureEnsemble().fit(train, train["redshift"]), test
 
 
-def test_the_likelihood_against_scipy():
+@pytest.mark.parametrize("lowest", [0.01, -1])
+def test_the_likelihood_and_the_cdf_against_scipy(lowest):
     generator = torch.Generator().manual_seed(0)
-    parameters = mixture_network.initial_parameters(
-        [3, 8, 8], 2, torch.tensor([0.1, 1.0]), generator
-    )
-    x, z = torch.randn(2, 3, 20, generator=generator), torch.rand(2, 20, generator=generator)
-    logits, means, log_sigmas = mixture_network.forward(parameters, x, True)
-    weights, parts = logits.softmax(1).numpy(), norm(means, log_sigmas.exp())
-    expected = np.log((weights * parts.pdf(z[:, None])).sum(1) / (weights * parts.sf(0)).sum(1))
-    assert_allclose(mixture_network.log_likelihood(parameters, x, z, True), expected, atol=1e-5)
+    network = MixtureNetwork(3, np.array([lowest, 0.1, 1.0]), 2, 3, hidden=8).requires_grad_(False)
+    x, z = torch.randn(2, 20, 3, generator=generator), torch.rand(2, 20, generator=generator)
+    found = network(x)
+    weights, parts = found.logits.softmax(1).numpy(), norm(found.means, found.log_sigmas.exp())
+    kept = (weights * parts.sf(0 if lowest > 0 else -np.inf)).sum(1)
+    density, above = ((weights * f(z[:, None])).sum(1) / kept for f in (parts.pdf, parts.sf))
+    assert_allclose(found.log_prob(z), np.log(density), atol=1e-5)
+    assert_allclose(found.cdf(z), 1 - above, atol=1e-5)
 
 
 def test_defaults_are_calibrated_on_real_galaxies(trained):
@@ -94,31 +94,6 @@ def test_faint_objects_are_outside_a_bright_training_set(galaxies):
         assert (model.predict_columns(table)["flags"] & Flag.OUTSIDE_COVERAGE).all()
 
 
-def test_a_stopped_fit_resumes_to_the_same_model(fitted, galaxies, tmp_path, monkeypatch):
-    model, epochs = (
-        small_models()["mixture_ensemble"].set_params(checkpoint=tmp_path / "state.pt"),
-        [],
-    )
-    step = EnsembleModule.training_step
-
-    def stop_once(module, epoch, index):
-        epochs.append(epoch)
-        if len(epochs) == 6:
-            raise KeyboardInterrupt
-        step(module, epoch, index)
-
-    monkeypatch.setattr(EnsembleModule, "training_step", stop_once)
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(galaxies.train, galaxies.z)
-    with pytest.raises(PhotozError, match="other data or settings"):
-        model.fit(galaxies.train, galaxies.z + 0.01)
-    model.fit(galaxies.train, galaxies.z)
-    assert epochs == [0, 1, 2, 3, 4, 5, 5, 6, 7] and not list(tmp_path.iterdir())
-    assert_array_equal(
-        model.predict(galaxies.test), fitted["mixture_ensemble"].predict(galaxies.test)
-    )
-
-
 def with_limit(table, band, limit):
     return table | {band: np.full(len(limit), 99.0), f"err_{band}": limit}
 
@@ -166,16 +141,3 @@ def test_a_negative_flux_is_a_measurement(dropouts):
     negative, positive = 1 - pdf.cdf(2.0)
     assert negative > 0.8 and positive < 0.2  # a gap gives 0.5
     assert not (columns["flags"] & (Flag.MISSING_BAND | Flag.MISSING_ERROR)).any()
-
-
-def test_a_checkpoint_that_cannot_be_written_does_not_cost_the_fit(
-    fitted, galaxies, tmp_path, caplog
-):
-    model = small_models()["mixture_ensemble"].set_params(
-        checkpoint=tmp_path / "no folder" / "state.pt"
-    )
-    model.fit(galaxies.train, galaxies.z)
-    assert_array_equal(
-        model.predict(galaxies.test), fitted["mixture_ensemble"].predict(galaxies.test)
-    )
-    assert caplog.text.count("without a checkpoint") == 1

@@ -80,7 +80,7 @@ def test_the_front_door(train):
         == 12
     )
     tags = EventAccumulator("run/tensorboard").Reload().Tags()
-    assert {"network/loss", "network/beta", "network/log_evidence", "network alpha/g-r"} <= set(
+    assert {"network/loss", "network/beta", "network/log_evidence", "network/alpha/g-r"} <= set(
         tags["scalars"]
     )
     assert "z_phot_z_spec" in tags["images"]

@@ -1,12 +1,12 @@
 kind: mixture_ensemble
-members: 4
-components: 12
 layers: 4
 outside_fraction: 0.01
 # These adapt to the number of training rows.
+members: null
+components: null
 hidden: null
 epochs: null
 batch_size: null
 learning_rate: null
 weight_decay: null
-noise: null
+noise: null # chosen on held-out rows

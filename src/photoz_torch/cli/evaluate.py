@@ -13,6 +13,7 @@ from photoz_torch.evaluation.selection import Labels
 from photoz_torch.files import locked
 from photoz_torch.papers.near_far import near_and_far
 from photoz_torch.predict.job import with_trained_id
+from photoz_torch.report.board import board_settings, start_board
 from photoz_torch.report.results import Objects, RunResults
 
 
@@ -58,4 +59,6 @@ def run(arguments: Namespace) -> None:
                 "trained_on_simulation": simulated,
             },
         )
-        folders.write_results(folder, results, report=True)
+        folders.clear_board(folder)
+        start_board(folder / folders.BOARD, board_settings(model, data))
+        folders.write_results(folder, results, report=True, curves=True)

@@ -1,7 +1,8 @@
 """What `train` and `evaluate` leave in a run folder."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,10 @@ from photoz_torch.report.results import RunResults
 from photoz_torch.report.run import write_report
 
 MODEL, CONFIG, PREDICTIONS = "model.photoz", "config.yaml", "predictions.parquet"
-RESULTS = ("metrics.json", PREDICTIONS, "report.html", "figures", "tensorboard")
+OUT_OF_FOLD, BOARD = "out_of_fold.parquet", "tensorboard"
+RESULTS = ("metrics.json", PREDICTIONS, OUT_OF_FOLD, "report.html", "figures", BOARD)
+_UNFINISHED = "fit.partial"  # checkpoints, and the config that they belong to
+_IN_EVERY_CONFIG = {"seed", "data", "selection", "split", "model"}
 
 
 def check_unused(
@@ -34,7 +38,7 @@ def check_unused(
 def check_config_is_ours(folder: Path, config: dict[str, Any]) -> None:
     """Users have files of this name too.
 
-    An earlier run's lies beside its model, and has our keys.
+    An earlier run's lies beside its model, and has our keys or an earlier release's.
     """
     path = folder / CONFIG
     if not path.exists():
@@ -43,21 +47,65 @@ def check_config_is_ours(folder: Path, config: dict[str, Any]) -> None:
         found = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError:
         found = None
-    if not (
-        isinstance(found, dict) and found.keys() == config.keys() and (folder / MODEL).exists()
-    ):
+    keys = found.keys() if isinstance(found, dict) else set()
+    if not (_IN_EVERY_CONFIG <= keys <= config.keys() and (folder / MODEL).exists()):
         raise PhotozError(
             f"{path} is not an earlier run's, and is never overwritten; move it, or choose another "
             "folder"
         )
 
 
+def config_text(config: dict[str, Any]) -> str:
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+
+
+def check_free_or_resumable(folder: Path, config: dict[str, Any]) -> bool:
+    """Refuse a folder that holds another run. Returns whether this very run was stopped in it."""
+    check_config_is_ours(folder, config)
+    started = folder / _UNFINISHED / CONFIG
+    if started.is_file() and started.read_text(encoding="utf-8") == config_text(config):
+        return True
+    # A run that was stopped before it had a model has nothing to lose.
+    names = [name for name in (MODEL, *RESULTS) if name != BOARD or not started.is_file()]
+    check_unused(folder, names, config["overwrite"], "overwrite=true")
+    return False
+
+
+@contextmanager
+def checkpoints(folder: Path, config: dict[str, Any]) -> Iterator[Path]:
+    """Yields the folder for a run's checkpoints, which stays only if the run can be resumed."""
+    unfinished = folder / _UNFINISHED
+    unfinished.mkdir(exist_ok=True)
+    write_text(unfinished / CONFIG, config_text(config))
+
+    def remove() -> None:
+        for path in (*unfinished.glob("*.ckpt"), unfinished / CONFIG):
+            path.unlink()
+        with suppress(OSError):
+            unfinished.rmdir()
+
+    try:
+        yield unfinished
+    except PhotozError:
+        if not any(unfinished.glob("*.ckpt")) and not (folder / MODEL).exists():
+            remove()
+            clear_board(folder)
+        raise
+    remove()
+
+
+def clear_board(folder: Path) -> None:
+    for pattern in ("events.out.tfevents.*", "hparams.yaml"):
+        for path in (folder / BOARD).glob(pattern):
+            path.unlink()
+    with suppress(OSError):
+        (folder / BOARD).rmdir()
+
+
 def mark_unfinished(folder: Path) -> None:
     """Before a run is overwritten: remove what would pass for a description of the new one."""
-    for name in ("metrics.json", "report.html", PREDICTIONS):
+    for name in ("metrics.json", "report.html", PREDICTIONS, OUT_OF_FOLD):
         (folder / name).unlink(missing_ok=True)
-    for path in folder.glob("tensorboard/events.out.tfevents.*"):
-        path.unlink()
 
 
 def write_json(path: Path, document: Any) -> None:
@@ -79,7 +127,7 @@ def show_data(data: DataSummary) -> None:
         console.say([""])
 
 
-def write_results(folder: Path, results: RunResults, report: bool) -> None:
+def write_results(folder: Path, results: RunResults, report: bool, curves: bool) -> None:
     """Print the results and write them. `metrics.json` comes last, and so marks a finished run."""
     for table in [tables.headline(results), *tables.analyses(results)]:
         console.show(table)
@@ -87,7 +135,7 @@ def write_results(folder: Path, results: RunResults, report: bool) -> None:
     console.say(f"- {text}" for text in results.concerns)
 
     plots = write_report(folder, results) if report else []
-    write_board(folder / "tensorboard", results, plots)
+    write_board(folder / BOARD, results, plots, curves)
     write_json(folder / "metrics.json", results.to_json())
     last = f"Report: {folder / 'report.html'}" if report else f"Results: {folder / 'metrics.json'}"
     console.say([last])

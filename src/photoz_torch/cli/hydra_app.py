@@ -35,7 +35,7 @@ def _check_keys(config: dict[str, Any]) -> None:
     base: Any = OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))
     check_options("the config", config, [*base.keys() - {"defaults", "hydra"}, "model"])
     for section, known in base.items():
-        if isinstance(known, dict) and section != "hydra":
+        if isinstance(known, dict) and section not in ("hydra", "trainer"):
             if not isinstance(config.get(section), dict):
                 raise PhotozError(
                     f"{section} is a group of options, such as {section}.{next(iter(known))}"
@@ -45,8 +45,13 @@ def _check_keys(config: dict[str, Any]) -> None:
                 raise PhotozError(f"{section}.{missing.pop()} cannot be deleted; set it to null")
 
 
-def task(config: DictConfig) -> None:
-    """One run; in a sweep, this may be another process."""
+def task(config: DictConfig) -> float | None:
+    """One run; in a sweep, this may be another process.
+
+    Returns:
+        The objective on the validation rows, for a sweeper such as Optuna's. Its sign is turned if
+        the sweeper's direction would otherwise find the worst run.
+    """
     from photoz_torch.cli.train import train  # late, so that a mistyped option is reported at once
 
     console.show_progress()
@@ -59,10 +64,12 @@ def task(config: DictConfig) -> None:
     try:
         settings = _as_plain_values(config)
         _check_keys(settings)
-        train(settings, folder, overrides, in_sweep=state.mode == RunMode.MULTIRUN)
+        cost = train(settings, folder, overrides, in_sweep=state.mode == RunMode.MULTIRUN)
     finally:
         with suppress(OSError):
             folder.rmdir()  # only if it is empty
+    maximises = "maximize" in str(state.sweeper.get("direction"))
+    return -cost if cost is not None and maximises else cost
 
 
 class SweepSummary(Callback):
@@ -169,6 +176,8 @@ def run(argv: Sequence[str]) -> None:
     _check_own_configs(argv)
     if any(item.startswith("hydra/launcher=submitit") for item in argv):
         require_extra("submitit", "slurm")
+    if "hydra/sweeper=optuna" in argv:
+        require_extra("optuna", "optuna")
     # Hydra reads sys.argv, and only lets an exception through if this variable is set.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     saved, sys.argv = sys.argv, ["photoz train", *map(with_quotes, argv)]

@@ -7,7 +7,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-_PATHS = ("data.path", "data.test_path", "weights.target", "hydra.run.dir", "hydra.sweep.dir")
+_PATHS = (
+    "data.path",
+    "data.test_path",
+    "weights.target",
+    "init_from",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
 _CONDITION = "selection.where"
 _TEXT_GROUPS = ("data.", "weights.")
 
@@ -45,6 +52,8 @@ def with_quotes(word: str) -> str:
     >>> with_quotes("selection.where=z_flag >= 3"), with_quotes("data.path=[á.csv, b.csv]")
     ("selection.where='z_flag >= 3'", "data.path=['á.csv','b.csv']")
     """
+    if word.startswith("trainer."):  # the config lists none of Lightning's arguments
+        return f"++{word}"
     key, _, value = word.partition("=")
     if not value or (value[0] in "'\"" and _parsed(value) is not None):
         return word

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from sklearn.base import clone
+
 from photoz_torch.catalog.formats import FileOptions
 from photoz_torch.catalog.source import Source
+from photoz_torch.cli import trainer
 from photoz_torch.datasets import Dataset, load_dataset
 from photoz_torch.datasets.files import load_files
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_options
@@ -44,6 +47,8 @@ class RunSettings:
     files: FileOptions
     target_files: FileOptions
     absent: list[str]
+    trainer: trainer.Arguments
+    init_from: Estimator | None
 
     @classmethod
     def of(cls, config: Config, in_sweep: bool) -> Self:
@@ -58,6 +63,9 @@ class RunSettings:
         ablation = _ablation(config)
         photometry = ablation.extended(_photometry(config)) if ablation else _photometry(config)
         model = _model(config, photometry)
+        arguments = _trainer(config, model)
+        init_from = _init_from(config, model)
+        model.check_settings()
         absent = _names(config["data"]["absent"])
         model.check_can_lack(absent)
         return cls(
@@ -74,7 +82,13 @@ class RunSettings:
             files=FileOptions(config["data"]["format"], config["data"]["names"]),
             target_files=FileOptions(weights["target_format"], weights["target_names"]),
             absent=absent,
+            trainer=arguments,
+            init_from=init_from,
         )
+
+    @property
+    def trains_networks(self) -> bool:
+        return "trainer" in self.model.get_params()
 
     def load_data(self) -> Dataset:
         data = self.config["data"]
@@ -173,9 +187,28 @@ def _model(config: Config, photometry: Photometry) -> Estimator:
     if not isinstance(config.get("model"), dict) or "kind" not in config["model"]:
         raise PhotozError("choose a model, as in model=mixture_ensemble")
     pick_device(config["device"])
-    model = build(**{"random_state": config["seed"], "photometry": photometry, **config["model"]})
-    model.set_if_known(device=config["device"]).check_settings()
-    return model
+    options = dict(config["model"])
+    if "network" in options:
+        options["network"] = trainer.built("model.network", options["network"])
+    model = build(**{"random_state": config["seed"], "photometry": photometry, **options})
+    return model.set_if_known(device=config["device"])
+
+
+def _trainer(config: Config, model: Estimator) -> trainer.Arguments:
+    arguments = trainer.read_arguments(config["trainer"], config["device"])
+    if arguments:
+        if "trainer" not in model.get_params():
+            raise PhotozError(f"trainer.* is for networks, and the model {model.kind} has none")
+        clone(model).set_params(trainer=arguments).check_settings()
+    return arguments
+
+
+def _init_from(config: Config, model: Estimator) -> Estimator | None:
+    if config["init_from"] is None:
+        return None
+    if config["search"] or config["ablation"]["repeats"]:
+        raise PhotozError("init_from keeps the old model's features: leave out search and ablation")
+    return model.inherit_from(str(config["init_from"]))
 
 
 def _plan(config: Config, in_sweep: bool) -> SplitPlan:

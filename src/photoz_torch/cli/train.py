@@ -2,80 +2,131 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import yaml
+from sklearn.base import clone
 
 from photoz_torch.catalog import write_table
 from photoz_torch.catalog.columns import locate
-from photoz_torch.cli import console, folders
+from photoz_torch.cli import console, folders, trainer
 from photoz_torch.cli.main import explain
 from photoz_torch.cli.settings import Config, RunSettings
 from photoz_torch.errors import PhotozError
-from photoz_torch.evaluation.concerns import concerns
+from photoz_torch.estimators import Estimator
+from photoz_torch.evaluation.concerns import about_training, concerns
 from photoz_torch.evaluation.experiment import Experiment, Trained
-from photoz_torch.evaluation.overlap import smallest_fingerprints
+from photoz_torch.evaluation.metrics import Rows
+from photoz_torch.evaluation.overlap import count_shared, smallest_fingerprints
 from photoz_torch.evaluation.predictions import prediction_descriptions, predictions_table
 from photoz_torch.evaluation.runs import read_run
 from photoz_torch.evaluation.selection import select
-from photoz_torch.evaluation.sweep import Sweep
+from photoz_torch.evaluation.sweep import Sweep, cost_of
 from photoz_torch.evaluation.weights import read_target
 from photoz_torch.files import locked, write_text
 from photoz_torch.modelfile import save
 from photoz_torch.papers.genetic import gain_over_all_features
 from photoz_torch.papers.near_far import near_and_far
+from photoz_torch.photometry import Features
+from photoz_torch.report.board import board_settings, start_board
 from photoz_torch.report.results import Objects, RunResults
 from photoz_torch.report.sweep import sweep_table, write_sweep
 
 
-def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: bool) -> None:
+def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: bool) -> float | None:
+    """Returns the objective on the validation rows, if they are scored, with lower as better."""
     settings = RunSettings.of(config, in_sweep)
     with locked(folder):
-        folders.check_config_is_ours(folder, config)
-        own_files = (folders.MODEL, *folders.RESULTS)
-        folders.check_unused(folder, own_files, config["overwrite"], "overwrite=true")
-        experiment = _prepare(settings)
-        if "checkpoint" in settings.model.get_params() and not in_sweep:
-            option = shlex.quote(f"hydra.run.dir={str(folder)!r}")
-            console.say([f"If this run is stopped, add {option} to resume it."])
-        trained = experiment.train(checkpoint=str(folder / "checkpoint.pt"))
-        _save_model(folder, settings, experiment, trained)
-        try:
-            write_text(
-                folder / folders.CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-            )
-            saved = None
-            if not experiment.has_test_rows:
-                console.say(["For the report, a second model is fitted with test rows held out."])
-                saved, experiment = trained, experiment.with_test_rows()
-                trained = experiment.train()
-            results = replace(_assess(settings, experiment, trained, overrides), saved=saved)
-            _write_predictions(folder, settings, experiment, trained, results)
-            folders.write_results(folder, results, config["report"])
-        except BrokenPipeError:
-            raise
-        except Exception as error:  # whatever it is, the user must hear that the fit is not lost
-            raise PhotozError(
-                f"{explain(error)}. The model itself is saved, as {folder / folders.MODEL}"
-            ) from error
+        resumed = folders.check_free_or_resumable(folder, config)
+        experiment = _prepare(settings, folder)
+        with folders.checkpoints(folder, config) as checkpoints:
+            experiment = replace(experiment, checkpoints=checkpoints)
+            if not resumed:
+                folders.clear_board(folder)
+                start_board(
+                    folder / folders.BOARD, _board_settings(settings, experiment, overrides)
+                )
+            trained = _fit(folder, settings, experiment, in_sweep)
+            _save_model(folder, settings, experiment, trained)
+            try:
+                results = _report(folder, settings, experiment, trained, overrides)
+            except BrokenPipeError:
+                raise
+            except (
+                Exception
+            ) as error:  # whatever it is, the user must hear that the fit is not lost
+                raise PhotozError(
+                    f"{explain(error)}. The model itself is saved, as {folder / folders.MODEL}"
+                ) from error
     console.say([f"Model: {folder / folders.MODEL}"])
+    return cost_of(results.validation.figures, settings.objective) if results.validation else None
 
 
-def _prepare(settings: RunSettings) -> Experiment:
+def _board_settings(
+    settings: RunSettings, experiment: Experiment, overrides: dict[str, str]
+) -> Config:
+    """With the options of the command line, numbers as numbers."""
+    given: Config = dict(overrides)
+    for key, text in overrides.items():
+        with suppress(ValueError):
+            given[key] = float(text)
+    return board_settings(settings.model, experiment.spectra.summary) | given
+
+
+def _fit(folder: Path, settings: RunSettings, experiment: Experiment, in_sweep: bool) -> Trained:
+    if not settings.trains_networks:
+        return experiment.train()
+    if not in_sweep:
+        option = shlex.quote(f"hydra.run.dir={str(folder)!r}")
+        console.say([f"If this run is stopped, add {option} to resume it."])
+    arguments = trainer.for_main_fit(settings.trainer, folder, folder / folders.BOARD)
+    return experiment.train(trainer=arguments)
+
+
+def _report(
+    folder: Path,
+    settings: RunSettings,
+    experiment: Experiment,
+    trained: Trained,
+    overrides: dict[str, str],
+) -> RunResults:
+    """Everything that follows the fit."""
+    write_text(folder / folders.CONFIG, folders.config_text(settings.config))
+    saved = None
+    validation = experiment.validate(trained) if settings.plan.folds else None
+    if validation:
+        path = folder / folders.OUT_OF_FOLD
+        _write_rows(path, settings, experiment, trained, validation.scored, validation.rows)
+    if not experiment.has_test_rows:
+        console.say(["For the report, a second model is fitted with test rows held out."])
+        saved, experiment = trained, experiment.with_test_rows()
+        trained = experiment.train()
+    results = _assess(settings, experiment, trained, overrides)
+    results = replace(results, saved=saved, validation=validation or experiment.validate(trained))
+    path = folder / folders.PREDICTIONS
+    _write_rows(path, settings, experiment, trained, trained.split.test, results.score.rows)
+    logged = settings.trains_networks and trainer.logs_live(settings.trainer)
+    folders.write_results(folder, results, settings.config["report"], curves=not logged)
+    return results
+
+
+def _prepare(settings: RunSettings, folder: Path) -> Experiment:
     spectra = select(settings.load_data(), settings.model, settings.labels, settings.selection)
     folders.show_data(spectra.summary)
     target = None
     if sources := settings.find_target(spectra.features.recipe):
         target = read_target(sources, spectra.features, settings.config["seed"])
+    arguments = trainer.for_other_fits(settings.trainer, folder)
     return Experiment(
-        model=settings.model,
+        model=clone(settings.model).set_if_known(trainer=arguments or None),
         spectra=spectra,
         plan=settings.plan,
         even=settings.even_weights,
         target=target,
         search=settings.search,
+        init_from=settings.init_from,
     )
 
 
@@ -83,15 +134,19 @@ def _save_model(
     folder: Path, settings: RunSettings, experiment: Experiment, trained: Trained
 ) -> None:
     data = experiment.spectra.summary
+    earlier = settings.init_from.provenance_ if settings.init_from else {}
+    fitted = trained.features[trained.fitted_rows]
     trained.model.provenance_ = {
         "description": data.description,
-        "simulated": data.simulated,
+        "simulated": data.simulated or earlier.get("simulated", False),
         "checksum": data.checksum,
-        "rows": int(trained.fitted_rows.sum()),
+        "rows": len(fitted),
         "redshift": settings.labels.redshift,
         "id": settings.labels.id,
-        "fingerprints": smallest_fingerprints(trained.features[trained.fitted_rows]),
+        "fingerprints": smallest_fingerprints(fitted, earlier.get("fingerprints", ())),
     }
+    if settings.init_from:
+        trained.model.provenance_["init_from"] = earlier.get("description")
     folders.mark_unfinished(folder)
     save(trained.model, folder / folders.MODEL)
 
@@ -102,43 +157,56 @@ def _assess(
     spectra, score = experiment.spectra, experiment.test(trained)
     selected, lrg = spectra.selected, spectra.lrg
     chose_features = trained.search is not None and trained.search["kind"] == "genetic"
+    origin = {"init_from": str(settings.config["init_from"])} if settings.init_from else {}
     return RunResults(
         model=trained.model,
         data=spectra.summary,
         split=trained.split.sizes(),
         score=score,
         near_far=near_and_far(trained.model, score.rows),
-        concerns=experiment.test_file_mismatches(trained) + concerns(spectra.summary, score),
+        concerns=[
+            *_about_old_model(settings.init_from, score.features),
+            *experiment.test_file_mismatches(trained),
+            *concerns(spectra.summary, score),
+        ],
         selected=Objects(
             spectra.features[selected], spectra.z[selected], None if lrg is None else lrg[selected]
         ),
         tested_lrg=None if lrg is None else lrg[trained.split.test],
-        validation=experiment.validate(trained),
         search=trained.search,
         gain=gain_over_all_features(experiment, trained) if chose_features else None,
         repeats=experiment.repeat(),
         ablation=settings.ablation.run(experiment) if settings.ablation else None,
-        details={"objective": settings.objective, "overrides": overrides},
+        details={"objective": settings.objective, "overrides": overrides} | origin,
     )
 
 
-def _write_predictions(
-    folder: Path,
+def _about_old_model(old: Estimator | None, tested: Features) -> list[str]:
+    if old is None:
+        return []
+    shared, comparable = count_shared(tested, old.provenance_.get("fingerprints", []))
+    found = about_training(shared / max(comparable, 1), old.provenance_.get("simulated", False))
+    return [f"Before it was fine-tuned: {text}" for text in found]
+
+
+def _write_rows(
+    path: Path,
     settings: RunSettings,
     experiment: Experiment,
     trained: Trained,
-    results: RunResults,
+    which: np.ndarray,
+    rows: Rows,
 ) -> None:
-    table, test = experiment.spectra.dataset.table, trained.split.test
-    ids = {}
+    """Write the scored `rows`, which are those of the mask `which`."""
+    table, ids = experiment.spectra.dataset.table, {}
     for wanted in settings.labels.identifiers:
         name = locate(table.column_names, wanted)[0]
-        ids[name] = table[name].filter(test)
+        ids[name] = table[name].filter(which)
     write_table(
-        folder / folders.PREDICTIONS,
-        predictions_table(results.score.rows, np.flatnonzero(test), ids),
-        prediction_descriptions(results.model),
-        folders.predictions_provenance(results.model, results.data),
+        path,
+        predictions_table(rows, np.flatnonzero(which), ids),
+        prediction_descriptions(trained.model),
+        folders.predictions_provenance(trained.model, experiment.spectra.summary),
     )
 
 

@@ -3,8 +3,10 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from os import PathLike
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -31,9 +33,10 @@ from photoz_torch.photometry import (
 from photoz_torch.photometry.census import Census
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.error_columns import with_available_errors, with_needed_errors
-from photoz_torch.photometry.features import array_as_table
+from photoz_torch.photometry.features import array_as_table, combine
 from photoz_torch.photometry.inspection import Inspector
 from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR
+from photoz_torch.photometry.mismatch import zero_point_offsets
 from photoz_torch.photometry.units import STATED, check_stated, with_units
 
 log = logging.getLogger(__name__)
@@ -61,6 +64,8 @@ class Estimator(BaseEstimator):
         default_features: The features that it takes if `photometry` leaves that open.
         uses_errors: Whether it needs the error columns that it was trained with.
         handles_missing: Whether it can use a row that lacks some bands.
+        inherited: The settings that fine-tuning takes from the old model. None if the method cannot
+            be fine-tuned.
         chunk_rows: How many rows `_estimate` gets at most.
         photometry_: The recipe as the training set was read.
         z_range_: The redshifts that it was trained for.
@@ -77,14 +82,22 @@ class Estimator(BaseEstimator):
     default_features: ClassVar[str] = "colors+mag"
     uses_errors: ClassVar[bool] = False
     handles_missing: ClassVar[bool] = False
+    inherited: ClassVar[tuple[str, ...] | None] = None
     chunk_rows: ClassVar[int] = 1 << 15
 
     photometry: Photometry | None
     outside_fraction: float
     random_state: int
     provenance_: dict[str, Any]
+    photometry_: Photometry
+    coverage_: Coverage
+    lower_: float
+    z_range_: list[float]
+    z_quantiles_: np.ndarray
+    error_slots_: list[int]
     beyond_: "Estimator | None" = None
     below_: "Estimator | None" = None
+    _stage_name = "network"  # an inner model logs under its own
 
     # What a subclass writes
 
@@ -103,9 +116,17 @@ class Estimator(BaseEstimator):
         check_count("random_state", self.random_state, 0, 2**32 - 1)
         check_number("outside_fraction", self.outside_fraction, 0, 0.5)
 
+    def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
+        """As `_fit`, going on from `old`. A method that has this also names what is `inherited`."""
+        raise NotImplementedError
+
     def diagnostics(self) -> Diagnostics:
         """The checks that suit this model. It need not be fitted."""
         return Diagnostics()
+
+    def adapted_settings(self) -> dict[str, Any]:
+        """The values that `fit` took for settings that were left open."""
+        return {}
 
     def _own_stages(self) -> dict[str, Stage]:
         return {}
@@ -294,7 +315,12 @@ class Estimator(BaseEstimator):
     # Fitting
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, z_range: Sequence[float] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        z_range: Sequence[float] | None = None,
+        init_from: "Estimator | str | PathLike | None" = None,
     ) -> Self:
         """Learn from objects with known redshifts. Rows that cannot be used are left out.
 
@@ -304,13 +330,23 @@ class Estimator(BaseEstimator):
             sample_weight: The rows' relative weights.
             z_range: (low, high), to train for low <= z < high only. The other rows then teach the
                 model to flag their like.
+            init_from: A fitted model of this kind, or its file, to fine-tune on these rows. It is
+                not changed. This model takes on its shape and, if none is given, its `photometry`
+                and `z_range`.
         """
+        old = None if init_from is None else self.inherit_from(init_from)
         self.check_settings()
-        low, high = (-math.inf, math.inf) if z_range is None else z_range
+        if z_range is None or (old and tuple(z_range) == (-math.inf, math.inf)):
+            z_range = old.z_range_ if old else (-math.inf, math.inf)
+        low, high = z_range
         check_range("z_range", (low, high))
         high = min(high, self._highest_redshift())
         features = self.training_features(X)
         z, lower = self._targets(features, y)
+        if old:
+            old.check_same_features(features)
+            lower = old.lower_
+            z[z < lower] = np.nan
         weight = arguments.sample_weights(sample_weight, len(z))
 
         has_inputs = self.complete(features)
@@ -336,19 +372,66 @@ class Estimator(BaseEstimator):
         self._feature_set = FeatureSet(features.recipe)
         self.lower_ = lower
         self.z_range_ = [float(low), float(high)]
-        self.z_quantiles_ = np.quantile(z[inside], np.linspace(0, 1, 33))
         training = features[inside]
-        self.error_slots_ = self._error_slots(training)
+        coverage = self._survey(training, z[inside], old)
         # The main fit comes last, so that no failure of a quicker step can lose it.
-        coverage = Coverage.fit(training, self.outside_fraction, self.random_state)
         rows = features[usable], z[usable], weight[usable]
-        self.beyond_ = self._fit_range_model("beyond", high, usable & (z >= high), *rows)
-        self.below_ = self._fit_range_model("below", low, usable & (z < low), *rows)
+        self.beyond_ = self._fit_range_model("beyond", high, usable & (z >= high), old, *rows)
+        self.below_ = self._fit_range_model("below", low, usable & (z < low), old, *rows)
         if self.range_boundaries():
             log.info("learning the redshifts of the other %s rows", f"{inside.sum():,}")
-        self._fit(training, z[inside], weight[inside] / weight[inside].mean())
+        rows = training, z[inside], weight[inside] / weight[inside].mean()
+        if old:
+            self._fine_tune(old, *rows)
+        else:
+            self._fit(*rows)
         self.coverage_ = coverage
         return self
+
+    def inherit_from(self, init_from: "Estimator | str | PathLike") -> Self:
+        """Take on the shape of the model to be fine-tuned, and return that model."""
+        if self.inherited is None:
+            raise PhotozError(
+                f"the model {self.kind} cannot be fine-tuned; fit it to old and new rows together"
+            )
+        if not isinstance(init_from, Estimator):
+            from photoz_torch.modelfile import load  # it imports this
+
+            init_from = load(init_from, network=self.get_params(deep=False).get("network"))
+        if not isinstance(init_from, type(self)):
+            raise PhotozError(
+                f"init_from is a model of the kind {init_from.kind}, and this one is {self.kind}; "
+                f"choose model={init_from.kind}"
+            )
+        check_is_fitted(init_from)
+        self.set_params(**{name: getattr(init_from, name) for name in self.inherited})
+        if self.photometry is None and init_from.photometry is not None:
+            self.photometry = init_from.photometry
+        return copy(init_from)  # it may be this very model
+
+    def check_same_features(self, features: Features) -> None:
+        """Refuse rows for fine-tuning that were not read into this model's features."""
+        if features.recipe.bands:
+            self.photometry_.check_same_measurements(features.recipe)
+        if features.names != self.feature_set.names:
+            raise PhotozError(
+                f"init_from has the features {', '.join(self.feature_set.names)}, and these rows "
+                f"have {', '.join(features.names)}"
+            )
+
+    def _survey(self, features: Features, z: np.ndarray, old: Self | None) -> Coverage:
+        """Note where the training rows lie, and those of the `old` model. Returns the coverage."""
+        self.z_quantiles_ = np.quantile(z, np.linspace(0, 1, 33))
+        if old is None:
+            self.error_slots_ = features.slots_with_errors() if self.uses_errors else []
+            return Coverage.fit(features, self.outside_fraction, self.random_state)
+        self.z_quantiles_[0] = min(z.min(), old.z_quantiles_[0])
+        self.z_quantiles_[-1] = max(z.max(), old.z_quantiles_[-1])
+        self.error_slots_ = old.error_slots_
+        coverage = old.coverage_
+        if (offsets := zero_point_offsets(features, coverage)).any():
+            coverage = coverage.shifted(combine(offsets[None], self.feature_set.coverage_terms)[0])
+        return coverage.extended_to(features, self.outside_fraction, self.random_state)
 
     def _targets(self, features: Features, y: Any) -> tuple[np.ndarray, float]:
         """What to learn, with NaN where a row has nothing; and the least value that it can take."""
@@ -358,33 +441,40 @@ class Estimator(BaseEstimator):
         known = arguments.is_target(z, features.recipe, signed)
         return np.where(known, z, np.nan), -math.inf if signed else 0.0
 
-    def _error_slots(self, features: Features) -> list[int]:
-        """The slots whose errors the method uses."""
-        if not self.uses_errors:
-            return []
-        has_errors = (features.mag_errors < LARGEST_MAG_ERROR).any(0)
-        used = features.feature_set.used_inputs
-        return [slot for slot in np.flatnonzero(has_errors).tolist() if slot in used]
-
     def _fit_range_model(
         self,
         name: str,
         edge: float,
         across: np.ndarray,
+        old: Self | None,
         features: Features,
         z: np.ndarray,
         weight: np.ndarray,
     ) -> "Estimator | None":
+        earlier = getattr(old, f"{name}_") if old and edge in old.z_range_ else None
         if across.sum() < MIN_ROWS_OUTSIDE_RANGE:
-            return None
+            return earlier
         log.info("learning to recognise the %s rows %s z = %g", f"{across.sum():,}", name, edge)
-        return self._fit_inner(self._range_model(edge), features, z, weight)
+        return self._fit_inner(name, self._range_model(edge), earlier, features, z, weight)
 
-    def _fit_inner(self, model: Any, features: Features, z: np.ndarray, weight: np.ndarray) -> Any:
-        """Fit a model that is part of this one."""
+    def _inner_settings(self) -> dict[str, Any]:
+        """What a model that is part of this one takes from it."""
         device = self.get_params(deep=False).get("device", "cpu")
-        model.set_if_known(device=device, random_state=self.random_state, outside_fraction=0)
-        return model.fit(features, z, weight)
+        return {"device": device, "random_state": self.random_state, "outside_fraction": 0}
+
+    def _fit_inner(
+        self,
+        name: str,
+        model: Any,
+        old: "Estimator | None",
+        features: Features,
+        z: np.ndarray,
+        weight: np.ndarray,
+    ) -> Any:
+        """Fit a model that is part of this one, going on from `old` if there is one."""
+        model.set_if_known(**self._inner_settings())._stage_name = name
+        model.fit(features, z, weight, init_from=old)
+        return model.set_if_known(trainer=None, checkpoint=None)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,7 +1,9 @@
 """The Bayesian multi-layer perceptrons of D'Abrusco et al. (2007)."""
 
+import logging
 from collections.abc import Sequence
-from typing import Any, Self
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -16,19 +18,37 @@ from photoz_torch.errors import PhotozError, check_choice, check_count, check_nu
 from photoz_torch.estimators.arguments import as_vector, per_row
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
 from photoz_torch.estimators.declarations import Diagnostics, Stage, near_far_boundary
+from photoz_torch.estimators.networks import NetworkEstimator
+from photoz_torch.nn.derivatives import MovedTanhNetwork
 from photoz_torch.nn.device import pick_device
-from photoz_torch.nn.tanh_mlp import Layers, with_ones
+from photoz_torch.nn.tanh_mlp import OTHER_GROUPS, Layers, TanhNetwork, with_ones
 from photoz_torch.outputs import P_FAR
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.scaling import standard_scaling
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
+    from photoz_torch.estimators.networks import TrainerArguments
+    from photoz_torch.training.evidence import EvidenceModule
+
+log = logging.getLogger(__name__)
+
+_CLEAR_GAIN = 2.0  # standard errors, for fine-tuning to count
 MAX_WEIGHTS = 5000  # the evidence needs a dense matrix of this size, squared
-_OTHER_GROUPS = ("hidden biases", "output weights", "output bias")
 
 
-class _BayesianMLP(Estimator):
+class _BayesianMLP(NetworkEstimator):
     """One hidden layer of tanh units, with weight decay set by the evidence."""
+
+    inherited: ClassVar[tuple[str, ...]] = ("hidden", "ard")
+    weights_: np.ndarray
+    root_: np.ndarray
+    centre_: np.ndarray
+    scale_: np.ndarray
+    alpha_: np.ndarray
+    relevance_: dict[str, float]
 
     def __init__(
         self,
@@ -37,6 +57,8 @@ class _BayesianMLP(Estimator):
         ard: bool = True,
         max_rounds: int = 60,
         tol: float = 1e-3,
+        trainer: "TrainerArguments" = None,
+        checkpoint: str | PathLike | None = None,
         device: str = "cpu",
         photometry: Photometry | None = None,
         outside_fraction: float = 0.01,
@@ -46,6 +68,8 @@ class _BayesianMLP(Estimator):
         self.ard = ard
         self.max_rounds = max_rounds
         self.tol = tol
+        self.trainer = trainer
+        self.checkpoint = checkpoint
         self.device = device
         self.photometry = photometry
         self.outside_fraction = outside_fraction
@@ -57,11 +81,17 @@ class _BayesianMLP(Estimator):
         check_count("max_rounds", self.max_rounds)
         check_number("tol", self.tol, 0)
         check_choice("ard", self.ard, (True, False))
-        pick_device(self.device)
+
+    def _check_trainer(self, trainer: "Trainer") -> None:
+        from photoz_torch.training.evidence import EvidenceModule
+
+        EvidenceModule.check_trainer(trainer)
 
     def _own_stages(self) -> dict[str, Stage]:
         history = dict(self.history_)
-        groups = [*self.relevance_, *_OTHER_GROUPS] if self.ard else ["all"]
+        groups = [*self.relevance_, *OTHER_GROUPS] if self.ard else ["all"]
+        if history["alpha"].shape[1] != len(groups):
+            groups = list(MovedTanhNetwork.group_names)
         stage = Stage(
             step_name="round",
             alpha_history=dict(zip(groups, history.pop("alpha").T, strict=True)),
@@ -73,40 +103,69 @@ class _BayesianMLP(Estimator):
         )
         return {"network": stage}
 
+    def _module(self, network: torch.nn.Module, **options: Any) -> "EvidenceModule":
+        raise NotImplementedError
+
+    def _run(
+        self,
+        module: "EvidenceModule",
+        features: Features,
+        target: np.ndarray,
+        weight: np.ndarray,
+        generator: torch.Generator,
+    ) -> tuple[list[Tensor], Tensor]:
+        """Train, and keep the record. Returns the rows, and the posterior's root."""
+        from photoz_torch.training import FullBatchData
+
+        data = FullBatchData(self._scaled(features.values), target, weight, generator=generator)
+        self._run_trainer(module, data, self.max_rounds, [self.tol, *data.rows[:3]])
+        device = pick_device(self.device)
+        rows = [column.to(device) for column in data.rows[:3] if isinstance(column, Tensor)]
+        posterior, self.log_evidence_ = module.exact_posterior(rows)
+        self.gamma_ = float(posterior.gamma.sum())
+        self.history_ = module.history
+        alphas = [self.history_.pop(f"alpha/{name}") for name in module.group_names]
+        self.history_["alpha"] = np.column_stack(alphas)
+        return rows, posterior.root
+
     def _train(
-        self, features: Features, target: np.ndarray, weight: np.ndarray, classify: bool
-    ) -> float:
-        """Fit the network, and return beta."""
+        self, features: Features, target: np.ndarray, weight: np.ndarray
+    ) -> "EvidenceModule":
         names = features.names
         check_count("hidden", self.hidden, 1, MAX_WEIGHTS // (len(names) + 2))
-        device = pick_device(self.device)
-
-        from photoz_torch.training import evidence, trainer  # late: Lightning is slow to import
-
         self.centre_, self.scale_ = standard_scaling(features.values)
-        module_class = evidence.ClassifierModule if classify else evidence.RegressorModule
-        arrays = self._scaled(features.values), target, weight
-        module = module_class(
-            *(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays),
-            hidden=self.hidden,
-            ard=self.ard,
-            tol=self.tol,
-            seed=int(self.random_state),
-        )
-        trainer.train(module, device, self.max_rounds)
-        posterior = module.posterior(module.gauss_newton(exact=True))
-        self.weights_ = module.weights.numpy()
-        self.root_ = posterior.root.contiguous().numpy()
-        self.alpha_ = module.alpha.numpy()
-        self.gamma_ = float(posterior.gamma.sum())
-        self.log_evidence_ = module.log_likelihood(module.error) + posterior.occam
-        self.history_ = {name: np.array(values) for name, values in module.history.items()}
+        generator = torch.Generator().manual_seed(int(self.random_state))
+        module = self._module(TanhNetwork(names, self.hidden, generator), ard=self.ard)
+        self.root_ = self._run(module, features, target, weight, generator)[1].contiguous().numpy()
+        self.weights_, self.alpha_ = module.weights.numpy(), module.alpha.numpy()
         variance = 1 / self.alpha_[: len(names)]
         if not self.ard:  # with one alpha for all, the size of an input's weights says the same
             first_layer = self.weights_[: len(names) * self.hidden].reshape(len(names), -1)
             variance = np.square(first_layer).sum(1) + 1e-300
         self.relevance_ = dict(zip(names, (variance / variance.sum()).tolist(), strict=True))
-        return module.beta
+        return module
+
+    def _train_on(
+        self, old: Self, features: Features, target: np.ndarray, weight: np.ndarray, **options: Any
+    ) -> "EvidenceModule | None":
+        """With the old posterior as the prior. None if the old weights did as well, and stay."""
+        self.centre_, self.scale_ = old.centre_, old.scale_
+        self.alpha_, self.relevance_ = old.alpha_, old.relevance_
+        self.weights_, self.root_ = old.weights_, old.root_
+        start = torch.tensor(old.weights_), torch.tensor(old.root_)
+        network = MovedTanhNetwork(*start, inputs=len(old.centre_))
+        no_step = network.step.detach().clone()
+        module = self._module(network, alpha=1.0, fixed_groups=1, **options)
+        generator = torch.Generator().manual_seed(int(self.random_state))
+        rows, root = self._run(module, features, target, weight, generator)
+        # A sum of squares can be lowered by chasing a few outliers, so absolute misses decide.
+        gains = module.gains_over(no_step, rows, root)
+        if not gains.mean() > _CLEAR_GAIN * gains.std() / len(gains) ** 0.5:
+            log.info("the old weights stay: they describe these rows as well")
+            return None
+        self.root_ = network.root_of_weights(root).contiguous().numpy()
+        self.weights_ = network.weights_at(module.weights).numpy()
+        return module
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.centre_) / self.scale_).clip(-1e6, 1e6).astype(np.float32)
@@ -145,6 +204,9 @@ class BayesianMLPRegressor(Regressor, _BayesianMLP):
         ard: Whether each input has its own weight decay, which gives its relevance.
         max_rounds: The most rounds of minimising and of updating the evidence.
         tol: Training ends once a round gains less than this, in nats a row.
+        trainer: Arguments of Lightning's `Trainer`, as a dict, or a new `Trainer` itself.
+        checkpoint: A file, or an existing folder, to keep the training state in, so that a stopped
+            fit resumes.
         device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
         photometry: How the training table is written. By default it has the magnitudes u, g, r, i
             and z, and perhaps err_u to err_z.
@@ -171,19 +233,28 @@ class BayesianMLPRegressor(Regressor, _BayesianMLP):
     kind = "mlp"
     objective = "sigma_3"
     headline = ("sigma_3", "bias", "nmad", "outliers", "coverage_68")
+    z_centre_: float
+    z_scale_: float
+    beta_: float
 
     def diagnostics(self) -> Diagnostics:
         return Diagnostics(has_evidence=True)
 
+    def _module(self, network: torch.nn.Module, **options: Any) -> "EvidenceModule":
+        from photoz_torch.training import RegressorModule
+
+        return RegressorModule(network, target_scale=self.z_scale_, tol=self.tol, **options)
+
     def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
         self.z_centre_, self.z_scale_ = map(float, standard_scaling(z))
-        beta = self._train(features, (z - self.z_centre_) / self.z_scale_, weight, classify=False)
-        # From the standardised target back to redshift.
-        shift = len(z) * float(np.log(self.z_scale_))
-        self.beta_ = beta / self.z_scale_**2
-        self.log_evidence_ -= shift
-        self.history_["log_evidence"] -= shift
-        self.history_["beta"] /= self.z_scale_**2
+        module = self._train(features, (z - self.z_centre_) / self.z_scale_, weight)
+        self.beta_ = module.beta / self.z_scale_**2
+
+    def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
+        self.z_centre_, self.z_scale_ = old.z_centre_, old.z_scale_
+        target = (z - self.z_centre_) / self.z_scale_
+        module = self._train_on(old, features, target, weight, beta=old.beta_ * self.z_scale_**2)
+        self.beta_ = old.beta_ if module is None else module.beta / self.z_scale_**2
 
     def _point(self, features: Features) -> np.ndarray:
         # Far from its training set the network can say anything, so it is held near the
@@ -218,6 +289,9 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
         ard: Whether each input has its own weight decay, which gives its relevance.
         max_rounds: The most rounds of minimising and of updating the evidence.
         tol: Training ends once a round gains less than this, in nats a row.
+        trainer: Arguments of Lightning's `Trainer`, as a dict, or a new `Trainer` itself.
+        checkpoint: A file, or an existing folder, to keep the training state in, so that a stopped
+            fit resumes.
         device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
         photometry: How the training table is written. By default it has the magnitudes u, g, r, i
             and z, and perhaps err_u to err_z.
@@ -246,6 +320,10 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
     columns = (P_FAR,)
     objective = "accuracy"
     headline = ("accuracy",)
+    inherited = (*_BayesianMLP.inherited, "threshold")
+    classes_: np.ndarray
+    class_means_: np.ndarray
+    class_sigmas_: np.ndarray
 
     def __init__(
         self,
@@ -255,6 +333,8 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
         ard: bool = True,
         max_rounds: int = 60,
         tol: float = 1e-4,
+        trainer: "TrainerArguments" = None,
+        checkpoint: str | PathLike | None = None,
         device: str = "cpu",
         photometry: Photometry | None = None,
         outside_fraction: float = 0.01,
@@ -265,6 +345,8 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
             ard=ard,
             max_rounds=max_rounds,
             tol=tol,
+            trainer=trainer,
+            checkpoint=checkpoint,
             device=device,
             photometry=photometry,
             outside_fraction=outside_fraction,
@@ -281,11 +363,19 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
         return Diagnostics(classifier=classifier, has_evidence=True)
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, z_range: Sequence[float] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        z_range: Sequence[float] | None = None,
+        init_from: Estimator | str | PathLike | None = None,
     ) -> Self:
         """As `Estimator.fit`, but without a `threshold`, `y` holds labels."""
-        classes = np.array([0, 1])
-        if self.threshold is None:
+        old = None if init_from is None else self.inherit_from(init_from)
+        classes = np.array([0, 1]) if old is None else old.classes_
+        if self.threshold is None and old is not None:
+            y = _class_numbers(as_vector("y", y), classes)
+        elif self.threshold is None:
             y = as_vector("y", y)
             classes = np.array(np.unique(np.asarray(y)[_has_label(y)]).tolist())
             if len(classes) != 2:
@@ -294,7 +384,7 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
                     f"or continuous redshifts and a threshold; got {len(classes)} classes"
                 )
             y = _class_numbers(y, classes)
-        super().fit(X, y, sample_weight, z_range)
+        super().fit(X, y, sample_weight, z_range, old)
         self.classes_ = classes
         return self
 
@@ -320,10 +410,18 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
                 "the classifier needs both classes, but every usable row is on one side of "
                 f"{self.boundary}"
             )
-        self._train(features, far, weight, classify=True)
-        del self.history_["beta"]
+        self._train(features, far, weight)
         self.class_means_ = np.array([z[~far].mean(), z[far].mean()])
         self.class_sigmas_ = np.maximum([z[~far].std(), z[far].std()], 1e-3)
+
+    def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
+        self._train_on(old, features, z > self.boundary, weight)
+        self.class_means_, self.class_sigmas_ = old.class_means_, old.class_sigmas_
+
+    def _module(self, network: torch.nn.Module, **options: Any) -> "EvidenceModule":
+        from photoz_torch.training import ClassifierModule
+
+        return ClassifierModule(network, tol=self.tol, **options)
 
     def _probability(self, features: Features) -> np.ndarray:
         return expit(self._network(features.values, variance=False))

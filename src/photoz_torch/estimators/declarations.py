@@ -17,6 +17,7 @@ class Stage:
         alpha_history: Likewise the weight decay of each group of a Bayesian network's weights.
         log_evidence, gamma, beta: A Bayesian network's final values.
         relevance: Each feature's share of 1 / alpha.
+        chosen: What the network chose on rows that it held out, by name.
     """
 
     step_name: str
@@ -26,6 +27,7 @@ class Stage:
     gamma: float | None = None
     beta: float | None = None
     relevance: dict[str, float] | None = None
+    chosen: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)

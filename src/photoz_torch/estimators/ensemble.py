@@ -1,10 +1,8 @@
 """A calibrated p(z) from an ensemble of mixture-density networks."""
 
-import hashlib
 from dataclasses import asdict, dataclass, fields, replace
 from os import PathLike
-from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -14,14 +12,18 @@ from photoz_torch.blocks import map_blocks
 from photoz_torch.errors import PhotozError, check_count, check_number
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
 from photoz_torch.estimators.declarations import Stage
+from photoz_torch.estimators.networks import NetworkEstimator
 from photoz_torch.nn.device import pick_device
-from photoz_torch.nn.mixture_network import forward, initial_parameters, truncated
+from photoz_torch.nn.mixture_network import MixtureNetwork, NetworkFactory
 from photoz_torch.outputs import Column, Flag, flag_where, peak_columns
 from photoz_torch.pdf import SECOND_PEAK, Mixture
 from photoz_torch.photometry import Features, Photometry
-from photoz_torch.photometry.augmentation import augmented
 from photoz_torch.photometry.encoding import WEAK_INPUTS, Encoding
-from photoz_torch.photometry.scaling import standard_scaling
+from photoz_torch.photometry.mismatch import zero_point_offsets
+
+if TYPE_CHECKING:
+    from photoz_torch.estimators.networks import TrainerArguments
+    from photoz_torch.training import EnsembleModule, PhotometryData
 
 _QUANTILES = {"z_q025": 0.025, "z_q16": 0.16, "z_q84": 0.84, "z_q975": 0.975}
 _LARGEST = {
@@ -32,45 +34,47 @@ _LARGEST = {
     "epochs": 10**5,
     "batch_size": 10**6,
 }
+_SHAPE = ("members", "components", "layers", "hidden")
+_FEW_ROWS = 2000
+_HOPELESS_LOG_P = -10.0  # no row counts for less, so that one wrong spectrum decides nothing
+_FINE_TUNING_HELD_OUT = (
+    0.25  # an old model needs fewer rows to learn from, and more to be judged on
+)
 
 
 @dataclass(frozen=True)
 class AdaptiveSettings:
     """The settings whose defaults follow the size of the training set."""
 
+    members: int
+    components: int
     hidden: int
     batch_size: int
     epochs: int
     learning_rate: float
-    weight_decay: float
-    noise: float
 
     @classmethod
     def for_rows(cls, rows: float) -> Self:
-        """The smaller the set, the more it is regularised.
-
-        The powers were fitted to the best settings on validation rows of the benchmark sets.
-        """
-        smallness, largeness = max(1, 10_000 / rows), max(1, rows / 10_000)
-        epochs = 60 * np.clip((rows / 8000) ** 0.3, 0.6, 1) * min(1, (100_000 / rows) ** 0.5)
-        learning_rate = max(0.02 / largeness**0.43, 0.005)
-        decay_per_step = 4e-4 * smallness**1.4 * min(1, 50_000 / rows)
+        """These set the cost of a fit. Its regularisation is chosen on held-out rows."""
+        # Few rows support few components, and need more members to hold enough of them out.
+        members, components = (10, 5) if rows < _FEW_ROWS else (4, 12)
         return cls(
+            members=members,
+            components=components,
             hidden=64 if rows < 200_000 else 128,
             batch_size=int(2 ** np.clip(np.round(np.log2(2.5 * rows**0.5)), 5, 12)),
-            epochs=max(round(epochs), 10),
-            learning_rate=learning_rate,
-            weight_decay=min(decay_per_step / learning_rate, 0.5),
-            noise=0.4 / largeness**0.85,
+            epochs=max(round(40 * min(1, (100_000 / rows) ** 0.5)), 10),
+            learning_rate=float(np.clip(0.03 * (8000 / rows) ** 0.4, 0.005, 0.03)),
         )
 
 
-class MixtureEnsemble(Regressor):
+class MixtureEnsemble(Regressor, NetworkEstimator):
     """A calibrated p(z) from several mixture-density networks: the model to use for science.
 
     Its inputs are the colours, one magnitude, the errors and any extra columns. Any may be missing,
     and it makes use of negative fluxes and limits. p(z) is the mean of the networks' mixtures, and
-    `z_phot` its median. A setting left at None adapts to the number of rows.
+    `z_phot` its median. Each pair of networks holds out a fold of the rows, on which the fit
+    chooses its regularisation and recalibrates p(z). A setting left at None adapts to the rows.
 
     Args:
         members: The number of networks.
@@ -82,7 +86,11 @@ class MixtureEnsemble(Regressor):
         learning_rate: AdamW's, at its peak.
         weight_decay: AdamW's.
         noise: The share of each flux's error that is added to it anew in each epoch.
-        checkpoint: A file to keep the training state in, so that a stopped fit resumes.
+        network: In place of the built-in one: `network(inputs, outputs)` gives an `nn.Module` from
+            (rows, inputs) to (rows, outputs). `load` then needs it too.
+        trainer: Arguments of Lightning's `Trainer`, as a dict, or a new `Trainer` itself.
+        checkpoint: A file, or an existing folder, to keep the training state in, so that a stopped
+            fit resumes.
         device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
         photometry: How the training table is written. By default it has the magnitudes u, g, r, i
             and z, and perhaps err_u to err_z.
@@ -92,7 +100,8 @@ class MixtureEnsemble(Regressor):
 
     Attributes:
         settings_: The settings that were used, by name.
-        history_: The `loss` after each epoch.
+        chosen_: What was chosen on the held-out rows, by name.
+        history_: The `loss`, the `val_loss` and the best `noise` after each epoch.
 
     Example:
         >>> from photoz_torch.datasets import load_dataset
@@ -116,13 +125,16 @@ class MixtureEnsemble(Regressor):
     headline = ("nmad", "outliers", "bias", "cde_loss", "coverage_68", "ks")
     uses_errors = True
     handles_missing = True
+    inherited = (*_SHAPE, "network")
     chunk_rows = 1 << 14
+    settings_: dict[str, Any]
+    encoding_: Encoding
 
     def __init__(
         self,
-        members: int = 4,
+        members: int | None = None,
         *,
-        components: int = 12,
+        components: int | None = None,
         layers: int = 4,
         hidden: int | None = None,
         epochs: int | None = None,
@@ -130,6 +142,8 @@ class MixtureEnsemble(Regressor):
         learning_rate: float | None = None,
         weight_decay: float | None = None,
         noise: float | None = None,
+        network: NetworkFactory | None = None,
+        trainer: "TrainerArguments" = None,
         checkpoint: str | PathLike | None = None,
         device: str = "cpu",
         photometry: Photometry | None = None,
@@ -145,6 +159,8 @@ class MixtureEnsemble(Regressor):
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
         self.noise = noise
+        self.network = network
+        self.trainer = trainer
         self.checkpoint = checkpoint
         self.device = device
         self.photometry = photometry
@@ -157,19 +173,25 @@ class MixtureEnsemble(Regressor):
         for name, most in _LARGEST.items():
             check_count(name, settings[name], 1, most)
         for name in ("learning_rate", "weight_decay", "noise"):
-            check_number(name, settings[name], 0, 10)
-        pick_device(self.device)
+            check_number(name, settings[name] or 0, 0, 10)
+        if self.network is not None and not callable(self.network):
+            raise PhotozError(
+                f"network must be a function of (inputs, outputs); got {self.network!r}"
+            )
+
+    def adapted_settings(self) -> dict[str, Any]:
+        return self.settings_
 
     def _own_stages(self) -> dict[str, Stage]:
-        return {"network": Stage("epoch", self.history_)}
+        return {"network": Stage("epoch", self.history_, chosen=self.chosen_ or None)}
 
     def _range_model(self, z: float) -> Estimator:
         """One small network for all redshifts, which copes with gaps as this model does."""
-        return MixtureEnsemble(members=1, components=6, layers=2, epochs=20)
+        return MixtureEnsemble(members=1, components=6, layers=2, epochs=12)
 
     def _adapted(self, weight: np.ndarray) -> AdaptiveSettings:
         """The settings that were given, and defaults for the others."""
-        effective_rows = float(weight.sum() ** 2 / np.square(weight).sum())
+        effective_rows = _effective_rows(weight)
         defaults = AdaptiveSettings.for_rows(effective_rows)
         # An epoch draws len(weight) rows, however few of them count.
         epochs = max(1, round(defaults.epochs * effective_rows / len(weight)))
@@ -180,7 +202,7 @@ class MixtureEnsemble(Regressor):
         return replace(defaults, **given)
 
     def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
-        recipe, measurements = features.recipe, features.measurements
+        recipe = features.recipe
         for name, column in zip(
             [*recipe.mag_columns, *recipe.extra], features.inputs.T, strict=True
         ):
@@ -188,64 +210,134 @@ class MixtureEnsemble(Regressor):
                 raise PhotozError(
                     f"the column {name!r} is missing in every training row; leave it out"
                 )
-        adapted, seed = self._adapted(weight), int(self.random_state)
-        shape = {"members": self.members, "components": self.components, "layers": self.layers}
-        self.settings_ = asdict(adapted) | shape
+        from photoz_torch.training import EnsembleModule
+
+        self.settings_ = asdict(self._adapted(weight)) | {"layers": self.layers}
         self.encoding_ = Encoding.fit(features, self.error_slots_)
-        self.z_scale_ = float(standard_scaling(z)[1])
-        target = z / self.z_scale_
-
-        def draw_inputs(rng: np.random.Generator) -> np.ndarray:
-            rows = augmented(measurements, recipe, self.encoding_.softening, adapted.noise, rng)
-            return self.encoding_(rows, features.feature_set)
-
-        from photoz_torch.training import trainer  # late: Lightning is slow to import
-        from photoz_torch.training.ensemble import EnsembleModule, Schedule
-
-        inputs = self.encoding_(measurements[:1], features.feature_set).shape[1]
-        weak_inputs = WEAK_INPUTS * len(recipe.slots)
-        levels = (np.arange(self.components) + 0.5) / self.components
-        start = initial_parameters(
-            sizes=[inputs - weak_inputs, *[adapted.hidden] * self.layers],
-            members=self.members,
-            means=torch.tensor(np.quantile(target, levels)).float(),
-            generator=torch.Generator().manual_seed(seed),
+        data = self._data(features, z, weight, self.noise)
+        network = MixtureNetwork(
+            data.inputs,
+            z,
+            **{name: self.settings_[name] for name in _SHAPE},
+            member=self.network,
+            # A weak band is a gap until the rows show otherwise.
+            silent_inputs=WEAK_INPUTS * len(recipe.slots),
+            seed=int(self.random_state),
         )
-        # These start with no weight, so a weak band is a gap until the rows show otherwise.
-        start[0] = torch.nn.functional.pad(start[0], (0, weak_inputs))
-        schedule = Schedule(
-            adapted.epochs, adapted.batch_size, adapted.learning_rate, adapted.weight_decay, seed
+        self._train(
+            EnsembleModule(network, self.settings_["learning_rate"], self.weight_decay), data
         )
-        module = EnsembleModule(start, draw_inputs, target, weight, self.lower_ == 0, schedule)
-        if self.checkpoint is not None:
-            digest = hashlib.sha256(repr((self.settings_, seed, features.names)).encode())
-            for array in (measurements.flux, measurements.error, measurements.extra, z, weight):
-                digest.update(array.tobytes())
-            module.resume(Path(self.checkpoint), digest.hexdigest())
-        trainer.train(module, pick_device(self.device), adapted.epochs, first=len(module.losses))
-        self.parameters_ = [layer.detach().cpu().numpy() for layer in module.layers]
-        self.history_ = {"loss": np.array(module.losses)}
-        module.remove_checkpoint()
+
+    def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
+        from photoz_torch.training import FineTuningModule
+
+        shape = {name: old.settings_[name] for name in _SHAPE}
+        self.settings_ = asdict(self._adapted(weight)) | shape
+        self.encoding_ = old._encoding_for(features, z, weight)
+        noise = self.noise
+        if noise is None and len(z) < _FEW_ROWS:  # the old rows chose better than these could
+            noise = old.settings_["noise"]
+        data = self._data(features, z, weight, noise, held_out=_FINE_TUNING_HELD_OUT)
+        network = old.fitted_network()
+        network.make_room_for(z)
+        module = FineTuningModule(
+            network.train(),
+            _effective_rows(weight),
+            len(self.encoding_.centre),
+            self.settings_["learning_rate"],
+            self.weight_decay,
+        )
+        self._train(module, data)
+        self.chosen_["kept_share"] = module.kept_share
+
+    def _encoding_for(self, features: Features, z: np.ndarray, weight: np.ndarray) -> Encoding:
+        """This model's, moved to the zero points of new rows if their redshifts bear that out."""
+        offsets = zero_point_offsets(features, self.coverage_)
+        if not offsets.any():
+            return self.encoding_
+        rows = slice(None, None, len(z) // _FEW_ROWS + 1)
+
+        def likelihood(encoding: Encoding) -> float:
+            log_p = self._pdf(features[rows], encoding).log_pdf(z[rows])
+            return float(weight[rows] @ log_p.clip(min=_HOPELESS_LOG_P))
+
+        return max(
+            self.encoding_, self.encoding_.shifted(offsets, self.feature_set), key=likelihood
+        )
+
+    def _data(
+        self,
+        features: Features,
+        z: np.ndarray,
+        weight: np.ndarray,
+        noise: float | None,
+        **more: Any,
+    ) -> "PhotometryData":
+        from photoz_torch.training.data import NOISE_LEVELS, PhotometryData
+
+        return PhotometryData(
+            features,
+            z,
+            weight,
+            members=self.settings_["members"],
+            batch_size=self.settings_["batch_size"],
+            noise_levels=NOISE_LEVELS if noise is None else [noise],
+            encoding=self.encoding_,
+            seed=int(self.random_state),
+            **more,
+        )
+
+    def _train(self, module: "EnsembleModule", data: "PhotometryData") -> None:
+        rows = data.features.measurements
+        arrays = data.noise_levels, rows.flux, rows.error, rows.extra, data.z, data.weight
+        self._run_trainer(module, data, self.settings_["epochs"], [self.settings_, *arrays])
+        module.calibrate(data.held_out())
+        network = module.network.float()
+        self.parameters_ = {name: x.cpu().numpy() for name, x in network.state_dict().items()}
+        self.history_ = {name: x for name, x in module.history.items() if "/" not in name}
+        noise = round(float(network.noise), 6)
+        self.settings_ |= {
+            "epochs": len(module.epoch_figures),
+            "weight_decay": module.weight_decay,
+            "noise": noise,
+        }
+        log_factor, slope, shift = network.calibration.tolist()
+        self.chosen_ = {
+            "rows": len(np.unique(data.folds)),
+            **({"noise": noise} if len(data.noise_levels) > 1 else {}),
+            "width_factor": float(np.exp(log_factor)),
+            "width_slope": slope,
+            "shift": shift,
+        }
+
+    def fitted_network(self) -> MixtureNetwork:
+        """A copy of the trained networks, which take the inputs that `encoding_` makes."""
+        network = MixtureNetwork(
+            self.parameters_["input_shift"].shape[-1],
+            np.array([0.0 if self.lower_ == 0 else -1.0, 1.0]),  # only the sign is not loaded
+            **{name: self.settings_[name] for name in _SHAPE},
+            member=self.network,
+        )
+        network.load_state_dict({name: torch.tensor(x) for name, x in self.parameters_.items()})
+        return network.eval()
 
     def _magnitudes(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
         return self.encoding_.magnitudes(features.measurements)
 
     def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
-        device, positive = pick_device(self.device), self.lower_ == 0
-        parameters = [torch.tensor(array, device=device) for array in self.parameters_]
-        members = len(parameters[0])
+        return self._pdf(features, self.encoding_), {}
+
+    def _pdf(self, features: Features, encoding: Encoding) -> Mixture:
+        device = pick_device(self.device)
+        network = self.fitted_network().to(device)
 
         def run(block: Tensor) -> list[Tensor]:
-            inputs = block.to(device).T.expand(members, -1, -1)
-            logits, means, log_sigmas = forward(parameters, inputs, positive)
-            weights, inverse_sigmas = truncated(logits, means, log_sigmas, positive)
-            parts = weights / members, means * self.z_scale_, self.z_scale_ / inverse_sigmas
-            return [part.flatten(0, 1).T for part in parts]
+            return network(block.to(device)).averaged()
 
-        encoded = self.encoding_(features.measurements, features.feature_set)
+        encoded = encoding(features.measurements, features.feature_set)
         block_rows = self.chunk_rows if device.type == "cuda" else 512
         weights, means, sigmas = map_blocks(run, [encoded], block_rows)
-        return Mixture(weights, means, sigmas, self.lower_), {}
+        return Mixture(weights, means, sigmas, self.lower_)
 
     def _point(self, features: Features) -> np.ndarray:
         return self._estimate(features)[0].median()
@@ -267,3 +359,7 @@ class MixtureEnsemble(Regressor):
             columns[z.name] = peaks.z[:, index]
             columns[probability.name] = peaks.probability[:, index]
         return columns
+
+
+def _effective_rows(weight: np.ndarray) -> float:
+    return float(weight.sum() ** 2 / np.square(weight).sum())

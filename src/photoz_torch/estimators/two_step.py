@@ -1,8 +1,10 @@
 """The near/far model of D'Abrusco et al. (2007)."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -17,9 +19,13 @@ from photoz_torch.estimators.declarations import (
     Stage,
     near_far_boundary,
 )
+from photoz_torch.estimators.networks import NetworkEstimator
 from photoz_torch.outputs import P_FAR, Column, Flag, flag_where
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features, Photometry
+
+if TYPE_CHECKING:
+    from photoz_torch.estimators.networks import TrainerArguments
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +35,7 @@ _NEGLIGIBLE = 0.01  # a network this improbable is not asked for the uncertainty
 _REGRESSOR_TOL = 5e-4  # a few more rounds than a lone network's still lower sigma_3
 
 
-class TwoStepRegressor(Regressor):
+class TwoStepRegressor(Regressor, NetworkEstimator):
     """The model of D'Abrusco et al. (2007): a classifier sends each galaxy to one of two networks.
 
     p(z) is the two networks' Gaussians, weighted by the classifier. A row needs every band.
@@ -46,6 +52,8 @@ class TwoStepRegressor(Regressor):
         reliable_range: A `z_phot` outside it is flagged.
         correction_degrees: Of the near and far polynomials of the paper's Equation 9, which give
             the column `z_phot_corr`.
+        trainer: Arguments of Lightning's `Trainer`, as a dict, for each network in turn.
+        checkpoint: An existing folder to keep the training state in, so that a stopped fit resumes.
         device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
         photometry: How the training table is written. By default it has the magnitudes u, g, r, i
             and z, and perhaps err_u to err_z.
@@ -72,7 +80,9 @@ class TwoStepRegressor(Regressor):
     )
     objective = "sigma_3"
     headline = ("sigma_3", "accuracy", "bias", "nmad", "outliers", "coverage_68")
+    inherited = ("boundary", "near_range", "far_range", "correction_degrees")
     chunk_rows = 1 << 16
+    trends_: list[dict[str, list[float]]]
 
     def __init__(
         self,
@@ -86,6 +96,8 @@ class TwoStepRegressor(Regressor):
         far_range: Sequence[float] = (0.23, 0.5),
         reliable_range: Sequence[float] = (0.01, 0.48),
         correction_degrees: Sequence[int] = (4, 5),
+        trainer: "TrainerArguments" = None,
+        checkpoint: str | PathLike | None = None,
         device: str = "cpu",
         photometry: Photometry | None = None,
         outside_fraction: float = 0.01,
@@ -100,6 +112,8 @@ class TwoStepRegressor(Regressor):
         self.far_range = far_range
         self.reliable_range = reliable_range
         self.correction_degrees = correction_degrees
+        self.trainer = trainer
+        self.checkpoint = checkpoint
         self.device = device
         self.photometry = photometry
         self.outside_fraction = outside_fraction
@@ -116,8 +130,12 @@ class TwoStepRegressor(Regressor):
             )
         for degree in self.correction_degrees:
             check_count("a correction's degree", degree, 0, _CORRECTION_BINS - 1)
+        if not isinstance(self.trainer, Mapping | None):
+            raise PhotozError("the two-step model has several networks: give `trainer` as a dict")
+        if self.checkpoint is not None and not Path(self.checkpoint).is_dir():
+            raise PhotozError("the two-step model has several networks: `checkpoint` is a folder")
         for name in ("classifier", "near", "far", "beyond"):
-            self._unfitted(name).set_params(device=self.device).check_settings()
+            self._unfitted(name).set_params(**self._inner_settings()).check_settings()
 
     def diagnostics(self) -> Diagnostics:
         return Diagnostics(
@@ -151,24 +169,42 @@ class TwoStepRegressor(Regressor):
             )
         return clone(given)
 
+    def _fit_stage(
+        self, name: str, old: Self | None, features: Features, z: np.ndarray, weight: np.ndarray
+    ) -> Any:
+        stage, earlier = self._unfitted(name), getattr(old, f"{name}_", None)
+        if name == "classifier":
+            rows = np.ones(len(z), bool)
+            stage.set_params(threshold=self.boundary)
+            count = min((z > self.boundary).sum(), (z <= self.boundary).sum())
+        else:
+            rows = _between(z, *getattr(self, f"{name}_range"))
+            count = rows.sum()
+        if earlier is not None and count < MIN_STAGE_ROWS:
+            log.info("the %s network stays as it is, for want of new rows", name)
+            return earlier
+        log.info("%s network, on %s rows", name, f"{rows.sum():,}")
+        return self._fit_inner(name, stage, earlier, features[rows], z[rows], weight[rows])
+
+    def _fit_stages(
+        self, old: Self | None, features: Features, z: np.ndarray, weight: np.ndarray
+    ) -> None:
+        self.classifier_ = self._fit_stage("classifier", old, features, z, weight)
+        self.near_ = self._fit_stage("near", old, features, z, weight)
+        self.far_ = self._fit_stage("far", old, features, z, weight)
+
+    def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
+        self._fit_stages(old, features, z, weight)
+        self.trends_ = old.trends_
+
     def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
-        def between(low: float, high: float) -> np.ndarray:
-            return (z >= low) & (z <= high)
-
-        def fit_stage(name: str, rows: np.ndarray, **settings: Any) -> Any:
-            log.info("%s network, on %s rows", name, f"{rows.sum():,}")
-            stage = self._unfitted(name).set_params(**settings)
-            return self._fit_inner(stage, features[rows], z[rows], weight[rows])
-
         for low, high in ((self.near_range[0], self.boundary), (self.boundary, self.far_range[1])):
-            if (count := between(low, high).sum()) < MIN_STAGE_ROWS:
+            if (count := _between(z, low, high).sum()) < MIN_STAGE_ROWS:
                 raise PhotozError(
                     f"the two-step model needs {MIN_STAGE_ROWS} training rows with {low} <= z <= "
                     f"{high}, and has {count}; change its ranges, or use a single model"
                 )
-        self.classifier_ = fit_stage("classifier", np.ones(len(z), bool), threshold=self.boundary)
-        self.near_ = fit_stage("near", between(*self.near_range))
-        self.far_ = fit_stage("far", between(*self.far_range))
+        self._fit_stages(None, features, z, weight)
 
         z_phot, far = self._point(features), z > self.boundary
         self.trends_ = []
@@ -213,6 +249,10 @@ class TwoStepRegressor(Regressor):
             polynomial = Polynomial(trend["coefficients"], trend["domain"])
             offsets.append(polynomial(z.clip(min(trend["domain"]), max(trend["domain"]))))
         return np.where(far, offsets[1], offsets[0])
+
+
+def _between(z: np.ndarray, low: float, high: float) -> np.ndarray:
+    return (z >= low) & (z <= high)
 
 
 def _fit_trend(

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.base import clone
 
 from photoz_torch.errors import PhotozError, check_choice, check_count
 from photoz_torch.estimators import Estimator
-from photoz_torch.evaluation.metrics import LOG_EVIDENCE, Figures, Spread
+from photoz_torch.evaluation.metrics import LOG_EVIDENCE, Figures, Spread, bootstrap
 from photoz_torch.evaluation.score import Confusion, Score, measure, score, score_rows
 from photoz_torch.evaluation.selection import Spectra, describe_cuts
 from photoz_torch.evaluation.splits import Fold, Split, check_fractions, k_folds, split_objects
@@ -68,6 +69,7 @@ class Trained:
 
     Attributes:
         model: Fitted to the training and validation rows together.
+        unfitted: The model as the search chose it.
         features: All rows' inputs, as the search chose them.
         split: The selected rows of each part.
         fitted_rows: The rows that the model saw, those outside its redshift range included.
@@ -75,6 +77,7 @@ class Trained:
     """
 
     model: Estimator
+    unfitted: Estimator
     features: Features
     split: Split
     fitted_rows: np.ndarray
@@ -83,10 +86,22 @@ class Trained:
 
 @dataclass(frozen=True)
 class Validation:
-    """Scores on validation rows, and a checksum that tells whether two runs had the same rows."""
+    """Scores on rows that were held out from a fit.
+
+    Attributes:
+        figures, errors: The metrics of all those rows together, and their standard errors.
+        rows_checksum: Tells whether two runs had the same rows.
+        folds: Their number, if every training row was held out in turn.
+        scored: A mask of the rows.
+        rows: Their output columns, true redshifts and density scores.
+    """
 
     figures: Figures
+    errors: Figures
     rows_checksum: str
+    folds: int | None
+    scored: np.ndarray
+    rows: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -131,6 +146,8 @@ class Experiment:
         even: Whether weights even out the training set's density.
         target: A catalogue that weights make the training set resemble.
         search: Chooses settings or features on validation rows.
+        init_from: A fitted model that every fit goes on from.
+        checkpoints: A folder from which stopped fits resume.
     """
 
     model: Estimator
@@ -139,6 +156,8 @@ class Experiment:
     even: bool = False
     target: Features | None = None
     search: Search | None = None
+    init_from: Estimator | None = None
+    checkpoints: Path | None = None
 
     @property
     def has_test_rows(self) -> bool:
@@ -180,7 +199,32 @@ class Experiment:
 
     def fit(self, model: Estimator, features: Features, rows: np.ndarray) -> Estimator:
         """A copy of `model`, fitted to some selected rows."""
-        return clone(model).fit(features[rows], self.spectra.z[rows], self.weights(rows))
+        return self._fit(clone(model), features, rows, self.weights(rows), None)
+
+    def _fit(
+        self,
+        model: Estimator,
+        features: Features,
+        rows: np.ndarray,
+        weight: np.ndarray,
+        z_range: Sequence[float] | None,
+    ) -> Estimator:
+        model.set_if_known(checkpoint=self.checkpoints)
+        model.fit(features[rows], self.spectra.z[rows], weight, z_range, self.init_from)
+        return model.set_if_known(checkpoint=None, trainer=None)
+
+    def _fit_in_full(
+        self, model: Estimator, features: Features, selected: np.ndarray
+    ) -> tuple[Estimator, np.ndarray]:
+        """`model` itself, and the rows that it was fitted to.
+
+        Those that a cut on redshift removed join the `selected` ones, so that it flags their like.
+        """
+        spectra = self.spectra
+        rows = selected | (self._split_all_rows().fitted & spectra.outside_z_range)
+        weight = spectra.weight.copy()
+        weight[selected] = self.weights(selected)
+        return self._fit(model, features, rows, weight[rows], spectra.z_range), rows
 
     def _measure(self, model: Estimator, features: Features, rows: np.ndarray) -> Figures:
         return measure(model, score_rows(model, features[rows], self.spectra.z[rows])[0])
@@ -199,19 +243,16 @@ class Experiment:
             folds = self._folds(split)
             return self.search(self.model, spectra.features, spectra.z, folds, self.plan.seed)
 
-    def train(self, checkpoint: str | None = None) -> Trained:
-        """Search, and then fit the model to keep. With a `checkpoint` file, a model may resume."""
-        spectra, split = self.spectra, self.split()
+    def train(self, **settings: Any) -> Trained:
+        """Search, and then fit the model to keep. The `settings` are for that last fit alone."""
+        split = self.split()
         log.info("split: %s rows", ", ".join(f"{n:,} {name}" for name, n in split.sizes().items()))
         model, features, found = self._choose(split)
         log.info("fitting the training and validation rows together")
-        # The rows that a cut on redshift removed teach the model to flag their like.
-        rows = split.fitted | (self._split_all_rows().fitted & spectra.outside_z_range)
-        weight = spectra.weight.copy()
-        weight[split.fitted] = self.weights(split.fitted)
-        fitted = clone(model).set_if_known(checkpoint=checkpoint)
-        fitted.fit(features[rows], spectra.z[rows], weight[rows], z_range=spectra.z_range)
-        return Trained(fitted.set_if_known(checkpoint=None), features, split, rows, found)
+        fitted, rows = self._fit_in_full(
+            clone(model).set_params(**settings), features, split.fitted
+        )
+        return Trained(fitted, model, features, split, rows, found)
 
     def test(self, trained: Trained) -> Score:
         """The model's results on the test rows."""
@@ -245,19 +286,32 @@ class Experiment:
         """Scores of fits to the training rows on the validation rows, if the plan asks for them."""
         if not self.plan.validate and self.plan.folds is None:
             return None
-        log.info("fitting the training rows, to score the validation rows")
-        results = []
-        scored = np.zeros(len(self.spectra.z), bool)
-        for train, held_out, _ in self._folds(trained.split):
-            fitted = self.fit(trained.model, trained.features, train)
-            figures = self._measure(fitted, trained.features, held_out)
-            if fitted.diagnostics().has_evidence:
-                evidence = [stage.log_evidence or 0.0 for stage in fitted.stages().values()]
-                figures[LOG_EVIDENCE.name] = sum(evidence)
-            results.append(figures)
+        features, z, folds = trained.features, self.spectra.z, self._folds(trained.split)
+        # A fold may lack a column of the saved model's, for want of rows beyond its range.
+        columns = score_rows(trained.model, features[:0], z[:0])[0]
+        rows = {name: np.zeros(len(z), values.dtype) for name, values in columns.items()}
+        scored, evidence = np.zeros(len(z), bool), []
+        for number, (train, held_out, _) in enumerate(folds, 1):
+            if self.plan.folds is None:
+                log.info("fitting the training rows, to score the validation rows")
+                fitted = self.fit(trained.unfitted, features, train)
+            else:
+                log.info("fold %d of %d", number, len(folds))
+                with quietly():
+                    fitted, _ = self._fit_in_full(clone(trained.unfitted), features, train)
+            columns = score_rows(fitted, features[held_out], z[held_out])[0]
+            for name, values in rows.items():
+                values[held_out] = columns.get(name, np.nan)
+            evidence.append(sum(stage.log_evidence or 0.0 for stage in fitted.stages().values()))
             scored |= held_out
-        checksum = hashlib.sha256(self.spectra.z[scored].tobytes()).hexdigest()
-        return Validation(Spread.of(results).mean, checksum)
+
+        rows = {name: values[scored] for name, values in rows.items()}
+        figures = measure(trained.model, rows)
+        errors = bootstrap(lambda which: measure(trained.model, rows, which), int(scored.sum()))
+        if trained.model.diagnostics().has_evidence:
+            figures[LOG_EVIDENCE.name] = float(np.mean(evidence))
+        checksum = hashlib.sha256(z[scored].tobytes()).hexdigest()
+        return Validation(figures, errors, checksum, self.plan.folds, scored, rows)
 
     def repeat(self) -> Repeats | None:
         """Test scores over random splits, if the plan asks for them.

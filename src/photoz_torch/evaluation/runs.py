@@ -21,7 +21,7 @@ class SavedRun:
         parts: The test metrics under `all`, and those under `errors`, `control`, `near` and so on.
         splits: The number of random splits, or 1.
         scores: The test metrics and their uncertainty: over the splits, or else by bootstrap.
-        validation: The validation metrics, if there are any.
+        validation, validation_errors: The validation metrics, if there are any, and their errors.
         validation_rows: A checksum of the rows that they are of.
         objective: The metric that the run's model is judged by.
         overrides: The options on its command line.
@@ -38,6 +38,7 @@ class SavedRun:
     splits: int
     scores: Spread
     validation: Figures
+    validation_errors: Figures
     validation_rows: str | None
     objective: str | None
     overrides: dict[str, str]
@@ -68,6 +69,7 @@ def read_run(folder: Path, name: str) -> SavedRun:
             splits=repeats["splits"] if repeats else 1,
             scores=scores,
             validation=document.get("validation", {}),
+            validation_errors=document.get("validation_errors", {}),
             validation_rows=document.get("validation_rows"),
             objective=document.get("objective"),
             overrides=document.get("overrides", {}),

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from photoz_torch.errors import PhotozError, check_choice
 from photoz_torch.estimators import Estimator
-from photoz_torch.evaluation.metrics import ACCURACY, LOG_EVIDENCE, METRICS
+from photoz_torch.evaluation.metrics import ACCURACY, LOG_EVIDENCE, METRICS, Figures
 from photoz_torch.evaluation.runs import SavedRun
 
 
@@ -23,6 +23,14 @@ def choose_objective(model: Estimator, given: str | None) -> str:
             f"its own objective is {model.objective}"
         )
     return name
+
+
+def cost_of(figures: Figures, objective: str) -> float:
+    """The objective, with the sign that makes lower better."""
+    value = figures.get(objective)
+    if value is None or math.isnan(value):
+        return math.inf
+    return -value if METRICS[objective].better == "higher" else value
 
 
 @dataclass(frozen=True)
@@ -48,17 +56,24 @@ class Sweep:
         objective = runs[0].objective
         if objective is None or any(run.objective != objective for run in runs):
             objective = Estimator.objective
-        sign = -1 if METRICS[objective].better == "higher" else 1
 
         def cost(run: SavedRun) -> float:
-            value = run.validation.get(objective)
-            return math.inf if value is None else sign * value
+            return cost_of(run.validation, objective)
 
         return cls(runs, swept or keys[-1:] or ["run"], objective, min(runs, key=cost))
 
     @property
     def chosen(self) -> dict[str, str]:
         return {key: self.winner.overrides.get(key, "") for key in self.swept}
+
+    def values(self, key: str) -> list[str]:
+        """Those that an option took, each once."""
+        return list(dict.fromkeys(run.overrides.get(key, "") for run in self.runs))
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether every combination of values was run, as it is not by a sampler."""
+        return math.prod(len(self.values(key)) for key in self.swept) == len(self.runs)
 
     @property
     def simulated(self) -> bool:
@@ -71,7 +86,11 @@ class Sweep:
     def to_json(self) -> dict[str, Any]:
         runs = {}
         for run in self.runs:
-            runs[run.name] = {"overrides": run.overrides, "validation": run.validation}
+            runs[run.name] = {
+                "overrides": run.overrides,
+                "validation": run.validation,
+                "validation_errors": run.validation_errors,
+            }
         return {
             "objective": self.objective,
             "winner": self.winner.name,

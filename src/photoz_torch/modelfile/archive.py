@@ -20,17 +20,18 @@ from photoz_torch.estimators import Estimator, build
 from photoz_torch.files import atomic
 from photoz_torch.modelfile.migration import STEPS
 from photoz_torch.nn.device import pick_device
+from photoz_torch.nn.mixture_network import NetworkFactory
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import Encoding
 
-FORMAT = 2
+FORMAT = 3
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_JSON_BYTES = 16 << 20
 
 _RECORDS = {"photometry": Photometry, "coverage": Coverage, "encoding": Encoding}
 # These describe the machine, and do not change the results.
-_LOCAL_SETTINGS = ("device", "search", "checkpoint")
+_LOCAL_SETTINGS = ("device", "search", "checkpoint", "trainer")
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -52,6 +53,9 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
                     {field.name: getattr(value, field.name) for field in fields(record)}, arrays
                 )
             }
+    if callable(value):  # a user's own network: its name is kept for a message, and never imported
+        function = getattr(value, "func", value)
+        return {"code": getattr(function, "__name__", type(function).__name__)}
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return {"array": f"{len(arrays) - 1}.npy"}
@@ -105,12 +109,14 @@ def save(model: Estimator, path: str | PathLike) -> None:
         scratch.write_bytes(to_bytes(model))
 
 
-def _decode(value: Any, arrays: dict[str, np.ndarray], device: str) -> Any:
+def _decode(
+    value: Any, arrays: dict[str, np.ndarray], device: str, network: NetworkFactory | None
+) -> Any:
     def each(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: _decode(item, arrays, device) for name, item in values.items()}
+        return {name: _decode(item, arrays, device, network) for name, item in values.items()}
 
     if isinstance(value, list):
-        return [_decode(item, arrays, device) for item in value]
+        return [_decode(item, arrays, device, network) for item in value]
     if not isinstance(value, dict):
         return value
     if "kind" in value:
@@ -119,6 +125,13 @@ def _decode(value: Any, arrays: dict[str, np.ndarray], device: str) -> Any:
     ((tag, content),) = value.items()
     if tag == "array":
         return arrays.pop(content)  # once each, or a small file could ask for any amount of work
+    if tag == "code":
+        if network is None:
+            raise PhotozError(
+                f"it was trained with a network of your own, and holds no code; open it in Python "
+                f"with load(path, network={content})"
+            )
+        return network
     if tag == "float":
         return float(content)
     if tag == "dict":
@@ -126,7 +139,7 @@ def _decode(value: Any, arrays: dict[str, np.ndarray], device: str) -> Any:
     return _RECORDS[tag](**each(content))
 
 
-def _read(archive: zipfile.ZipFile, device: str) -> Estimator:
+def _read(archive: zipfile.ZipFile, device: str, network: NetworkFactory | None) -> Estimator:
     unpacked = sum(member.file_size for member in archive.infolist())
     if unpacked > MAX_UNPACKED_BYTES or archive.getinfo("model.json").file_size > MAX_JSON_BYTES:
         raise PhotozError(
@@ -145,7 +158,7 @@ def _read(archive: zipfile.ZipFile, device: str) -> Estimator:
             arrays[name] = np.load(BytesIO(archive.read(name)), allow_pickle=False)
     for earlier in range(document["format"], FORMAT):
         STEPS[earlier](document, arrays)
-    model: Estimator = _decode(document["estimator"], arrays, device)
+    model: Estimator = _decode(document["estimator"], arrays, device, network)
     model.provenance_ = dict(document["provenance"])
     model.self_test()
     return model
@@ -155,17 +168,20 @@ def model_path(path: str | PathLike) -> Path:
     return Path(path, "model.photoz") if Path(path).is_dir() else Path(path)
 
 
-def load(path: str | PathLike, device: str = "cpu") -> Estimator:
+def load(
+    path: str | PathLike, device: str = "cpu", network: NetworkFactory | None = None
+) -> Estimator:
     """Open a model file of this release or of an earlier one.
 
     Args:
         path: The file, or the run folder that holds it.
         device: Where to predict: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
+        network: For an ensemble that was trained with a `network` of your own, the same again.
     """
     path = model_path(path)
     if not path.is_file():
         raise PhotozError(f"there is no model file {path}")
-    return _open(path, str(path), device)
+    return _open(path, str(path), device, network)
 
 
 def from_bytes(content: bytes, device: str = "cpu") -> Estimator:
@@ -173,11 +189,13 @@ def from_bytes(content: bytes, device: str = "cpu") -> Estimator:
     return _open(BytesIO(content), "that was given", device)
 
 
-def _open(file: Path | BytesIO, name: str, device: str) -> Estimator:
+def _open(
+    file: Path | BytesIO, name: str, device: str, network: NetworkFactory | None = None
+) -> Estimator:
     pick_device(device)
     try:
         with zipfile.ZipFile(file) as archive:
-            return _read(archive, device)
+            return _read(archive, device, network)
     except PhotozError as error:
         raise PhotozError(f"cannot use the model {name}: {error}") from error
     except (

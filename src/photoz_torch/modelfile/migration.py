@@ -67,5 +67,42 @@ def _to_format_2(document: Document, arrays: Arrays) -> None:
     _estimator_to_format_2(document["estimator"], arrays)
 
 
+def _estimator_to_format_3(estimator: Document, arrays: Arrays) -> None:
+    """An ensemble's list of layers becomes the state of a `MixtureNetwork` that gives the same."""
+    state = estimator["state"]
+    for value in state.values():
+        if isinstance(value, dict) and "kind" in value:
+            _estimator_to_format_3(value, arrays)
+    if estimator["kind"] != "mixture_ensemble":
+        return
+
+    layers = [arrays[layer["array"]] for layer in state["parameters_"]]
+    members, _, inputs = layers[0].shape
+    outputs = layers[-1].shape[1]
+    # The first layer is now doubled as it is used, and has an input for the level of noise.
+    layers[0] = np.pad(layers[0] / 2, ((0, 0), (0, 0), (0, 1)))
+    scale = state.pop("z_scale_")
+    parameters = {
+        "input_shift": np.zeros((members, 1, inputs)),
+        "gain": np.ones((outputs, 1)),
+        "start": np.zeros((outputs, 1)),
+        "shared_mean": 0,
+        "scale": scale,
+        "curvature": 1e-9 / scale,
+        "highest": np.inf,
+        "noise": state["settings_"]["dict"]["noise"],
+        "calibration": np.zeros(3),
+        "typical_log_sigma": 0,
+    }
+    for depth, (weight, bias) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
+        parameters |= {f"body.weights.{depth}": weight, f"body.biases.{depth}": bias}
+    added = {name: _add(arrays, np.asarray(x, np.float32)) for name, x in parameters.items()}
+    state["parameters_"], state["chosen_"] = {"dict": added}, {"dict": {}}
+
+
+def _to_format_3(document: Document, arrays: Arrays) -> None:
+    _estimator_to_format_3(document["estimator"], arrays)
+
+
 # Each step, by the format that it starts from.
-STEPS: dict[int, Callable[[Document, Arrays], None]] = {1: _to_format_2}
+STEPS: dict[int, Callable[[Document, Arrays], None]] = {1: _to_format_2, 2: _to_format_3}

@@ -5,13 +5,18 @@ The weights are one vector: W as (D + 1, H) with the hidden biases last, then v,
 faster on some CPUs.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+OTHER_GROUPS = ("hidden biases", "output weights", "output bias")
 
 
 class Layers(NamedTuple):
+    """The network at one vector of weights."""
+
     first: Tensor  # (H, D + 1), doubled for the sigmoid
     second: Tensor  # (H,), doubled
     bias: Tensor
@@ -51,14 +56,41 @@ def with_ones(x: Tensor) -> Tensor:
     return torch.cat([x.T, x.new_ones(1, len(x))])
 
 
-def initial_weights(inputs: int, hidden: int, generator: torch.Generator) -> Tensor:
-    """Gaussian, with variance 1 / (fan-in + 1)."""
-    weights = torch.randn(hidden * (inputs + 2) + 1, generator=generator, dtype=torch.float64)
-    weights[: -hidden - 1] /= (inputs + 1) ** 0.5
-    weights[-hidden - 1 :] /= (hidden + 1) ** 0.5
-    return weights
+class TanhNetwork(nn.Module):
+    """The network as a module, from (rows, inputs) to (rows,).
 
+    Args:
+        inputs: Their names, or their number.
+        hidden: The number of tanh units.
+        generator: For the initial weights, which are Gaussian with variance 1 / (fan-in + 1).
 
-def relevance_groups(inputs: int, hidden: int) -> Tensor:
-    """Each weight's group: its input's, or the hidden biases, output weights or output bias."""
-    return torch.arange(hidden * (inputs + 2) + 1) // hidden
+    Attributes:
+        groups: Each weight's group: its input's, or one of `OTHER_GROUPS`.
+        group_names: The name of each group.
+
+    >>> tuple(TanhNetwork(5, 8)(torch.zeros(3, 5)).shape)
+    (3,)
+    """
+
+    def __init__(
+        self,
+        inputs: int | Sequence[str],
+        hidden: int = 24,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        super().__init__()
+        names = [f"x{index}" for index in range(inputs)] if isinstance(inputs, int) else inputs
+        count = hidden * (len(names) + 2) + 1
+        weights = torch.randn(count, generator=generator, dtype=torch.float64)
+        weights[: -hidden - 1] /= (len(names) + 1) ** 0.5
+        weights[-hidden - 1 :] /= (hidden + 1) ** 0.5
+        self.weights = nn.Parameter(weights)
+        self.groups = torch.arange(count) // hidden
+        self.group_names = [*names, *OTHER_GROUPS]
+
+    def layers(self, weights: Tensor, x: Tensor) -> Layers:
+        return Layers.of(weights, x)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = with_ones(x)
+        return self.layers(self.weights, x).forward(x)[0]

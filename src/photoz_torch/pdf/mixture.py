@@ -24,7 +24,7 @@ class Peaks(NamedTuple):
     probability: np.ndarray  # (N, 3): the mass between the neighbouring valleys
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen: Lightning could not return that from `predict`
 class Mixture:
     """The p(z) of N objects, each a mixture of K Gaussians. Index it to take some of the rows.
 

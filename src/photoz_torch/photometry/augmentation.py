@@ -10,10 +10,12 @@ import numpy as np
 
 from photoz_torch.photometry.measurements import MAG_PER_LN, Measurements, State
 from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.scaling import robust_scaling
 
 # Without these two, the networks memorise bright objects by their exact fluxes and errors.
 _NOISE_FLOOR_MAG = 0.01
 _ERROR_SCATTER = 0.25
+_EXTRA_ERROR = 0.2  # an extra column has no error, so this share of its spread stands in
 
 # Shares of the rows in each epoch.
 _SHALLOWER = 0.04
@@ -32,7 +34,7 @@ def augmented(
     measurements: Measurements,
     recipe: Photometry,
     typical_noise: np.ndarray,
-    scatter: float,
+    scatter: np.ndarray,
     rng: np.random.Generator,
 ) -> Measurements:
     """A copy of the training rows for one epoch.
@@ -41,7 +43,7 @@ def augmented(
         measurements: The training rows.
         recipe: Says which slots belong to one band.
         typical_noise: (M,), the flux error to assume where a row has none.
-        scatter: The share of each error that is added to its flux as noise.
+        scatter: (N,), the share of each error that is added to a row's fluxes as noise.
         rng: The source of all randomness.
     """
     rows = replace(
@@ -52,8 +54,10 @@ def augmented(
         extra=measurements.extra.copy(order="F"),
     )
     band_of_slot = [recipe.bands.index(slot.band) for slot in recipe.slots]
+    extra_error = _EXTRA_ERROR * robust_scaling(rows.extra[:: len(rows) // 2000 + 1])[1]
+    rows.extra[:] += scatter[:, None] * extra_error * rng.standard_normal(rows.extra.shape)
     if recipe.bands:
-        _scatter(rows, scatter, rng)
+        _scatter(rows, scatter[:, None].astype(np.float32), rng)
         shallow = _make_shallower(rows, band_of_slot, typical_noise, rng)
         _apply_thresholds(rows, shallow, typical_noise, rng)
         _lose_errors(rows, rng)
@@ -74,7 +78,7 @@ def _some_bands(several: np.ndarray, bands: int, rng: np.random.Generator) -> np
     return chosen
 
 
-def _scatter(rows: Measurements, scatter: float, rng: np.random.Generator) -> None:
+def _scatter(rows: Measurements, scatter: np.ndarray, rng: np.random.Generator) -> None:
     noise = rng.standard_normal((2, *rows.flux.shape[::-1]), np.float32).transpose(0, 2, 1)
     floor = _NOISE_FLOOR_MAG / MAG_PER_LN * rows.flux
     sigma = np.sqrt(np.fmax(rows.error, 0) ** 2 + floor**2) * rows.detected

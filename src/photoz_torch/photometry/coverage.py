@@ -76,6 +76,38 @@ class Coverage:
         threshold = np.quantile(held_out, outside_fraction, method="lower")
         return replace(coverage, threshold=float(threshold))
 
+    def shifted(self, offsets: np.ndarray) -> Self:
+        """The same region, with `offsets` added to its coordinates."""
+        low, high, centre = self.low + offsets, self.high + offsets, self.centre + offsets
+        return replace(self, low=low, high=high, centre=centre)
+
+    def extended_to(self, features: Features, outside_fraction: float, seed: int) -> Self:
+        """This region and that of further training rows, if more lie outside than by chance."""
+        outside = self.outside(features)
+        if outside.mean() <= 3 * outside_fraction:
+            return self
+        new = self.fit(features[outside], outside_fraction, seed)
+        both = replace(
+            self,
+            low=np.minimum(self.low, new.low),
+            high=np.maximum(self.high, new.high),
+            extra_low=np.minimum(self.extra_low, new.extra_low),
+            extra_high=np.maximum(self.extra_high, new.extra_high),
+            largest_errors=np.maximum(
+                self.largest_errors, np.nan_to_num(new.largest_errors, posinf=0)
+            ),
+        )
+        if not len(self.log_height):
+            return both
+        whiten = new.whiten.copy()
+        whiten[..., -1] += whiten[..., :-1] @ (self.centre - new.centre)
+        log_height = new.log_height - new.threshold + self.threshold
+        return replace(
+            both,
+            whiten=np.concatenate([self.whiten, whiten]),
+            log_height=np.concatenate([self.log_height, log_height]),
+        )
+
     def _log_density(self, x: np.ndarray) -> np.ndarray:
         """Of the likeliest component, up to a constant."""
         whiten = torch.tensor(self.whiten, dtype=torch.float32)

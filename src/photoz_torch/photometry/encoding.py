@@ -89,6 +89,17 @@ class Encoding:
         variance, axes = np.linalg.eigh(np.atleast_2d(np.cov(encoding._squashed(unscaled))))
         return replace(encoding, whitening=axes / np.sqrt(variance + _WHITENING_FLOOR) @ axes.T)
 
+    def shifted(self, offsets: np.ndarray, feature_set: FeatureSet) -> Self:
+        """The encoding that gives the same inputs once `offsets` are added to the magnitudes."""
+        inputs = np.append(offsets, np.zeros(len(feature_set.recipe.extra)))
+        of_features = combine(inputs[None], feature_set.terms)[0]
+        return replace(
+            self,
+            softening=self.softening * np.exp(-offsets / MAG_PER_LN),
+            typical_mags=self.typical_mags + offsets,
+            centre=self.centre + np.pad(of_features, (0, len(self.error_slots))),
+        )
+
     def magnitudes(self, measurements: Measurements) -> tuple[np.ndarray, np.ndarray]:
         """The (N, M) softened magnitudes and their errors, each NaN where it is missing.
 

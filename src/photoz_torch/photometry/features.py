@@ -10,7 +10,12 @@ import numpy as np
 from sklearn.utils import check_array
 
 from photoz_torch.errors import PhotozError, check_choice
-from photoz_torch.photometry.measurements import Measurements, flux_per_magnitude, to_magnitude
+from photoz_torch.photometry.measurements import (
+    LARGEST_MAG_ERROR,
+    Measurements,
+    flux_per_magnitude,
+    to_magnitude,
+)
 from photoz_torch.photometry.reading import read_measurements
 from photoz_torch.photometry.recipe import Photometry, Slot
 
@@ -178,6 +183,12 @@ class Features:
         """(N, M), NaN where the magnitude or its error is missing."""
         slope = flux_per_magnitude(self.measurements.flux, self.feature_set.softening)
         return self.measurements.error / np.where(np.isnan(self.mags), np.nan, slope)
+
+    def slots_with_errors(self) -> list[int]:
+        """The magnitudes that the features use, and that some row has an error for."""
+        has_errors = (self.mag_errors < LARGEST_MAG_ERROR).any(0)
+        used = self.feature_set.used_inputs
+        return [slot for slot in np.flatnonzero(has_errors).tolist() if slot in used]
 
     @property
     def reference_mag(self) -> np.ndarray:

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from photoz_torch.photometry.coverage import ROWS_PER_COMPONENT, Coverage
-from photoz_torch.photometry.features import FeatureSet, combine
+from photoz_torch.photometry.features import Features, FeatureSet, combine
 from photoz_torch.photometry.recipe import Photometry
 from photoz_torch.photometry.scaling import column_quantiles
 from photoz_torch.photometry.subsample import Subsample
@@ -264,6 +264,33 @@ def _with_advice(mismatch: _Mismatch, recipe: Photometry) -> str:
     )
 
 
+def _comparable(mags: np.ndarray, coverage: Coverage) -> tuple[np.ndarray, np.ndarray] | None:
+    """The bands that most rows have, and complete rows of them. None if there are too few."""
+    bands = np.flatnonzero(2 * np.isfinite(mags).sum(0) > len(mags))
+    mags = mags[np.isfinite(mags[:, bands]).all(1)][:_FIT_ROWS, bands]
+    if len(mags) < _LEAST_ROWS or len(bands) < _LEAST_BANDS or not len(coverage.log_height):
+        return None
+    return bands, mags
+
+
+def zero_point_offsets(features: Features, coverage: Coverage) -> np.ndarray:
+    """Each magnitude's offset from the training set's, by the colours. 0 unless it is clear."""
+    recipe, feature_set = features.recipe, features.feature_set
+    none = np.zeros(len(recipe.slots))
+    thinned = features.mags[:: len(features) // _FIT_ROWS + 1, : len(recipe.bands)]
+    if (comparable := _comparable(thinned, coverage)) is None:
+        return none
+    bands, mags = comparable
+    names = [recipe.bands[band] for band in bands.tolist()]
+    fits = _best_of_each_kind(mags, _Gaussians.of(coverage, feature_set, bands), names)
+    gain = len(mags) * (fits["offsets"].log_likelihood - fits["none"].log_likelihood)
+    if gain < _SIGNIFICANT + len(bands) or fits["offsets"].strays > _MOST_STRAYS:
+        return none
+    found = fits["offsets"].fault.offsets
+    by_band = dict(zip(names, found - np.median(found), strict=True))
+    return np.array([by_band.get(slot.band, 0.0) for slot in recipe.slots])
+
+
 def miscalibrations(
     subsample: Subsample, coverage: Coverage, feature_set: FeatureSet, recipe: Photometry
 ) -> list[str]:
@@ -274,11 +301,10 @@ def miscalibrations(
         coverage, feature_set: The model's.
         recipe: How the catalogue was read.
     """
-    mags = subsample.mags[:, : len(recipe.bands)]  # the first magnitude type
-    bands = np.flatnonzero(2 * np.isfinite(mags).sum(0) > len(mags))
-    mags = mags[np.isfinite(mags[:, bands]).all(1)][:_FIT_ROWS, bands]
-    if len(mags) < _LEAST_ROWS or len(bands) < _LEAST_BANDS or not len(coverage.log_height):
+    first_type = subsample.mags[:, : len(recipe.bands)]
+    if (comparable := _comparable(first_type, coverage)) is None:
         return []
+    bands, mags = comparable
     gaussians = _Gaussians.of(coverage, feature_set, bands)
     names = [recipe.bands[band] for band in bands.tolist()]
     training_rows = ROWS_PER_COMPONENT * len(coverage.centre) * len(coverage.log_height)

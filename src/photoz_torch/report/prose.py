@@ -32,7 +32,33 @@ def about_rows(results: RunResults) -> list[str]:
 
 
 def about_choices(results: RunResults) -> list[str]:
-    return [*_about_stand_in(results), *_about_search(results)]
+    return [*_about_stand_in(results), *_about_search(results), *_about_tuning(results)]
+
+
+def about_model(results: RunResults) -> list[str]:
+    settings = []
+    for name, value in results.settings.items():
+        settings.append(
+            f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
+        )
+    return [f"Settings: {', '.join(settings)}."]
+
+
+def _about_tuning(results: RunResults) -> list[str]:
+    lines = []
+    if origin := results.details.get("init_from"):
+        lines.append(f"The model was fine-tuned from {origin}.")
+    main = results.model.stages().get("network")
+    if main and main.chosen:
+        chosen, choices = main.chosen, []
+        if "noise" in chosen:
+            choices.append(f"chose a noise of {chosen['noise']:g} times the errors")
+        if "kept_share" in chosen:
+            choices.append(f"kept {chosen['kept_share']:.0%} of the change to its weights")
+        choices.append(f"scaled the widths of p(z) by {chosen['width_factor']:.2f}")
+        rows = f"{chosen['rows']:,} training rows that some of its networks held out"
+        lines.append(f"On {rows}, it {' and '.join(choices)}.")
+    return lines
 
 
 def _about_stand_in(results: RunResults) -> list[str]:

@@ -15,7 +15,19 @@ from photoz_torch.papers.genetic import Gain
 from photoz_torch.papers.near_far import NearFar
 from photoz_torch.photometry import Features
 
-_NOT_SHOWN = ("photometry", "checkpoint", "__device", "__random_state", "__outside_fraction")
+_NOT_SHOWN = (
+    *("photometry", "checkpoint", "trainer", "network"),
+    *("__device", "__random_state", "__outside_fraction"),
+)
+
+
+def shown_settings(model: Estimator) -> dict[str, Any]:
+    """By their names in a config."""
+    settings = {}
+    for name, value in model.get_params().items():
+        if value is not None and not name.endswith(_NOT_SHOWN) and not hasattr(value, "fit"):
+            settings[name.replace("__", ".")] = value
+    return settings
 
 
 @dataclass(frozen=True)
@@ -63,12 +75,8 @@ class RunResults:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The model's, by their names in a config."""
-        settings = {}
-        for name, value in self.model.get_params().items():
-            if value is not None and not name.endswith(_NOT_SHOWN) and not hasattr(value, "fit"):
-                settings[name.replace("__", ".")] = value
-        return settings
+        """The model's, with the values that it took for those that were left open."""
+        return shown_settings(self.model) | self.model.adapted_settings()
 
     @property
     def mean_surface(self) -> np.ndarray | None:
@@ -86,6 +94,7 @@ class RunResults:
         }
         if self.validation:
             record["validation"] = self.validation.figures
+            record["validation_errors"] = self.validation.errors
             record["validation_rows"] = self.validation.rows_checksum
         if self.search:
             record["search"] = {**self.search, **(asdict(self.gain) if self.gain else {})}
@@ -95,7 +104,10 @@ class RunResults:
             record["ablation"] = self._ablation_json(self.ablation)
         if self.saved:
             # Nothing here was measured on the saved model, so none of it may pass for its test.
-            record = {"data": record.pop("data"), "stand_in": record}
+            own = ["data"]
+            if self.validation and self.validation.folds:  # these were of all rows
+                own += ["validation", "validation_errors", "validation_rows"]
+            record = {name: record.pop(name) for name in own} | {"stand_in": record}
             record["model"] = replace(self, model=self.saved.model)._model_json()
             record["split"] = self.saved.split.sizes()
         return record | self.details | {"concerns": self.concerns}
@@ -113,6 +125,7 @@ class RunResults:
                 "gamma": stage.gamma,
                 "beta": stage.beta,
                 "relevance": stage.relevance,
+                "held_out": stage.chosen,
             }
             networks[name] = {key: value for key, value in learned.items() if value is not None}
         return {"kind": self.model.kind, "settings": self.settings, "networks": networks}

@@ -69,7 +69,6 @@ def _sections(results: RunResults) -> list[Section]:
         redshift_plots.insert(place, point_plots.routing(rows, score.confusions[classifier.name]))
     lead, *redshift_plots = redshift_plots + _residual_plots(results, rows, known)
 
-    settings = ", ".join(f"{name} = {value}" for name, value in results.settings.items())
     return [
         Section("Summary", prose.about_choices(results), [tables.headline(results)], [lead]),
         Section("What to worry about", results.concerns),
@@ -98,7 +97,7 @@ def _sections(results: RunResults) -> list[Section]:
                 pdf_plots.quality_cuts(rows),
             ],
         ),
-        Section("The model", [f"Settings: {settings}."], plots=_training_plots(results)),
+        Section("The model", prose.about_model(results), plots=_training_plots(results)),
     ]
 
 

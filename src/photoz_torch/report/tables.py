@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from photoz_torch.evaluation.experiment import Repeats
+from photoz_torch.evaluation.experiment import Repeats, Validation
 from photoz_torch.evaluation.metrics import ACCURACY, DENSITY_METRICS, METRICS, OUTLIER, Figures
 from photoz_torch.evaluation.score import Confusion
 from photoz_torch.papers.ablation import ALL, AblationResult
@@ -112,6 +112,19 @@ def confusion(found: Confusion) -> Table:
     )
 
 
+def _cross_validation(results: RunResults, validation: Validation) -> Table:
+    rows = []
+    for name in ("rows", *results.model.headline):
+        rows.append([label(name), cell(validation.figures, name, validation.errors)])
+    title = f"Cross-validated in {validation.folds} folds"
+    if results.data.simulated:
+        title += " on simulated data"
+    note = "Each training object is scored by a model that never saw it."
+    if results.search:
+        note += " The search chose on these same folds, which flatters the result a little."
+    return Table(title, ["", "out of fold"], rows, note)
+
+
 def _repeats(results: RunResults, repeats: Repeats) -> Table:
     mean, std = repeats.spread.mean, repeats.spread.std
     rows = [[f"chosen {name}", cell(mean, name, std), ""] for name in mean if name not in METRICS]
@@ -147,6 +160,8 @@ def _ablation(ablation: AblationResult) -> Table:
 def analyses(results: RunResults) -> list[Table]:
     """The tables that follow from the model's decisions, and from what the run was asked to do."""
     tables = [confusion(found) for found in results.score.confusions.values()]
+    if results.validation and results.validation.folds:
+        tables.append(_cross_validation(results, results.validation))
     if results.repeats:
         tables.append(_repeats(results, results.repeats))
     if results.ablation:

@@ -45,11 +45,23 @@ def progress(stages: Mapping[str, Stage]) -> Plot:
     figure, axes = panels(2 if has_evidence else 1)
     for label, stage in stages.items():
         steps = np.arange(1, len(stage.history["loss"]) + 1)
-        axes[0].plot(steps, stage.history["loss"], label=label)
+        (line,) = axes[0].plot(steps, stage.history["loss"], label=label, ls="-")
+        if "val_loss" in stage.history:
+            known = np.isfinite(stage.history["val_loss"])
+            axes[0].plot(
+                steps[known], stage.history["val_loss"][known], ":", color=line.get_color()
+            )
         if has_evidence:
-            axes[1].plot(steps, stage.history["log_evidence"] - stage.history["log_evidence"].max())
-    axes[0].set(xlabel=step_name, ylabel="training loss a row")
+            evidence = stage.history["log_evidence"]
+            axes[1].plot(steps, evidence - evidence.max(), ls="-", color=line.get_color())
+    axes[0].set(xlabel=step_name, ylabel="loss a row")
     caption = "The loss should level off."
+    if any("val_loss" in stage.history for stage in stages.values()):
+        caption += (
+            " Dotted, on a sample of rows as if each had been left out."
+            if has_evidence
+            else " Dotted, on held-out rows, which unlike the training rows are not degraded."
+        )
     if has_evidence:
         axes[1].set_yscale("symlog", linthresh=10)
         axes[1].set(xlabel=step_name, ylabel="log evidence, less its maximum")

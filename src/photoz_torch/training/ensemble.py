@@ -1,162 +1,198 @@
-"""The Lightning module that trains the mixture-density ensemble, and resumes it."""
+"""The Lightning module of the mixture-density ensemble."""
 
-import logging
-import pickle
-from collections.abc import Callable
-from contextlib import suppress
-from io import BytesIO
-from pathlib import Path
-from typing import NamedTuple
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch.callbacks import Timer
 from torch import Tensor
 
 from photoz_torch.errors import PhotozError
-from photoz_torch.files import atomic
-from photoz_torch.nn.mixture_network import log_likelihood
+from photoz_torch.nn.mixture_network import MixtureNetwork
+from photoz_torch.pdf import Mixture
+from photoz_torch.training import calibration
+from photoz_torch.training.calibration import for_members, with_teams
+from photoz_torch.training.data import Batch
+from photoz_torch.training.history import RecordedModule
 
-log = logging.getLogger(__name__)
-
+LEARNING_RATE = 0.03
 _WARM_UP = 0.1  # of the run; then the learning rate falls linearly to zero
-_CHECKPOINTS = 20
+_LARGEST_GRADIENT = 2.0  # the norm for one member
+# Weight decay, as the e-folds by which the peak learning rate would shrink an idle weight in the
+# whole run. Stated so, one value suits a hundred rows and a hundred thousand.
+_TOTAL_DECAY = 1.5
 
 
-class Schedule(NamedTuple):
-    epochs: int
-    batch_size: int
-    learning_rate: float
-    weight_decay: float
-    seed: int
+class EnsembleModule(RecordedModule):
+    """Trains a `MixtureNetwork` by maximum likelihood, with AdamW.
 
+    It logs `loss` and `val_loss`, both as -log p(z), and the `noise` that validates best. The
+    learning rate falls to zero at the trainer's limit, be that in epochs, steps or time. After the
+    fit, call `calibrate`.
 
-class EnsembleModule(LightningModule):
-    """One training step is one epoch.
+    Args:
+        network: All members.
+        learning_rate: At its peak.
+        weight_decay: By default it follows from the learning rate and the number of steps.
 
-    All its randomness follows from its number, so a resumed run is the same run.
-
-    `draw` gives the inputs of all rows, freshly perturbed. Rows are visited in proportion to
-    `weight`.
+    Attributes:
+        validation_losses: The latest loss on each validation loader; `val_loss` is the least.
     """
+
+    state_names = (*RecordedModule.state_names, "validation_losses", "weight_decay")
 
     def __init__(
         self,
-        start: list[Tensor],
-        draw: Callable[[np.random.Generator], np.ndarray],
-        z: np.ndarray,
-        weight: np.ndarray,
-        positive: bool,
-        schedule: Schedule,
+        network: MixtureNetwork,
+        learning_rate: float = LEARNING_RATE,
+        weight_decay: float | None = None,
     ) -> None:
         super().__init__()
-        self.automatic_optimization = False
-        self.layers = torch.nn.ParameterList(start)
-        self.draw, self.positive, self.schedule = draw, positive, schedule
-        self.register_buffer("z", torch.tensor(z, dtype=torch.float32), persistent=False)
-        self.cumulative = np.cumsum(weight) / weight.sum()
-        self.losses: list[float] = []
-        self.checkpoint: tuple[Path, str] | None = None
-        self.optimizer_state: dict | None = None
+        self.network, self.learning_rate, self.weight_decay = network, learning_rate, weight_decay
+        self.validation_losses: list[float] = []
+        self._losses: list[Tensor] = []
+        self._validation_sums: dict[int, list[Tensor]] = defaultdict(list)
+        self._validation_noise: dict[int, float] = {}
 
-    def resume(self, path: Path, run: str) -> None:
-        """Keep a checkpoint at `path`, and start from it if it is there.
+    def forward(self, x: Tensor) -> Mixture:
+        """The ensemble's p(z), for inputs of the shape (rows, inputs)."""
+        parts = self.network(x).averaged()
+        weights, means, sigmas = (part.detach().cpu().numpy() for part in parts)
+        return Mixture(weights, means, sigmas, 0.0 if self.network.positive else -math.inf)
 
-        `run` identifies the data and settings.
-        """
-        self.checkpoint = path, run
-        if not path.is_file():
+    def predict_step(self, batch: Tensor | Sequence[Tensor]) -> Mixture:
+        return self(batch if isinstance(batch, Tensor) else batch[0])
+
+    # Training
+
+    def batch_loss(self, batch: Batch) -> Tensor:
+        members = self.network.members
+        x, z, weight, noise = batch
+        if x.ndim == 2:
+            x, z = x[None], z[None]
+        components = self.network.uncalibrated(for_members(x, members), noise)
+        log_p = components.log_prob(for_members(z, members))
+        return -(log_p if weight is None else log_p * weight).mean()
+
+    def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
+        loss = self.batch_loss(Batch(*batch))
+        self._losses.append(loss.detach())  # logging each step would cost a tenth of the time
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        if not self._losses:  # a checkpoint was resumed at its last batch
             return
-        try:
-            saved = torch.load(path, "cpu", weights_only=True)
-            same = saved["run"] == run
-        except (
-            RuntimeError,
-            OSError,
-            EOFError,
-            pickle.UnpicklingError,
-            LookupError,
-            TypeError,
-        ) as error:
+        loss = float(self.trainer.strategy.reduce(torch.stack(self._losses).mean()))
+        self._losses = []
+        self._check_finite(loss)
+        self.record({"loss": loss})
+        super().on_train_epoch_end()
+
+    def _check_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
             raise PhotozError(
-                f"{path} is not a usable checkpoint; delete it to start again"
-            ) from error
-        if not same:
-            raise PhotozError(
-                f"{path} is the checkpoint of a run with other data or settings; delete it to "
-                "start again"
+                f"training diverged in epoch {self.current_epoch + 1}; lower the learning rate"
             )
-        self.load_state_dict(saved["layers"])
-        self.losses, self.optimizer_state = saved["losses"], saved["optimizer"]
-        log.info("resuming after epoch %d", len(self.losses))
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        layers = list(self.layers)
-        groups: list[dict] = [
-            {"params": layers[::2], "weight_decay": self.schedule.weight_decay},
-            {"params": layers[1::2]},
-        ]
-        self.adam = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
-        if self.optimizer_state:
-            self.adam.load_state_dict(self.optimizer_state)
-        return self.adam
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Matrices decay; biases and scales do not."""
+        matrices: list[Tensor] = []
+        others: list[Tensor] = []
+        for parameter in self.network.body.parameters():
+            is_matrix = parameter.ndim > 1 and parameter.shape[-1] > 1
+            (matrices if is_matrix else others).append(parameter)
+        return [{"params": matrices, "weight_decay": self.weight_decay}, {"params": others}]
 
-    def training_step(self, epoch: int, index: int) -> None:
-        epochs, batch_size, learning_rate, _, seed = self.schedule
-        rng, layers, rows = (
-            np.random.default_rng([seed, epoch]),
-            list(self.layers),
-            len(self.cumulative),
+    def configure_optimizers(self) -> Any:
+        steps = self.trainer.estimated_stepping_batches
+        self._steps = steps if steps > 0 else math.inf
+        timers = [each for each in vars(self.trainer)["callbacks"] if isinstance(each, Timer)]
+        self._timer = next((timer for timer in timers if timer.time_remaining() is not None), None)
+        if self._steps == math.inf and self._timer is None:
+            raise PhotozError("the ensemble needs a limit: set max_epochs, max_steps or max_time")
+        if self.weight_decay is None:
+            self.weight_decay = _TOTAL_DECAY / max(self.learning_rate * self._steps, 1)
+        optimizer = torch.optim.AdamW(
+            self.parameter_groups(),
+            lr=self.learning_rate,
+            betas=(0.9, 0.99),
+            weight_decay=0,
+            fused="mixed" not in self.trainer.precision,  # Lightning cannot clip for it otherwise
         )
-        x = torch.from_numpy(self.draw(rng)).to(self.device)
-        # Evenly spaced draws: with equal weights, each row exactly once.
-        visits = np.searchsorted(
-            self.cumulative, (np.arange(rows) + rng.uniform(0.01, 0.99)) / rows
-        ).clip(max=rows - 1)
-        order = torch.from_numpy(
-            np.array([rng.permutation(visits) for _ in range(len(layers[0]))])
-        ).to(self.device)
-        batches = order.tensor_split(max(1, round(rows / batch_size)), dim=1)
-        total = torch.zeros((), device=self.device)
-        for step, batch in enumerate(batches):
-            done = (epoch + (step + 0.5) / len(batches)) / epochs
-            for group in self.adam.param_groups:
-                group["lr"] = learning_rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-            loss = -log_likelihood(
-                layers, x[batch].mT, self.get_buffer("z")[batch], self.positive
-            ).mean()
-            self.adam.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(layers, 2 / len(batch) ** 0.5, foreach=True)
-            self.adam.step()
-            total += loss.detach()
-        self.losses.append(float(total) / len(batches))
-        if not np.isfinite(self.losses[-1]):
-            raise PhotozError(f"training diverged in epoch {epoch + 1}; lower the learning rate")
-        if (epoch + 1) % max(1, epochs // 10) == 0:
-            log.info("epoch %d of %d: loss %.4f", epoch + 1, epochs, self.losses[-1])
-        if self.checkpoint and (epoch + 1) % max(1, epochs // _CHECKPOINTS) == 0:
-            self._save_checkpoint(*self.checkpoint)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self._pace(step))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def _save_checkpoint(self, path: Path, run: str) -> None:
-        state = {
-            "run": run,
-            "layers": self.state_dict(),
-            "optimizer": self.adam.state_dict(),
-            "losses": self.losses,
-        }
-        content = BytesIO()  # torch would turn a full disk into an error of its own
-        torch.save(state, content)
-        try:
-            with atomic(path) as scratch:
-                scratch.write_bytes(content.getvalue())
-        except OSError as error:
-            # The fit itself is worth more than the means of resuming it.
-            log.warning("Training goes on without a checkpoint: %s: %s", path, error.strerror)
-            self.remove_checkpoint()
+    def _pace(self, step: int) -> float:
+        """The learning rate, as a share of its peak."""
+        done = (step + 0.5) / self._steps
+        if self._timer is not None:
+            elapsed, remaining = self._timer.time_elapsed(), self._timer.time_remaining() or 0.0
+            # One clock for all processes, or their weights would drift apart.
+            done = self.trainer.strategy.broadcast(
+                max(done, elapsed / (elapsed + remaining + 1e-9))
+            )
+        return max(0.0, min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP)))
 
-    def remove_checkpoint(self) -> None:
-        if self.checkpoint:
-            with suppress(OSError):
-                self.checkpoint[0].unlink()
-        self.checkpoint = None
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if gradient_clip_val is None:
+            parameters = [each for group in optimizer.param_groups for each in group["params"]]
+            largest = _LARGEST_GRADIENT / self.network.members**0.5
+            torch.nn.utils.clip_grad_norm_(parameters, largest, foreach=True)
+        else:
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
+
+    # Validation
+
+    def validation_step(
+        self, batch: Sequence[Tensor], batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        rows = with_teams(Batch(*batch))
+        assert rows.weight is not None
+        loss, weight = calibration.held_out_losses(self.network, rows).mean(), rows.weight.sum()
+        self._validation_sums[dataloader_idx].append(torch.stack([loss * weight, weight]))
+        if rows.noise is not None:
+            self._validation_noise[dataloader_idx] = float(rows.noise.mean())
+
+    def on_validation_epoch_end(self) -> None:
+        losses = []
+        for sums in self._validation_sums.values():
+            loss, weight = self.trainer.strategy.reduce(torch.stack(sums).sum(0))
+            losses.append(float(loss / weight))
+        self._validation_sums.clear()
+        if self.trainer.sanity_checking:
+            return
+        self._check_finite(sum(losses))
+        self.validation_losses = losses
+        figures, details = {"val_loss": min(losses)}, {}
+        if self._validation_noise:
+            figures["noise"] = self._validation_noise[losses.index(min(losses))]
+            for index, level in self._validation_noise.items():
+                details[f"val_loss by noise/{level:.3g}"] = losses[index]
+        self.record(figures, details)
+
+    def calibrate(self, held_out: Sequence[Batch]) -> None:
+        """Choose the level of noise to assume, and recalibrate p(z).
+
+        Args:
+            held_out: From `PhotometryData.held_out`, or one `Batch` of rows of your own.
+        """
+        network = self.network.eval()
+        batches = []
+        for batch in held_out:
+            parts: list[Any] = [part if part is None else part.to(network.scale) for part in batch]
+            batches.append(with_teams(Batch(*parts)))
+        with torch.no_grad():
+            best = min(batches, key=lambda rows: calibration.held_out_losses(network, rows).mean())
+        if best.noise is not None:
+            network.noise.copy_(best.noise)
+        self.fit_held_out(best)
+
+    def fit_held_out(self, batch: Batch) -> None:
+        calibration.recalibrate(self.network, batch)

@@ -1,67 +1,71 @@
-"""Lightning modules that train the tanh network by L-BFGS, alternating with evidence updates."""
+"""Lightning modules that train a network by L-BFGS, alternating with evidence updates."""
 
-import logging
-from collections import defaultdict
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from photoz_torch.errors import PhotozError
 from photoz_torch.nn import laplace
-from photoz_torch.nn.tanh_mlp import Layers, initial_weights, relevance_groups, with_ones
+from photoz_torch.nn.derivatives import AutogradLayers
+from photoz_torch.nn.tanh_mlp import with_ones
+from photoz_torch.training.data import Rows
+from photoz_torch.training.history import RecordedModule
 
-log = logging.getLogger(__name__)
-
-_WARM_UP = (
-    3  # rounds before the first evidence update: far from a minimum, it would prune the network
-)
+_WARM_UP = 3  # rounds before the evidence counts: far from a minimum, it would prune the network
 _ITERATIONS = 20  # of L-BFGS in a round
-_CURVATURE_ROWS = (
-    8192  # enough to precondition and to count well-determined weights; the last pass takes all
-)
+_CURVATURE_ROWS = 8192  # enough to precondition, and to count the well-determined weights
 _BLOCK_ROWS = {"cpu": 8192, "cuda": 1 << 19}
 
+Block = tuple[Tensor, Tensor, Tensor]  # inputs as (D + 1, n), targets and weights
 
-class EvidenceModule(LightningModule):
-    """One training step is one round: precondition, minimise S, and re-estimate alpha and beta.
 
-    Passes over the rows run in float32 on the device; the small dense algebra runs in float64 on
-    the CPU.
+class EvidenceModule(RecordedModule):
+    """An epoch is one round on all rows: precondition, minimise S, re-estimate alpha and beta.
+
+    It logs `loss` (E a row), `val_loss`, `log_evidence`, `gamma`, and each group's `alpha`. Passes
+    over the rows run on the device; the small dense algebra runs in float64 on the CPU.
+
+    Args:
+        network: A `TanhNetwork`, or any module from (rows, inputs) to one output a row, with up to
+            a few thousand weights. There, each parameter tensor is a group.
+        ard: Whether each group of weights has its own weight decay.
+        tol: Training ends once a round gains less than this, in nats a row.
+        alpha: The weight decay to start from. By default it follows the number of rows.
+        fixed_groups: This many groups, from the first, keep that weight decay.
     """
 
+    state_names = (*RecordedModule.state_names, "alpha", "beta", "damping")
     beta = 1.0
 
     def __init__(
         self,
-        x: Tensor,
-        target: Tensor,
-        weight: Tensor,
+        network: nn.Module,
         *,
-        hidden: int,
-        ard: bool,
-        tol: float,
-        seed: int,
+        ard: bool = True,
+        tol: float = 1e-3,
+        alpha: float | None = None,
+        fixed_groups: int = 0,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        generator = torch.Generator().manual_seed(seed)
-        self.weights = initial_weights(x.shape[1], hidden, generator)
-        self.groups = relevance_groups(x.shape[1], hidden) * ard
-        # With few rows a weak first prior overfits, and the evidence updates do not find their way
-        # back.
-        self.alpha = torch.full(
-            (int(self.groups[-1]) + 1,), min(max(3000 / len(x), 0.1), 10), dtype=torch.float64
-        )
-        self.rows, self.tol = len(x), tol
-        # Shuffled, so that the first block is a fair sample.
-        order = torch.randperm(len(x), generator=generator).to(x.device)
-        size = _BLOCK_ROWS[x.device.type]
-        self.blocks = [
-            (with_ones(x[rows]), target[rows], weight[rows]) for rows in order.split(size)
-        ]
-        self.history: dict[str, list] = defaultdict(list)
+        self.network: Any = network
+        self.tol, self.first_alpha, self.fixed_groups = tol, alpha, fixed_groups
+        sizes = {name: part.numel() for name, part in network.named_parameters()}
+        by_tensor = torch.repeat_interleave(torch.tensor(list(sizes.values())))
+        self.groups: Tensor = getattr(network, "groups", by_tensor) * ard
+        self.group_names = list(getattr(network, "group_names", sizes)) if ard else ["all"]
+        self.alpha = torch.ones(len(self.group_names), dtype=torch.float64)
         self.damping = 1e-3
+        self._step = torch.zeros(len(self.groups), dtype=torch.float64)
+        self._curvature: Tensor | None = None
+        self._root: Tensor | None = None
+        self._validation_sums: list[Tensor] = []
+
+    # What the two kinds of network differ in
 
     def loss(self, y: Tensor, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """A block's error E, and dE/dy."""
@@ -71,105 +75,241 @@ class EvidenceModule(LightningModule):
         """d2E/dy2."""
         raise NotImplementedError
 
-    def log_likelihood(self, error: float) -> float:
+    def log_likelihood(self, error: float, rows: int) -> float:
         return -error
 
-    def update_noise(self, error: float, gamma: Tensor) -> None:
+    def update_noise(self, error: float, rows: int, gamma: Tensor) -> None:
         """Only the regressor has a noise level."""
 
-    def error_and_gradient(self, weights: Tensor) -> tuple[float, Tensor]:
-        layers = Layers.of(weights, self.blocks[0][0])
+    def noise_figures(self) -> dict[str, float]:
+        return {}
+
+    def validation_figures(self, loss: float, accuracy: float) -> dict[str, float]:
+        raise NotImplementedError
+
+    # The network
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The output for each row of `x`."""
+        return self.network(x).reshape(len(x))
+
+    def predict_step(self, batch: Tensor | Sequence[Tensor]) -> Tensor:
+        return self(batch if isinstance(batch, Tensor) else batch[0])
+
+    @property
+    def weights(self) -> Tensor:
+        """All of the network's, as one vector."""
+        parts = [part.detach().flatten() for part in self.network.parameters()]
+        return torch.cat(parts).double().cpu()
+
+    def _set_weights(self, weights: Tensor) -> None:
+        parameters = list(self.network.parameters())
+        parts = weights.split([parameter.numel() for parameter in parameters])
+        for parameter, part in zip(parameters, parts, strict=True):
+            parameter.detach().copy_(part.view_as(parameter))
+
+    def _layers(self, weights: Tensor, x: Tensor) -> Any:
+        """The network at these weights, with its derivatives, for inputs like `x`."""
+        if hasattr(self.network, "groups"):
+            return self.network.layers(weights, x)
+        return AutogradLayers(self.network, weights.to(x))
+
+    @staticmethod
+    def blocks(batch: Sequence[Any]) -> list[Block]:
+        """The rows in pieces that fit the cache."""
+        x, target, weight, _ = Rows(*batch)
+        weight = torch.ones_like(target) if weight is None else weight
+        pieces = (values.split(_BLOCK_ROWS[x.device.type]) for values in (x, target, weight))
+        return [(with_ones(x), target, weight) for x, target, weight in zip(*pieces, strict=True)]
+
+    def error_and_gradient(self, weights: Tensor, blocks: list[Block]) -> tuple[float, Tensor]:
+        layers = self._layers(weights, blocks[0][0])
         sums = []
-        for x, target, weight in self.blocks:
+        for x, target, weight in blocks:
             y, s = layers.forward(x)
             error, residual = self.loss(y, target, weight)
             sums.append(torch.cat([error[None], layers.gradient(x, s, residual)]))
         total = torch.stack(sums).sum(0, dtype=torch.float64).cpu()
         return float(total[0]), total[1:]
 
-    def gauss_newton(self, exact: bool) -> Tensor:
+    def gauss_newton(self, blocks: list[Block], exact: bool) -> Tensor:
         """J' diag(d2E/dy2) J: over all rows in float64 if `exact`, else scaled up from a sample."""
+        first = blocks[0][0]
+        layers = self._layers(self.weights, first.double() if exact else first)
+        size = (1 << 26) // len(self.groups) if first.is_cuda else 1024  # bounds the Jacobian
         total, rows = torch.zeros((), dtype=torch.float64), 0
-        for block, _, weights in self.blocks:
-            size = (1 << 26) // len(self.weights) if block.is_cuda else 1024  # bounds the Jacobian
+        for block, _, weights in blocks:
             for x, weight in zip(block.split(size, 1), weights.split(size), strict=True):
                 x = x.double() if exact else x
-                layers = Layers.of(self.weights, x)
                 y, s = layers.forward(x)
                 jacobian = layers.jacobian(x, s).mul_(self.loss_curvature(y, weight).sqrt())
                 total = total + (jacobian @ jacobian.T).double()
             rows += len(weights)
             if not exact and rows >= _CURVATURE_ROWS:
                 break
-        return total.cpu() * (self.rows / rows)
+        return total.cpu() * (sum(len(target) for _, target, _ in blocks) / rows)
 
-    def minimise(self, curvature: Tensor) -> tuple[float, float]:
-        """L-BFGS on u, with w = w0 + R' u and R' R the inverse curvature.
+    def _posterior(self, curvature: Tensor) -> laplace.Posterior:
+        return laplace.posterior(self.weights, self.beta * curvature, self.alpha, self.groups)
+
+    def exact_posterior(self, batch: Sequence[Any]) -> tuple[laplace.Posterior, float]:
+        """The posterior from all rows, and the log evidence."""
+        blocks = self.blocks(batch)
+        posterior = self._posterior(self.gauss_newton(blocks, exact=True))
+        error = self.error_and_gradient(self.weights, blocks)[0]
+        return posterior, self.log_likelihood(error, len(batch[0])) + posterior.occam
+
+    # Training
+
+    @staticmethod
+    def check_trainer(trainer: Any) -> None:
+        if trainer.world_size > 1:
+            raise PhotozError(
+                "a Bayesian network trains on all rows at once, in one process; set devices=1. "
+                "Only the mixture ensemble trains under DDP"
+            )
+        if trainer.precision not in ("32-true", "64-true"):
+            raise PhotozError(
+                f"a Bayesian network's line search cannot work in {trainer.precision} precision; "
+                "use 32-true or 64-true"
+            )
+        if trainer.gradient_clip_val or trainer.accumulate_grad_batches != 1:
+            raise PhotozError(
+                "a Bayesian network trains by L-BFGS, which neither clips nor accumulates gradients"
+            )
+
+    def setup(self, stage: str) -> None:
+        self.check_trainer(self.trainer)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.LBFGS(
+            [self._step], max_iter=_ITERATIONS, line_search_fn="strong_wolfe", tolerance_change=1e-5
+        )
+
+    def on_train_start(self) -> None:
+        if self.trainer.num_training_batches != 1:
+            raise PhotozError("a Bayesian network needs all rows in one batch: see FullBatchData")
+
+    def _minimise(self, blocks: list[Block], rows: int, curvature: Tensor) -> tuple[float, float]:
+        """L-BFGS on a step u, with w = w0 + R' u and R' R the inverse curvature.
 
         Returns E and the fall in S.
         """
         precision, start = self.alpha[self.groups], self.weights
         root = laplace.inverse_root(
-            self.beta * curvature + (precision + self.damping * self.beta * self.rows).diag()
+            self.beta * curvature + (precision + self.damping * self.beta * rows).diag()
         )
-        u = torch.zeros_like(start)
         trials: list[tuple[float, float, Tensor]] = []
 
         def closure() -> float:
-            weights = start + u @ root
-            error, gradient = self.error_and_gradient(weights)
-            u.grad = root @ (self.beta * gradient + precision * weights)
+            weights = start + self._step @ root
+            error, gradient = self.error_and_gradient(weights, blocks)
+            self._step.grad = root @ (self.beta * gradient + precision * weights)
             trials.append((self.beta * error + float(precision @ weights**2) / 2, error, weights))
             return trials[-1][0]
 
-        torch.optim.LBFGS(
-            [u], max_iter=_ITERATIONS, line_search_fn="strong_wolfe", tolerance_change=1e-5
-        ).step(closure)
-        objective, error, self.weights = min(trials, key=lambda trial: trial[0])
+        optimizer: Any = self.optimizers()
+        optimizer.step(closure)
+        # The next round has other coordinates.
+        self._step.zero_()
+        optimizer.optimizer.state.clear()
+        objective, error, weights = min(trials, key=lambda trial: trial[0])
+        self._set_weights(weights)
         self.damping /= 2
         return error, trials[0][0] - objective
 
-    def posterior(self, curvature: Tensor) -> laplace.Posterior:
-        return laplace.posterior(self.weights, self.beta * curvature, self.alpha, self.groups)
+    def training_step(self, batch: Sequence[Any], batch_idx: int) -> None:
+        blocks, rows = self.blocks(batch), len(batch[0])
+        if not self.epoch_figures:
+            # With few rows a weak first prior overfits, and the updates do not find their way back.
+            self.alpha.fill_(self.first_alpha or min(max(3000 / rows, 0.1), 10))
+        if self._curvature is None:
+            self._curvature = self.gauss_newton(blocks, exact=False)
+        error, gain = self._minimise(blocks, rows, self._curvature)
+        self._curvature = self.gauss_newton(blocks, exact=False)
+        posterior = self._posterior(self._curvature)
+        self._root = posterior.root * self.beta**0.5
 
-    def on_train_start(self) -> None:
-        self.curvature = self.gauss_newton(exact=False)
-
-    def training_step(self, step: int, index: int) -> None:
-        self.error, gain = self.minimise(self.curvature)
-        self.curvature = self.gauss_newton(exact=False)
-        posterior = self.posterior(self.curvature)
-        evidence = self.log_likelihood(self.error) + posterior.occam
-        record = {
-            "loss": self.error / self.rows,
-            "log_evidence": evidence,
+        figures = {
+            "loss": error / rows,
+            "log_evidence": self.log_likelihood(error, rows) + posterior.occam,
             "gamma": float(posterior.gamma.sum()),
         }
-        for name, value in (
-            record | {"beta": self.beta, "alpha": self.alpha.tolist(), "gain": gain}
-        ).items():
-            self.history[name].append(value)
-        if step % 5 == 4:
-            log.info(
-                "round %d: loss %.5f, log evidence %.1f (standardised), %.0f effective weights",
-                step + 1,
-                *record.values(),
-            )
-        recent = self.history["gain"][_WARM_UP + 3 :][-2:]
-        if len(recent) == 2 and max(recent) < max(self.tol * self.rows, 0.2):
-            self.trainer.should_stop = True
-        elif step + 1 >= _WARM_UP:
-            self.alpha = laplace.next_alpha(self.weights, posterior.gamma, self.groups)
-            self.update_noise(self.error, posterior.gamma)
+        alphas = zip(self.group_names, self.alpha.tolist(), strict=True)
+        details = {"gain": gain} | {f"alpha/{name}": alpha for name, alpha in alphas}
+        self.record(figures | self.noise_figures(), details)
 
-    def configure_optimizers(self) -> None:
-        """L-BFGS starts afresh in each round, in that round's coordinates."""
+        gains = [*(epoch["gain"] for epoch in self.epoch_figures), gain]
+        recent = gains[_WARM_UP + 3 :][-2:]
+        if len(recent) == 2 and max(recent) < max(self.tol * rows, 0.2):
+            self.trainer.should_stop = True
+        elif len(gains) >= _WARM_UP:
+            alpha = laplace.next_alpha(self.weights, posterior.gamma, self.groups)
+            self.alpha = torch.cat([self.alpha[: self.fixed_groups], alpha[self.fixed_groups :]])
+            self.update_noise(error, rows, posterior.gamma)
+
+    def on_train_epoch_end(self) -> None:
+        if self._figures:  # none if a checkpoint was resumed at its last batch
+            super().on_train_epoch_end()
+
+    # Validation
+
+    def _as_if_left_out(self, block: Block, layers: Any, root: Tensor) -> Tensor:
+        """The output at each training row after one Newton step away from that row."""
+        x, target, weight = block
+        y, s = layers.forward(x)
+        reach = (root.to(x) @ layers.jacobian(x, s)).square_().sum(0)
+        leverage = (reach * self.loss_curvature(y, weight)).clamp(max=0.9)
+        return y + reach * self.loss(y, target, weight)[1] / (1 - leverage)
+
+    def gains_over(self, earlier: Tensor, batch: Sequence[Any], root: Tensor) -> Tensor:
+        """How much less each training row, as if left out, is missed than at `earlier` weights."""
+        gains = []
+        for block in self.blocks(batch):
+            x, target, weight = block
+            before = self._layers(earlier, x).forward(x)[0]
+            now = self._as_if_left_out(block, self._layers(self.weights, x), root * self.beta**0.5)
+            misses = [self.loss(y, target, weight)[1].abs() for y in (before, now)]
+            gains.append(misses[0] - misses[1])
+        return torch.cat(gains)
+
+    def validation_step(self, batch: Sequence[Any], batch_idx: int) -> None:
+        for block in self.blocks(batch):
+            x, target, weight = block
+            layers = self._layers(self.weights, x)
+            if Rows(*batch).trained_on and self._root is not None:
+                y = self._as_if_left_out(block, layers, self._root)
+            else:
+                y = layers.forward(x)[0]
+            right = weight @ ((y > 0) == (target > 0.5)).to(weight)
+            sums = [self.loss(y, target, weight)[0], right, weight.sum()]
+            self._validation_sums.append(torch.stack(sums))
+
+    def on_validation_epoch_end(self) -> None:
+        loss, right, weight = torch.stack(self._validation_sums).sum(0).tolist()
+        self._validation_sums = []
+        self.record(
+            {"val_loss": loss / weight} | self.validation_figures(loss / weight, right / weight)
+        )
 
 
 class RegressorModule(EvidenceModule):
-    """Sum of squares, for a standardised target."""
+    """A Bayesian network for a standardised target, with the sum of squares for E.
 
-    beta = 3.0
+    It also logs `beta` and `val_rms`.
+
+    Args:
+        network: As for `EvidenceModule`, as are the other `options`.
+        target_scale: What the target was divided by. The evidence, `beta` and `val_rms` are logged
+            for the target itself.
+        beta: The inverse variance of the noise to start from.
+    """
+
+    def __init__(
+        self, network: nn.Module, *, target_scale: float = 1.0, beta: float = 3.0, **options: Any
+    ) -> None:
+        super().__init__(network, **options)
+        self.target_scale, self.beta = target_scale, beta
 
     def loss(self, y: Tensor, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         miss = y - target
@@ -179,20 +319,33 @@ class RegressorModule(EvidenceModule):
     def loss_curvature(self, y: Tensor, weight: Tensor) -> Tensor:
         return weight
 
-    def log_likelihood(self, error: float) -> float:
-        return laplace.gaussian_log_likelihood(error, self.rows, self.beta)
+    def log_likelihood(self, error: float, rows: int) -> float:
+        standardised = laplace.gaussian_log_likelihood(error, rows, self.beta)
+        return standardised - rows * math.log(self.target_scale)
 
-    def update_noise(self, error: float, gamma: Tensor) -> None:
-        self.beta = laplace.next_beta(error, self.rows, gamma)
+    def update_noise(self, error: float, rows: int, gamma: Tensor) -> None:
+        self.beta = laplace.next_beta(error, rows, gamma)
+
+    def noise_figures(self) -> dict[str, float]:
+        return {"beta": self.beta / self.target_scale**2}
+
+    def validation_figures(self, loss: float, accuracy: float) -> dict[str, float]:
+        return {"val_rms": math.sqrt(2 * loss) * self.target_scale}
 
 
 class ClassifierModule(EvidenceModule):
-    """Cross-entropy; the network's output is a logit."""
+    """A Bayesian network for the classes 0 and 1, with the cross-entropy for E.
+
+    The network's output is a logit. It also logs `val_accuracy`, and takes the arguments of
+    `EvidenceModule`.
+    """
 
     def loss(self, y: Tensor, target: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        return binary_cross_entropy_with_logits(y, target, weight, reduction="sum"), (
-            y.sigmoid() - target
-        ) * weight
+        error = binary_cross_entropy_with_logits(y, target, weight, reduction="sum")
+        return error, (y.sigmoid() - target) * weight
 
     def loss_curvature(self, y: Tensor, weight: Tensor) -> Tensor:
         return y.sigmoid() * (-y).sigmoid() * weight
+
+    def validation_figures(self, loss: float, accuracy: float) -> dict[str, float]:
+        return {"val_accuracy": accuracy}

@@ -1,0 +1,65 @@
+"""What the estimators that train networks share: Lightning's trainer, and checkpoints."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from photoz_torch.errors import PhotozError
+from photoz_torch.estimators.base import Estimator
+from photoz_torch.nn.device import pick_device
+
+if TYPE_CHECKING:  # Lightning is slow to import, and prediction has no need of it
+    from lightning.pytorch import LightningDataModule, Trainer
+
+    from photoz_torch.training.history import RecordedModule
+
+    TrainerArguments = Mapping[str, Any] | Trainer | None
+
+
+class NetworkEstimator(Estimator):
+    """An estimator whose constructor also takes `device`, `trainer` and `checkpoint`."""
+
+    device: str
+    trainer: "TrainerArguments"
+    checkpoint: str | PathLike | None
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        device = pick_device(self.device)
+        if self.trainer is not None:
+            from photoz_torch.training.trainer import make_trainer
+
+            self._check_trainer(make_trainer(self.trainer, device))
+
+    def _check_trainer(self, trainer: "Trainer") -> None:
+        """Refuse what cannot work for this method."""
+
+    def _inner_settings(self) -> dict[str, Any]:
+        """A `Trainer` and a checkpoint file serve one network, so inner ones go without."""
+        settings = super()._inner_settings()
+        if isinstance(self.trainer, Mapping):
+            settings["trainer"] = self.trainer
+        if self.checkpoint is not None and Path(self.checkpoint).is_dir():
+            settings["checkpoint"] = self.checkpoint
+        return settings
+
+    def _run_trainer(
+        self, module: "RecordedModule", data: "LightningDataModule", epochs: int, facts: Iterable
+    ) -> None:
+        """Train `module` in place. `facts` are the settings and arrays that decide the result."""
+        from photoz_torch.training import checkpoints, trainer
+
+        arguments = self.trainer if isinstance(self.trainer, Mapping) else {}
+        resume = None
+        if self.checkpoint is not None:
+            if not isinstance(self.trainer, Mapping | None):
+                raise PhotozError("with a Trainer of your own, leave checkpoints to it as well")
+            limits = [arguments.get(name) for name in ("max_epochs", "max_steps", "precision")]
+            fit = checkpoints.identify_fit(module, [epochs, limits, *facts])
+            resume = checkpoints.Resume(Path(self.checkpoint), fit, epochs)
+        module.stage = self._stage_name
+        is_last_network = self._stage_name == Estimator._stage_name
+        with trainer.callbacks_restored(None if is_last_network else arguments):
+            made = trainer.make_trainer(self.trainer, pick_device(self.device), epochs, resume)
+            trainer.fit(made, module, data)

@@ -1,0 +1,101 @@
+"""Scoring the ensemble on held-out rows, and recalibrating its p(z) there."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from photoz_torch.nn.mixture_network import Components, MixtureNetwork
+from photoz_torch.training.data import Batch
+
+# How far each number of the calibration is expected to move. Few rows then move it little.
+_PRIOR_WIDTHS = (0.25, 0.1, 0.025)
+# Alone, the likelihood would widen every p(z) for the sake of a few outliers.
+_LIKELIHOOD_WEIGHT = 0.3
+_HARMONICS = 4  # of the PIT's distribution, which should all vanish
+_STRAY_SHARE = 1e-3  # of a flat p(z), so that one wrong spectrum cannot decide anything
+
+
+def with_teams(batch: Batch) -> Batch:
+    """With the first axis, and with weights."""
+    x, z, weight, noise = batch
+    weight = torch.ones_like(z) if weight is None else weight
+    return (
+        Batch(x, z, weight, noise) if x.ndim == 3 else Batch(x[None], z[None], weight[None], noise)
+    )
+
+
+def for_members(values: Tensor, members: int) -> Tensor:
+    """From one entry for each team to one for each member."""
+    return values if len(values) == members else values.repeat_interleave(members // len(values), 0)
+
+
+def team_losses(
+    network: MixtureNetwork, components: Components, z: Tensor, alone: bool = False
+) -> Tensor:
+    """-log p(z) of each team's rows: under its members' mean p(z), or for each member `alone`."""
+    log_p = components.log_prob(for_members(z, network.members)).unflatten(0, (len(z), -1))
+    if not alone:
+        log_p = log_p.logsumexp(1, keepdim=True) - math.log(log_p.shape[1])
+    return -log_p.logaddexp((_STRAY_SHARE / network.scale).log()).mean(1)
+
+
+def predict_held_out(network: MixtureNetwork, batch: Batch) -> Components:
+    return network.uncalibrated(for_members(batch.x, network.members), batch.noise)
+
+
+def held_out_losses(network: MixtureNetwork, batch: Batch) -> Tensor:
+    """Each held-out row's loss, times its weight as a multiple of the mean weight."""
+    assert batch.weight is not None
+    components = network.calibrated(predict_held_out(network, batch), network.calibration)
+    return team_losses(network, components, batch.z) * batch.weight / batch.weight.mean()
+
+
+def recalibrate(network: MixtureNetwork, batch: Batch) -> None:
+    """Set the network's calibration so that held-out rows are likely, and have a flat PIT.
+
+    An average of members is wider than each, and nearer the truth, so the right calibration depends
+    on how many are averaged. Only a team has held a row out. So it is fitted for single members and
+    for teams, and carried on to the whole ensemble along a line in 1 / members.
+    """
+    with torch.no_grad():
+        components = predict_held_out(network, batch)
+    if not network.calibration.any():
+        typical = (components.logits.softmax(1) * components.log_sigmas).sum(1).mean()
+        network.typical_log_sigma.copy_(typical)
+    calibration = _fit(network, components, batch, alone=False)
+    team = network.members // len(batch.z)
+    if 1 < team < network.members:
+        change = calibration - _fit(network, components, batch, alone=True)
+        calibration += change * (1 / team - 1 / network.members) / (1 - 1 / team)
+    network.calibration.copy_(calibration)
+
+
+def _unevenness(components: Components, z: Tensor, weight: Tensor, alone: bool) -> Tensor:
+    """Half the chi-squared of the PIT's first harmonics, as in Neyman's smooth test."""
+    pit = components.cdf(for_members(z, len(components.means))).unflatten(0, (len(z), -1))
+    if not alone:
+        pit = pit.mean(1, keepdim=True)
+    angles = math.pi * torch.arange(1, _HARMONICS + 1).to(pit)[:, None, None, None] * pit
+    sums = (angles.cos().mean(2) * weight).sum((1, 2))
+    return sums @ sums / weight.sum()
+
+
+def _fit(network: MixtureNetwork, components: Components, batch: Batch, alone: bool) -> Tensor:
+    assert batch.weight is not None
+    # Unequal weights count as fewer rows.
+    weight = batch.weight * batch.weight.sum() / batch.weight.square().sum()
+    widths = network.calibration.new_tensor(_PRIOR_WIDTHS)
+    step = torch.zeros_like(widths, requires_grad=True)
+    optimizer = torch.optim.LBFGS([step], max_iter=10, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        trial = network.calibrated(components, network.calibration + widths * step)
+        loss = _LIKELIHOOD_WEIGHT * (weight * team_losses(network, trial, batch.z, alone)).sum()
+        loss = loss + _unevenness(trial, batch.z, weight, alone) + step @ step / 2
+        loss.backward()
+        return loss.detach()
+
+    optimizer.step(closure)
+    return network.calibration + widths * step.detach()

@@ -1,0 +1,244 @@
+"""The data modules: all rows at once for the Bayesian networks, and batches for the ensemble."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from photoz_torch.errors import PhotozError
+from photoz_torch.photometry import Features
+from photoz_torch.photometry.augmentation import augmented
+from photoz_torch.photometry.encoding import Encoding
+
+# In units of each flux's error, which may overstate the scatter many times.
+NOISE_LEVELS = (0.0, 0.06, 0.15, 0.4, 1.0)
+_NOISE_TOLERANCE = 0.01  # nats a row: levels this close to the best one are still used freely
+_LEAST_SHARE = 0.02  # so that a level that has fallen behind can still be judged
+_MOST_HELD_OUT = 1500  # rows in a fold; more would hardly sharpen the choices
+_LEAVE_ONE_OUT_ROWS = 1024
+
+
+class Rows(NamedTuple):
+    """A batch for the Bayesian networks. A plain (x, target) will do too.
+
+    Attributes:
+        x: (rows, inputs), standardised.
+        target, weight: (rows,).
+        trained_on: Whether these validation rows are among the training rows.
+    """
+
+    x: Tensor
+    target: Tensor
+    weight: Tensor | None = None
+    trained_on: bool = False
+
+
+class FullBatchData(LightningDataModule):
+    """All rows as one batch, so that an epoch is one round of the evidence framework.
+
+    Args:
+        x: (rows, inputs), standardised.
+        target: (rows,): standardised redshifts, or the classes 0 and 1.
+        weight: (rows,), averaging 1.
+        validation: The `x` and `target` of other rows. By default, some training rows are scored as
+            if each had been left out in turn.
+        generator: For shuffling the rows, so that the first few are a fair sample.
+    """
+
+    def __init__(
+        self,
+        x: ArrayLike,
+        target: ArrayLike,
+        weight: ArrayLike | None = None,
+        validation: tuple[ArrayLike, ArrayLike] | None = None,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        super().__init__()
+        weight = np.ones(np.shape(target)) if weight is None else weight
+        order = torch.randperm(np.shape(target)[0], generator=generator)
+        self.rows = Rows(_tensor(x)[order], _tensor(target)[order], _tensor(weight)[order])
+        if validation is None:
+            sample = order[:_LEAVE_ONE_OUT_ROWS]
+            columns = _tensor(x)[sample], _tensor(target)[sample], _tensor(weight)[sample]
+            self.validation = Rows(*columns, trained_on=True)
+        else:
+            self.validation = Rows(_tensor(validation[0]), _tensor(validation[1]))
+
+    def train_dataloader(self) -> "_OneBatch":
+        return _OneBatch(self.rows)
+
+    def val_dataloader(self) -> "_OneBatch":
+        return _OneBatch(self.validation)
+
+
+class Batch(NamedTuple):
+    """A batch for the ensemble. A plain (x, z) will do too.
+
+    The members are divided evenly among the teams, and a team is validated as one ensemble. Without
+    the first axis, all members are one team.
+
+    Attributes:
+        x: (teams, rows, inputs).
+        z, weight: (teams, rows).
+        noise: The level of noise in the rows: one value, or (teams, rows).
+    """
+
+    x: Tensor
+    z: Tensor
+    weight: Tensor | None = None
+    noise: Tensor | None = None
+
+
+class PhotometryData(LightningDataModule):
+    """Spectra for the ensemble: shown anew in each epoch, with a fold held out by each team.
+
+    A team is two members, so that the held-out rows show what averaging does. With an odd number of
+    members, all are one team.
+
+    Each training row gets one of the `noise_levels`, and there is a validation loader for each. The
+    better a level did in the last validation, the more rows get it in the next epoch.
+
+    Args:
+        features: The rows, from `read_features` or a model's `features`. Each needs some band.
+        z: Their redshifts, all valid.
+        weight: Rows are drawn in proportion to this.
+        members: The number of networks.
+        batch_size: The rows that each sees in a step, over all processes.
+        noise_levels: The shares of each flux's error that may be added to it.
+        held_out: The share of the rows in each fold, up to 1,500 rows.
+        encoding: By default it is fitted to `features`.
+        seed: An epoch's rows follow from this, its number and the last validation alone.
+
+    Attributes:
+        inputs: The number of inputs that a network gets.
+        folds: (teams, rows), the row numbers that each team never trains on.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        z: ArrayLike,
+        weight: ArrayLike | None = None,
+        *,
+        members: int = 4,
+        batch_size: int = 256,
+        noise_levels: Sequence[float] = NOISE_LEVELS,
+        held_out: float = 0.1,
+        encoding: Encoding | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.features, self.z = features, _tensor(z)
+        if self.z.shape != (len(features),) or not self.z.isfinite().all():
+            raise PhotozError("PhotometryData needs one finite redshift for each row")
+        self.weight = np.ones(len(features)) if weight is None else np.asarray(weight, float)
+        self.members, self.noise_levels, self.seed = members, np.array(noise_levels, float), seed
+        self.encoding = encoding or Encoding.fit(features, features.slots_with_errors())
+        self.inputs = self.encode(features[:1]).shape[1]
+
+        teams = 1 if members % 2 else members // 2
+        size = int(np.clip(min(held_out, 1 / teams) * len(features), 1, _MOST_HELD_OUT))
+        self.folds, self._training_weights = self._divide(teams, size)
+        self._rows_an_epoch = len(features) - size
+        self.steps = max(1, round(self._rows_an_epoch / batch_size))
+
+    def _divide(self, teams: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The folds, and each team's weights, which are 0 for its fold and for copies of it."""
+        rng, rows = np.random.default_rng(self.seed), len(self.features)
+        objects = np.unique(self.features.fingerprints(), return_inverse=True)[1]
+        if np.bincount(objects).max() > size:  # inputs this coarse do not tell objects apart
+            objects = np.arange(rows)
+        order = np.argsort(rng.permutation(rows)[objects], kind="stable")
+        folds = np.resize(order, (teams, size))
+        weights = [np.where(np.isin(objects, objects[fold]), 0, self.weight) for fold in folds]
+        return folds, np.array(weights)
+
+    def encode(self, features: Features) -> Tensor:
+        """Any rows as the network's inputs, (rows, inputs)."""
+        return torch.from_numpy(self.encoding(features.measurements, features.feature_set))
+
+    def noise_shares(self, losses: Sequence[float]) -> np.ndarray:
+        """The share of the rows to get each level, given each one's loss on the held-out rows."""
+        excess = np.array(losses) - min(losses) if len(losses) else np.zeros(len(self.noise_levels))
+        # Few held-out rows cannot rule a level out.
+        shares = np.exp(-excess / (_NOISE_TOLERANCE + 3 / self.folds.size))
+        shares = np.maximum(shares / shares.sum(), _LEAST_SHARE)
+        return shares / shares.sum()
+
+    def epoch(self, number: int, losses: Sequence[float] = ()) -> Iterator[Batch]:
+        """One epoch's batches, with rows of its own for each member."""
+        rng, features = np.random.default_rng([self.seed, number]), self.features
+        levels = rng.choice(self.noise_levels, len(features), p=self.noise_shares(losses))
+        rows = augmented(
+            features.measurements, features.recipe, self.encoding.softening, levels, rng
+        )
+        x = torch.from_numpy(self.encoding(rows, features.feature_set)).contiguous()
+        noise, order = _tensor(levels), []
+        for weight in self._training_weights:
+            # Evenly spaced draws: with equal weights, each row exactly once.
+            places = (
+                np.arange(self._rows_an_epoch) + rng.uniform(0.01, 0.99)
+            ) / self._rows_an_epoch
+            visits = np.searchsorted(np.cumsum(weight), places * weight.sum())
+            order += [rng.permutation(visits) for _ in range(self.members // len(self.folds))]
+
+        rank, processes = 0, 1
+        if self.trainer is not None:
+            rank, processes = self.trainer.global_rank, self.trainer.world_size
+        if self._rows_an_epoch // self.steps < processes:
+            raise PhotozError(f"a batch has too few rows to share among {processes} processes")
+        for batch in torch.from_numpy(np.array(order)).tensor_split(self.steps, dim=1):
+            batch = batch[:, rank::processes]
+            inputs = x.index_select(0, batch.flatten()).unflatten(0, batch.shape)
+            yield Batch(inputs, self.z[batch], noise=noise[batch])
+
+    def held_out(self) -> list[Batch]:
+        """The folds as they were measured, once for each level of noise that may be assumed."""
+        x = self.encode(self.features[self.folds.ravel()]).unflatten(0, self.folds.shape)
+        z, weight = self.z[self.folds], _tensor(self.weight[self.folds])
+        return [Batch(x, z, weight, _tensor(level)) for level in self.noise_levels]
+
+    def train_dataloader(self) -> "_Epochs":
+        return _Epochs(self)
+
+    def val_dataloader(self) -> list["_OneBatch"]:
+        return [_OneBatch(batch) for batch in self.held_out()]
+
+
+class _Epochs:
+    """A loader that makes each epoch when the trainer starts on it."""
+
+    def __init__(self, data: PhotometryData) -> None:
+        self.data = data
+
+    def __len__(self) -> int:
+        return self.data.steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        trainer = self.data.trainer
+        if trainer is None:
+            yield from self.data.epoch(0)
+        else:
+            losses = getattr(trainer.lightning_module, "validation_losses", ())
+            yield from self.data.epoch(trainer.current_epoch, losses)
+
+
+class _OneBatch:
+    """A loader of one batch. Lightning would take a plain list for several loaders."""
+
+    def __init__(self, batch: tuple) -> None:
+        self.batch = batch
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[tuple]:
+        yield self.batch
+
+
+def _tensor(values: ArrayLike) -> Tensor:
+    return torch.from_numpy(np.array(values, np.float32))

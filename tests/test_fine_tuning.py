@@ -1,0 +1,138 @@
+"""`init_from`: new rows are learned, and old ones are not forgotten."""
+
+import numpy as np
+import pytest
+import torch
+from conftest import ROOT, rows_of, small_models
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+from photoz_torch import (
+    BayesianMLPRegressor,
+    Flag,
+    MixtureEnsemble,
+    Photometry,
+    PhotozError,
+    load,
+    save,
+)
+from photoz_torch.evaluation.metrics import point_metrics
+from photoz_torch.modelfile import to_bytes
+from photoz_torch.nn.derivatives import MovedTanhNetwork
+
+OFFSETS = {"u": 0.1, "g": -0.08, "r": 0.03, "z": 0.06}
+
+
+def shifted(table):
+    return table | {band: table[band] + offset for band, offset in OFFSETS.items()}
+
+
+def outside(model, X):
+    return np.mean(model.predict_columns(X)["flags"] & Flag.OUTSIDE_COVERAGE != 0)
+
+
+def nmad(model, table):
+    return point_metrics(model.predict_redshift(table), table["redshift"])["nmad"]
+
+
+@pytest.fixture(scope="module")
+def parts(galaxies):
+    return [rows_of(galaxies.all, slice(*ends)) for ends in ((4000,), (4000, 4300), (5000, None))]
+
+
+@pytest.fixture(scope="module")
+def old(parts):
+    models = {
+        "mlp": BayesianMLPRegressor(8),
+        "two_step": small_models()["two_step"],
+        "mixture_ensemble": MixtureEnsemble(2, components=4, layers=2, epochs=25),
+    }
+    return {kind: model.fit(parts[0], parts[0]["redshift"]) for kind, model in models.items()}
+
+
+KINDS = pytest.mark.parametrize("kind", ["mlp", "two_step", "mixture_ensemble"])
+
+
+@KINDS
+@pytest.mark.parametrize("narrow", [False, True])
+def test_more_rows_do_no_harm(kind, narrow, old, parts, galaxies):
+    _, more, test = parts
+    if narrow:
+        spare = rows_of(galaxies.all, slice(4000, 5000))
+        more = rows_of(spare, spare["g"] - spare["r"] < 0.7)
+    before = to_bytes(old[kind])
+    tuned = type(old[kind])().fit(more, more["redshift"], init_from=old[kind])
+    assert to_bytes(old[kind]) == before
+    assert nmad(tuned, test) < 1.03 * nmad(old[kind], test)
+    assert outside(tuned, test) <= outside(old[kind], test)
+    assert list(tuned.predict_columns(test)) == list(old[kind].predict_columns(test))
+
+
+@KINDS
+def test_other_zero_points_beat_the_old_model_and_a_new_one(kind, old, parts, tmp_path):
+    more, test = map(shifted, parts[1:])
+    save(old[kind], tmp_path / "old.photoz")
+    tuned = clone(old[kind]).fit(more, more["redshift"], init_from=tmp_path / "old.photoz")
+    new = clone(old[kind]).fit(more, more["redshift"])
+    assert nmad(tuned, test) < min(0.8 * nmad(old[kind], test), nmad(new, test))
+    assert outside(tuned, test) < outside(old[kind], parts[2]) + 0.01 < outside(old[kind], test)
+    save(tuned, tmp_path / "tuned.photoz")
+    assert_array_equal(load(tmp_path / "tuned.photoz").predict(test), tuned.predict(test))
+
+
+def test_a_new_region_is_learned_and_the_old_one_kept():
+    rng = np.random.default_rng(0)
+
+    def sample(centre, rows):
+        x = rng.normal([centre, 0], [0.5, 1], size=(rows, 2))
+        return x, 1 + 0.3 * np.sin(x[:, 0]) + 0.1 * x[:, 1] + 0.02 * rng.normal(size=rows)
+
+    def rms(model, centre):
+        x, z = sample(centre, 1000)
+        return np.sqrt(np.mean((model.predict(x) - z) ** 2))
+
+    model = MixtureEnsemble(2, components=2, layers=2).fit(*sample(0, 1000))
+    before = rms(model, 0), rms(model, 3.5)
+    model.fit(*sample(3.5, 600), init_from=model)
+    assert rms(model, 3.5) < 0.04 < 0.2 < before[1]
+    assert rms(model, 0) < 1.25 * before[0]
+    for centre, expected in ((0, 0), (3.5, 0), (-4, 1)):
+        assert outside(model, sample(centre, 300)[0]) == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", ["mlp", "mlp_classifier", "two_step", "mixture_ensemble"])
+def test_a_released_model_can_be_fine_tuned(kind, parts):
+    file, (more, test) = (
+        ROOT / "tests/saved_models/format_1" / f"{kind}.photoz",
+        map(shifted, parts[1:]),
+    )
+    tuned = type(load(file))().fit(more, more["redshift"], init_from=file)
+    assert tuned.score(test, test["redshift"]) > load(file).score(test, test["redshift"])
+
+
+def test_the_moved_networks_covariance_and_offsets():
+    generator = torch.Generator().manual_seed(0)
+    origin, root, of_step, x = (
+        torch.randn(*shape, generator=generator, dtype=torch.float64)
+        for shape in ([13], [13, 13], [15, 15], [5, 2])
+    )
+    network = MovedTanhNetwork(origin, root.tril(), inputs=2).requires_grad_(False)
+    found = network.root_of_weights(of_step)
+    jacobian = torch.func.jacfwd(network.weights_at)(network.step)
+    assert_allclose(found.T @ found, jacobian @ of_step.T @ of_step @ jacobian.T, atol=1e-10)
+    assert not found.triu(1).any()
+    expected = network(x + torch.tensor([0.3, 0], dtype=x.dtype))
+    network.step[13] = 1
+    assert_allclose(network(x), expected)
+
+
+def test_what_cannot_be_fine_tuned_is_refused(fitted, galaxies):
+    for model, start, message in (
+        (small_models()["knn"], fitted["knn"], "cannot be fine-tuned"),
+        (MixtureEnsemble(), fitted["mlp"], "model=mlp"),
+        (MixtureEnsemble(), "nowhere.photoz", "no model file"),
+        (BayesianMLPRegressor(photometry=Photometry(bands="gri")), fitted["mlp"], "needs u, g"),
+        (BayesianMLPRegressor(photometry=Photometry(features="mags")), fitted["mlp"], "features"),
+    ):
+        with pytest.raises(PhotozError, match=message):
+            model.fit(galaxies.train, galaxies.z, init_from=start)
