@@ -4,18 +4,23 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import yaml
+from scipy.integrate import cumulative_trapezoid
 
-from photoz_torch import Photometry
+from photoz_torch import MixtureEnsemble, Photometry
 from photoz_torch.catalog import read_table
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.datasets import load_dataset
 from photoz_torch.datasets.selections import lrg_by_colors
+from photoz_torch.evaluation.metrics import density_metrics
 from photoz_torch.photometry import read_features
 
+CONF = Path(__file__).parents[1] / "conf" / "data"
 RESULTS = Path(__file__).parent / "results"
 
 
@@ -65,6 +70,39 @@ def benchmark_set(name):
             f"err_{band}": numbers(table, error),
         }
     return Rows(columns, z).where(keep & ~test), Rows(columns, z).where(keep & test)
+
+
+def deep_set(name):
+    """The features and redshifts of a named set's training rows, and those of its test rows."""
+    dataset, options = load_dataset(name), yaml.safe_load((CONF / f"{name}.yaml").read_text())
+    known = {field.name for field in fields(Photometry)} & options.keys()
+    model = MixtureEnsemble(photometry=Photometry(**{key: options[key] for key in known}))
+    features, z = (
+        model.training_features(dataset.table),
+        numbers(dataset.table, options["redshift"]),
+    )
+    return [
+        (features[rows & (z > 0.002)], z[rows & (z > 0.002)])
+        for rows in (~dataset.test, dataset.test)
+    ]
+
+
+def grid_metrics(density, grid, z):
+    """One scoring for all methods, from densities on the grid.
+
+    Also returns the mean, median and mode.
+    """
+    cdf = cumulative_trapezoid(density, grid, initial=0)
+    at_truth, pit = (
+        np.array([np.interp(x, grid, row) for x, row in zip(z, rows, strict=True)])
+        for rows in (density, cdf)
+    )
+    cde = np.trapezoid(density**2, grid) - 2 * at_truth
+    metrics = density_metrics(
+        {"pit": pit, "cde": cde, "log_p": np.zeros(len(z)), "crps": np.zeros(len(z))}
+    )
+    median = np.array([np.interp(0.5, row, grid) for row in cdf])
+    return metrics, [np.trapezoid(density * grid, grid), median, grid[density.argmax(1)]]
 
 
 def resampled(rows, count, rng):

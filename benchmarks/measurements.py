@@ -1,4 +1,4 @@
-"""Non-detections, magnitude systems, cuts on redshift, miscalibrated catalogues, the deep sets."""
+"""Non-detections, magnitude systems, cuts on redshift, and miscalibrated catalogues."""
 
 import subprocess
 import sys
@@ -131,18 +131,11 @@ def mismatches(card, folder):
         card.add(f"{name}: sound catalogues accused, of {len(accused)}", sum(accused), most=0)
 
 
-def deep_sets(card, folder):
-    for name in ("zcosmos", "vvds", "jwst", "des_sv", "desi"):
-        figures = train(folder / name, f"data={name}", "report=false")["test"]["all"]
-        for metric in ("cde_loss", "nmad", "outliers", "coverage_68"):
-            card.add(f"{name}: {metric}", figures[metric])
-
-
 if __name__ == "__main__":
     card = Scorecard("measurements")
     dropouts(card)
     forms(card)
     with TemporaryDirectory() as scratch:
-        for part in (redshift_cut, mismatches, deep_sets):
+        for part in (redshift_cut, mismatches):
             part(card, Path(scratch))
     card.finish()

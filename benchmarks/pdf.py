@@ -9,13 +9,12 @@ os.environ.update(
 import argparse
 
 import numpy as np
-from common import Scorecard, benchmark_set, timed
-from scipy.integrate import cumulative_trapezoid
+from common import Scorecard, benchmark_set, grid_metrics, timed
+from scipy.stats import kstest, kstwo
 
 from photoz_torch import Flag, MixtureEnsemble, Photometry
 from photoz_torch.evaluation.metrics import (
     ONE_SIGMA,
-    density_metrics,
     interval_coverage,
     point_metrics,
 )
@@ -47,24 +46,6 @@ SHOWN = (
 )
 
 
-def grid_metrics(density, grid, z):
-    """One scoring for all methods, from densities on the grid.
-
-    Also returns the mean, median and mode.
-    """
-    cdf = cumulative_trapezoid(density, grid, initial=0)
-    at_truth, pit = (
-        np.array([np.interp(x, grid, row) for x, row in zip(z, rows, strict=True)])
-        for rows in (density, cdf)
-    )
-    cde = np.trapezoid(density**2, grid) - 2 * at_truth
-    metrics = density_metrics(
-        {"pit": pit, "cde": cde, "log_p": np.zeros(len(z)), "crps": np.zeros(len(z))}
-    )
-    median = np.array([np.interp(0.5, row, grid) for row in cdf])
-    return metrics, [np.trapezoid(density * grid, grid), median, grid[density.argmax(1)]]
-
-
 def ours(card, name, bands, fit, test, grid):
     model, fitting = timed(lambda: MixtureEnsemble(photometry=Photometry(bands=bands)).fit(*fit))
     (columns, pdf), predicting = timed(lambda: model.predict_all(test.table), 5)
@@ -79,6 +60,12 @@ def ours(card, name, bands, fit, test, grid):
             most=AT_MOST[name].get(key),
             least=AT_LEAST.get(name, {}).get(key),
         )
+    reference = test.table["i" if name == "lsst" else "r"]
+    bins = np.array_split(pdf.cdf(test.z)[np.argsort(reference)], 5)
+    worst = max(kstest(pit, "uniform").statistic for pit in bins)
+    # What chance gives the worst of five bins one time in twenty, if p(z) is right.
+    chance = kstwo.ppf(0.95**0.2, len(bins[0]))
+    card.add(f"{name}, ours: worst KS of five magnitude bins", worst, most=max(0.02, chance))
     card.add(f"{name}, ours: seconds to fit", fitting)
     card.add(f"{name}, ours: rows a second", len(test.z) / predicting)
     for band in "ugz" if name == "gg" else ():
@@ -110,7 +97,7 @@ def peers(card, name, bands, fit, test, grid, our_seconds):
         card.add(f"{name}, {peer}: rows a second", len(test.z) / predicting)
         if peer == "FlexZBoost":
             card.add(
-                f"{name}: times faster than FlexZBoost to fit", fitting / our_seconds[0], least=3
+                f"{name}: times faster than FlexZBoost to fit", fitting / our_seconds[0], least=4
             )
             card.add(
                 f"{name}: times faster than FlexZBoost to predict",

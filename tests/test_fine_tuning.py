@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from conftest import ROOT, rows_of, small_models
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -18,7 +17,6 @@ from photoz_torch import (
 )
 from photoz_torch.evaluation.metrics import point_metrics
 from photoz_torch.modelfile import to_bytes
-from photoz_torch.nn.derivatives import MovedTanhNetwork
 
 OFFSETS = {"u": 0.1, "g": -0.08, "r": 0.03, "z": 0.06}
 
@@ -76,11 +74,16 @@ def test_other_zero_points_beat_the_old_model_and_a_new_one(kind, old, parts, tm
     new = clone(old[kind]).fit(more, more["redshift"])
     assert nmad(tuned, test) < min(0.8 * nmad(old[kind], test), nmad(new, test))
     assert outside(tuned, test) < outside(old[kind], parts[2]) + 0.01 < outside(old[kind], test)
+    found = np.array(list(tuned.offsets_.values()))
+    assert_allclose(np.diff(found), np.diff([OFFSETS.get(band, 0) for band in "ugriz"]), atol=0.04)
     save(tuned, tmp_path / "tuned.photoz")
     assert_array_equal(load(tmp_path / "tuned.photoz").predict(test), tuned.predict(test))
 
 
-def test_a_new_region_is_learned_and_the_old_one_kept():
+@pytest.mark.parametrize(
+    "model", [MixtureEnsemble(2, components=2, layers=2), BayesianMLPRegressor(6)]
+)
+def test_a_new_region_is_learned_and_the_old_one_kept(model):
     rng = np.random.default_rng(0)
 
     def sample(centre, rows):
@@ -91,7 +94,7 @@ def test_a_new_region_is_learned_and_the_old_one_kept():
         x, z = sample(centre, 1000)
         return np.sqrt(np.mean((model.predict(x) - z) ** 2))
 
-    model = MixtureEnsemble(2, components=2, layers=2).fit(*sample(0, 1000))
+    model.fit(*sample(0, 1000))
     before = rms(model, 0), rms(model, 3.5)
     model.fit(*sample(3.5, 600), init_from=model)
     assert rms(model, 3.5) < 0.04 < 0.2 < before[1]
@@ -110,20 +113,24 @@ def test_a_released_model_can_be_fine_tuned(kind, parts):
     assert tuned.score(test, test["redshift"]) > load(file).score(test, test["redshift"])
 
 
-def test_the_moved_networks_covariance_and_offsets():
-    generator = torch.Generator().manual_seed(0)
-    origin, root, of_step, x = (
-        torch.randn(*shape, generator=generator, dtype=torch.float64)
-        for shape in ([13], [13, 13], [15, 15], [5, 2])
-    )
-    network = MovedTanhNetwork(origin, root.tril(), inputs=2).requires_grad_(False)
-    found = network.root_of_weights(of_step)
-    jacobian = torch.func.jacfwd(network.weights_at)(network.step)
-    assert_allclose(found.T @ found, jacobian @ of_step.T @ of_step @ jacobian.T, atol=1e-10)
-    assert not found.triu(1).any()
-    expected = network(x + torch.tensor([0.3, 0], dtype=x.dtype))
-    network.step[13] = 1
-    assert_allclose(network(x), expected)
+def test_the_posterior_after_two_lots_of_rows_is_that_of_both():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 2))
+    z = 2 + 0.3 * np.tanh(x[:, 0] - 0.5 * x[:, 1] + 0.4) + 0.02 * rng.normal(size=3000)
+    first = BayesianMLPRegressor(1, outside_fraction=0).fit(x[:25], z[:25])
+    tuned = clone(first).fit(x[25:], z[25:], init_from=first)
+    both = clone(first).fit(x, z)
+    assert_allclose(tuned.predict(x), both.predict(x), atol=1e-3)
+    from_weights = [model.predict_variance(x) - 1 / model.beta_ for model in (tuned, both)]
+    assert_allclose(*from_weights, rtol=0.1)
+
+
+@KINDS
+def test_a_model_moved_to_other_zero_points_gives_the_same(kind, old, parts):
+    test, offsets = parts[2], np.array([OFFSETS.get(band, 0) for band in "ugriz"])
+    moved = old[kind].with_offsets(offsets).predict_columns(shifted(test))
+    for name, values in old[kind].predict_columns(test).items():
+        assert np.isclose(moved[name], values, atol=1e-4, equal_nan=True).mean() > 0.995
 
 
 def test_what_cannot_be_fine_tuned_is_refused(fitted, galaxies):

@@ -52,9 +52,9 @@ class Preempt(Probe):
         self.signals, self.after = signals, after
 
     def on_train_epoch_start(self, trainer, module):
-        log = Path("epochs_0_of_1")
-        if log.exists() and len(log.read_text().split()) == self.after and not Path("done").exists():
-            Path("done").touch()
+        log, done = Path("epochs_0_of_1"), Path("done")
+        if log.exists() and len(log.read_text().split()) == self.after and not done.exists():
+            done.touch()
             for name in self.signals:
                 os.kill(os.getpid(), getattr(signal, name))
         super().on_train_epoch_start(trainer, module)

@@ -19,6 +19,7 @@ from photoz_torch.catalog.columns import column_names, column_units
 from photoz_torch.errors import PhotozError, check_count, check_number, check_range
 from photoz_torch.estimators import arguments
 from photoz_torch.estimators.declarations import Boundary, Diagnostics, Stage
+from photoz_torch.estimators.zero_points import find_offsets
 from photoz_torch.outputs import FLAGS, P_BELOW, P_BEYOND, Z_ERR, Z_PHOT, Column, Flag, flag_where
 from photoz_torch.pdf import Mixture, spread
 from photoz_torch.photometry import (
@@ -36,7 +37,6 @@ from photoz_torch.photometry.error_columns import with_available_errors, with_ne
 from photoz_torch.photometry.features import array_as_table, combine
 from photoz_torch.photometry.inspection import Inspector
 from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR
-from photoz_torch.photometry.mismatch import zero_point_offsets
 from photoz_torch.photometry.units import STATED, check_stated, with_units
 
 log = logging.getLogger(__name__)
@@ -72,6 +72,8 @@ class Estimator(BaseEstimator):
         z_quantiles_: 33 evenly spaced quantiles of the training redshifts.
         lower_: Where p(z) is cut: 0, or minus infinity for a signed target.
         coverage_: Where the training set lies in colour and magnitude.
+        rows_seen_: The number of rows that it has learned from, before any fine-tuning too.
+        offsets_: After fine-tuning, each band's zero point less the old model's.
         beyond_, below_: Models that recognise objects above and below `z_range_`, or None.
     """
 
@@ -95,8 +97,10 @@ class Estimator(BaseEstimator):
     z_range_: list[float]
     z_quantiles_: np.ndarray
     error_slots_: list[int]
+    rows_seen_: float
     beyond_: "Estimator | None" = None
     below_: "Estimator | None" = None
+    offsets_: dict[str, float] | None = None
     _stage_name = "network"  # an inner model logs under its own
 
     # What a subclass writes
@@ -117,8 +121,11 @@ class Estimator(BaseEstimator):
         check_number("outside_fraction", self.outside_fraction, 0, 0.5)
 
     def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
-        """As `_fit`, going on from `old`. A method that has this also names what is `inherited`."""
+        """As `_fit`, going on from `old`. It goes with `inherited` and `_shift`."""
         raise NotImplementedError
+
+    def _shift(self, offsets: np.ndarray) -> None:
+        """Replace what was learned of the inputs, as if these (1, inputs) had been added."""
 
     def diagnostics(self) -> Diagnostics:
         """The checks that suit this model. It need not be fitted."""
@@ -373,6 +380,10 @@ class Estimator(BaseEstimator):
         self.lower_ = lower
         self.z_range_ = [float(low), float(high)]
         training = features[inside]
+        if old and not self._is_inner:  # which comes moved already
+            offsets = find_offsets(old, training, z[inside])
+            self.offsets_ = dict(zip(features.recipe.bands, offsets.tolist(), strict=True))
+            old = old.with_offsets(offsets)
         coverage = self._survey(training, z[inside], old)
         # The main fit comes last, so that no failure of a quicker step can lose it.
         rows = features[usable], z[usable], weight[usable]
@@ -409,6 +420,24 @@ class Estimator(BaseEstimator):
             self.photometry = init_from.photometry
         return copy(init_from)  # it may be this very model
 
+    def with_offsets(self, offsets: np.ndarray) -> Self:
+        """A copy that gives the same results for magnitudes that have these offsets, one a band."""
+        moved, inputs = copy(self), self.feature_set.input_offsets(offsets)
+        if not offsets.any():
+            return moved
+        for name, value in self.learned_state().items():
+            if isinstance(value, Estimator):
+                setattr(moved, name, value.with_offsets(offsets))
+        moved.coverage_ = self.coverage_.shifted(
+            combine(inputs, self.feature_set.coverage_terms)[0]
+        )
+        moved._shift(inputs)
+        return moved
+
+    @property
+    def _is_inner(self) -> bool:
+        return self._stage_name != Estimator._stage_name
+
     def check_same_features(self, features: Features) -> None:
         """Refuse rows for fine-tuning that were not read into this model's features."""
         if features.recipe.bands:
@@ -422,16 +451,14 @@ class Estimator(BaseEstimator):
     def _survey(self, features: Features, z: np.ndarray, old: Self | None) -> Coverage:
         """Note where the training rows lie, and those of the `old` model. Returns the coverage."""
         self.z_quantiles_ = np.quantile(z, np.linspace(0, 1, 33))
+        self.rows_seen_ = len(z) + (old.rows_seen_ if old else 0)
         if old is None:
             self.error_slots_ = features.slots_with_errors() if self.uses_errors else []
             return Coverage.fit(features, self.outside_fraction, self.random_state)
         self.z_quantiles_[0] = min(z.min(), old.z_quantiles_[0])
         self.z_quantiles_[-1] = max(z.max(), old.z_quantiles_[-1])
         self.error_slots_ = old.error_slots_
-        coverage = old.coverage_
-        if (offsets := zero_point_offsets(features, coverage)).any():
-            coverage = coverage.shifted(combine(offsets[None], self.feature_set.coverage_terms)[0])
-        return coverage.extended_to(features, self.outside_fraction, self.random_state)
+        return old.coverage_.extended_to(features, self.outside_fraction, self.random_state)
 
     def _targets(self, features: Features, y: Any) -> tuple[np.ndarray, float]:
         """What to learn, with NaN where a row has nothing; and the least value that it can take."""
@@ -451,11 +478,16 @@ class Estimator(BaseEstimator):
         z: np.ndarray,
         weight: np.ndarray,
     ) -> "Estimator | None":
-        earlier = getattr(old, f"{name}_") if old and edge in old.z_range_ else None
+        earlier = old._inner(name) if old and edge in old.z_range_ else None
         if across.sum() < MIN_ROWS_OUTSIDE_RANGE:
             return earlier
         log.info("learning to recognise the %s rows %s z = %g", f"{across.sum():,}", name, edge)
         return self._fit_inner(name, self._range_model(edge), earlier, features, z, weight)
+
+    def _inner(self, name: str) -> Any:
+        """A fitted part of this model, if there is one. Only the whole knows where the rows lay."""
+        part = getattr(self, f"{name}_")
+        return part and copy(part).restore({"coverage_": self.coverage_})
 
     def _inner_settings(self) -> dict[str, Any]:
         """What a model that is part of this one takes from it."""

@@ -25,6 +25,7 @@ from photoz_torch.nn.tanh_mlp import OTHER_GROUPS, Layers, TanhNetwork, with_one
 from photoz_torch.outputs import P_FAR
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features, Photometry
+from photoz_torch.photometry.features import combine
 from photoz_torch.photometry.scaling import standard_scaling
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # features, targets and weights
+
+_MOST_REHEARSAL = 3000  # rows
 _CLEAR_GAIN = 2.0  # standard errors, for fine-tuning to count
 MAX_WEIGHTS = 5000  # the evidence needs a dense matrix of this size, squared
 
@@ -89,9 +93,8 @@ class _BayesianMLP(NetworkEstimator):
 
     def _own_stages(self) -> dict[str, Stage]:
         history = dict(self.history_)
-        groups = [*self.relevance_, *OTHER_GROUPS] if self.ard else ["all"]
-        if history["alpha"].shape[1] != len(groups):
-            groups = list(MovedTanhNetwork.group_names)
+        by_group = history["alpha"].shape[1] > 1
+        groups = [*self.relevance_, *OTHER_GROUPS] if by_group else ["all"]
         stage = Stage(
             step_name="round",
             alpha_history=dict(zip(groups, history.pop("alpha").T, strict=True)),
@@ -109,24 +112,42 @@ class _BayesianMLP(NetworkEstimator):
     def _run(
         self,
         module: "EvidenceModule",
-        features: Features,
-        target: np.ndarray,
-        weight: np.ndarray,
+        rows: _Rows,
         generator: torch.Generator,
+        more: Sequence[_Rows] = (),
     ) -> tuple[list[Tensor], Tensor]:
-        """Train, and keep the record. Returns the rows, and the posterior's root."""
+        """Train on `rows` and any `more`, and keep the record.
+
+        Returns `rows` as tensors, and the root of the posterior that they give.
+        """
         from photoz_torch.training import FullBatchData
 
-        data = FullBatchData(self._scaled(features.values), target, weight, generator=generator)
+        values, target, weight = map(np.concatenate, zip(rows, *more, strict=True))
+        data = FullBatchData(self._scaled(values), target, weight, generator=generator)
         self._run_trainer(module, data, self.max_rounds, [self.tol, *data.rows[:3]])
-        device = pick_device(self.device)
-        rows = [column.to(device) for column in data.rows[:3] if isinstance(column, Tensor)]
-        posterior, self.log_evidence_ = module.exact_posterior(rows)
+        device, own = pick_device(self.device), (self._scaled(rows[0]), *rows[1:])
+        tensors = [torch.tensor(part, dtype=torch.float32, device=device) for part in own]
+        posterior, self.log_evidence_ = module.exact_posterior(tensors)
         self.gamma_ = float(posterior.gamma.sum())
         self.history_ = module.history
         alphas = [self.history_.pop(f"alpha/{name}") for name in module.group_names]
         self.history_["alpha"] = np.column_stack(alphas)
-        return rows, posterior.root
+        return tensors, posterior.root
+
+    def _rehearsal(self, seed: int) -> list[_Rows]:
+        """Made-up rows like the training set's, with this network's answers for their targets.
+
+        The posterior alone holds a network to its old answers only while the weights move little.
+        """
+        count = int(min(self.rows_seen_, _MOST_REHEARSAL)) // 2
+        drawn = self.coverage_.draw(count, np.random.default_rng(seed))
+        values = self.feature_set.from_coverage_terms(drawn, self.centre_)
+        targets = self._rehearsed_targets(self._network(values, variance=False))
+        return [(values, target, np.ones(len(values))) for target in targets]
+
+    def _rehearsed_targets(self, outputs: np.ndarray) -> list[np.ndarray]:
+        """Two targets for each output, which together say all that the network believes."""
+        raise NotImplementedError
 
     def _train(
         self, features: Features, target: np.ndarray, weight: np.ndarray
@@ -136,7 +157,8 @@ class _BayesianMLP(NetworkEstimator):
         self.centre_, self.scale_ = standard_scaling(features.values)
         generator = torch.Generator().manual_seed(int(self.random_state))
         module = self._module(TanhNetwork(names, self.hidden, generator), ard=self.ard)
-        self.root_ = self._run(module, features, target, weight, generator)[1].contiguous().numpy()
+        rows = features.values, target, weight
+        self.root_ = self._run(module, rows, generator)[1].contiguous().numpy()
         self.weights_, self.alpha_ = module.weights.numpy(), module.alpha.numpy()
         variance = 1 / self.alpha_[: len(names)]
         if not self.ard:  # with one alpha for all, the size of an input's weights says the same
@@ -152,20 +174,23 @@ class _BayesianMLP(NetworkEstimator):
         self.centre_, self.scale_ = old.centre_, old.scale_
         self.alpha_, self.relevance_ = old.alpha_, old.relevance_
         self.weights_, self.root_ = old.weights_, old.root_
-        start = torch.tensor(old.weights_), torch.tensor(old.root_)
-        network = MovedTanhNetwork(*start, inputs=len(old.centre_))
+        network = MovedTanhNetwork(torch.tensor(old.weights_), torch.tensor(old.root_))
         no_step = network.step.detach().clone()
-        module = self._module(network, alpha=1.0, fixed_groups=1, **options)
+        module = self._module(network, ard=False, alpha=1.0, **options)
         generator = torch.Generator().manual_seed(int(self.random_state))
-        rows, root = self._run(module, features, target, weight, generator)
+        rehearsal = old._rehearsal(int(self.random_state))
+        rows, root = self._run(module, (features.values, target, weight), generator, rehearsal)
         # A sum of squares can be lowered by chasing a few outliers, so absolute misses decide.
         gains = module.gains_over(no_step, rows, root)
         if not gains.mean() > _CLEAR_GAIN * gains.std() / len(gains) ** 0.5:
             log.info("the old weights stay: they describe these rows as well")
             return None
-        self.root_ = network.root_of_weights(root).contiguous().numpy()
+        self.root_ = root.numpy() @ old.root_
         self.weights_ = network.weights_at(module.weights).numpy()
         return module
+
+    def _shift(self, offsets: np.ndarray) -> None:
+        self.centre_ = self.centre_ + combine(offsets, self.feature_set.terms)[0]
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.centre_) / self.scale_).clip(-1e6, 1e6).astype(np.float32)
@@ -255,6 +280,10 @@ class BayesianMLPRegressor(Regressor, _BayesianMLP):
         target = (z - self.z_centre_) / self.z_scale_
         module = self._train_on(old, features, target, weight, beta=old.beta_ * self.z_scale_**2)
         self.beta_ = old.beta_ if module is None else module.beta / self.z_scale_**2
+
+    def _rehearsed_targets(self, outputs: np.ndarray) -> list[np.ndarray]:
+        noise = self.beta_**-0.5 / self.z_scale_
+        return [outputs - noise, outputs + noise]
 
     def _point(self, features: Features) -> np.ndarray:
         # Far from its training set the network can say anything, so it is held near the
@@ -422,6 +451,9 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
         from photoz_torch.training import ClassifierModule
 
         return ClassifierModule(network, tol=self.tol, **options)
+
+    def _rehearsed_targets(self, outputs: np.ndarray) -> list[np.ndarray]:
+        return [expit(outputs)] * 2
 
     def _probability(self, features: Features) -> np.ndarray:
         return expit(self._network(features.values, variance=False))

@@ -19,7 +19,6 @@ from photoz_torch.outputs import Column, Flag, flag_where, peak_columns
 from photoz_torch.pdf import SECOND_PEAK, Mixture
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.encoding import WEAK_INPUTS, Encoding
-from photoz_torch.photometry.mismatch import zero_point_offsets
 
 if TYPE_CHECKING:
     from photoz_torch.estimators.networks import TrainerArguments
@@ -36,7 +35,6 @@ _LARGEST = {
 }
 _SHAPE = ("members", "components", "layers", "hidden")
 _FEW_ROWS = 2000
-_HOPELESS_LOG_P = -10.0  # no row counts for less, so that one wrong spectrum decides nothing
 _FINE_TUNING_HELD_OUT = (
     0.25  # an old model needs fewer rows to learn from, and more to be judged on
 )
@@ -233,7 +231,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
 
         shape = {name: old.settings_[name] for name in _SHAPE}
         self.settings_ = asdict(self._adapted(weight)) | shape
-        self.encoding_ = old._encoding_for(features, z, weight)
+        self.encoding_ = old.encoding_
         noise = self.noise
         if noise is None and len(z) < _FEW_ROWS:  # the old rows chose better than these could
             noise = old.settings_["noise"]
@@ -243,6 +241,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         module = FineTuningModule(
             network.train(),
             _effective_rows(weight),
+            old.rows_seen_,
             len(self.encoding_.centre),
             self.settings_["learning_rate"],
             self.weight_decay,
@@ -250,20 +249,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         self._train(module, data)
         self.chosen_["kept_share"] = module.kept_share
 
-    def _encoding_for(self, features: Features, z: np.ndarray, weight: np.ndarray) -> Encoding:
-        """This model's, moved to the zero points of new rows if their redshifts bear that out."""
-        offsets = zero_point_offsets(features, self.coverage_)
-        if not offsets.any():
-            return self.encoding_
-        rows = slice(None, None, len(z) // _FEW_ROWS + 1)
-
-        def likelihood(encoding: Encoding) -> float:
-            log_p = self._pdf(features[rows], encoding).log_pdf(z[rows])
-            return float(weight[rows] @ log_p.clip(min=_HOPELESS_LOG_P))
-
-        return max(
-            self.encoding_, self.encoding_.shifted(offsets, self.feature_set), key=likelihood
-        )
+    def _shift(self, offsets: np.ndarray) -> None:
+        self.encoding_ = self.encoding_.shifted(offsets, self.feature_set)
 
     def _data(
         self,
@@ -292,7 +279,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         arrays = data.noise_levels, rows.flux, rows.error, rows.extra, data.z, data.weight
         self._run_trainer(module, data, self.settings_["epochs"], [self.settings_, *arrays])
         module.calibrate(data.held_out())
-        network = module.network.float()
+        network, self.inputs_ = module.network.float(), data.inputs
         self.parameters_ = {name: x.cpu().numpy() for name, x in network.state_dict().items()}
         self.history_ = {name: x for name, x in module.history.items() if "/" not in name}
         noise = round(float(network.noise), 6)
@@ -313,7 +300,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     def fitted_network(self) -> MixtureNetwork:
         """A copy of the trained networks, which take the inputs that `encoding_` makes."""
         network = MixtureNetwork(
-            self.parameters_["input_shift"].shape[-1],
+            self.inputs_,
             np.array([0.0 if self.lower_ == 0 else -1.0, 1.0]),  # only the sign is not loaded
             **{name: self.settings_[name] for name in _SHAPE},
             member=self.network,
@@ -325,19 +312,16 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         return self.encoding_.magnitudes(features.measurements)
 
     def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
-        return self._pdf(features, self.encoding_), {}
-
-    def _pdf(self, features: Features, encoding: Encoding) -> Mixture:
         device = pick_device(self.device)
         network = self.fitted_network().to(device)
 
         def run(block: Tensor) -> list[Tensor]:
             return network(block.to(device)).averaged()
 
-        encoded = encoding(features.measurements, features.feature_set)
+        encoded = self.encoding_(features.measurements, features.feature_set)
         block_rows = self.chunk_rows if device.type == "cuda" else 512
         weights, means, sigmas = map_blocks(run, [encoded], block_rows)
-        return Mixture(weights, means, sigmas, self.lower_)
+        return Mixture(weights, means, sigmas, self.lower_), {}
 
     def _point(self, features: Features) -> np.ndarray:
         return self._estimate(features)[0].median()

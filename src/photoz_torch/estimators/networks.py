@@ -59,7 +59,6 @@ class NetworkEstimator(Estimator):
             fit = checkpoints.identify_fit(module, [epochs, limits, *facts])
             resume = checkpoints.Resume(Path(self.checkpoint), fit, epochs)
         module.stage = self._stage_name
-        is_last_network = self._stage_name == Estimator._stage_name
-        with trainer.callbacks_restored(None if is_last_network else arguments):
+        with trainer.callbacks_restored(arguments if self._is_inner else None):
             made = trainer.make_trainer(self.trainer, pick_device(self.device), epochs, resume)
             trainer.fit(made, module, data)

@@ -172,7 +172,7 @@ class TwoStepRegressor(Regressor, NetworkEstimator):
     def _fit_stage(
         self, name: str, old: Self | None, features: Features, z: np.ndarray, weight: np.ndarray
     ) -> Any:
-        stage, earlier = self._unfitted(name), getattr(old, f"{name}_", None)
+        stage, earlier = self._unfitted(name), old._inner(name) if old else None
         if name == "classifier":
             rows = np.ones(len(z), bool)
             stage.set_params(threshold=self.boundary)

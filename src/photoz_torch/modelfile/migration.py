@@ -67,23 +67,22 @@ def _to_format_2(document: Document, arrays: Arrays) -> None:
     _estimator_to_format_2(document["estimator"], arrays)
 
 
-def _estimator_to_format_3(estimator: Document, arrays: Arrays) -> None:
+def _estimator_to_format_3(estimator: Document, arrays: Arrays, rows: Any) -> None:
     """An ensemble's list of layers becomes the state of a `MixtureNetwork` that gives the same."""
     state = estimator["state"]
+    state["rows_seen_"] = rows
     for value in state.values():
         if isinstance(value, dict) and "kind" in value:
-            _estimator_to_format_3(value, arrays)
+            _estimator_to_format_3(value, arrays, rows)
     if estimator["kind"] != "mixture_ensemble":
         return
 
     layers = [arrays[layer["array"]] for layer in state["parameters_"]]
-    members, _, inputs = layers[0].shape
-    outputs = layers[-1].shape[1]
+    state["inputs_"], outputs = layers[0].shape[2], layers[-1].shape[1]
     # The first layer is now doubled as it is used, and has an input for the level of noise.
     layers[0] = np.pad(layers[0] / 2, ((0, 0), (0, 0), (0, 1)))
     scale = state.pop("z_scale_")
     parameters = {
-        "input_shift": np.zeros((members, 1, inputs)),
         "gain": np.ones((outputs, 1)),
         "start": np.zeros((outputs, 1)),
         "shared_mean": 0,
@@ -101,7 +100,8 @@ def _estimator_to_format_3(estimator: Document, arrays: Arrays) -> None:
 
 
 def _to_format_3(document: Document, arrays: Arrays) -> None:
-    _estimator_to_format_3(document["estimator"], arrays)
+    rows = document["provenance"].get("rows", {"float": "inf"})
+    _estimator_to_format_3(document["estimator"], arrays, rows)
 
 
 # Each step, by the format that it starts from.

@@ -8,8 +8,6 @@ from torch.func import functional_call, grad, vjp, vmap
 
 from photoz_torch.nn.tanh_mlp import Layers, with_ones
 
-_OFFSET_PRIOR = 0.3  # of an input's standard deviation; the evidence then sets it
-
 
 class AutogradLayers(NamedTuple):
     """Any module from (rows, inputs) to one output a row, at one vector of weights."""
@@ -52,29 +50,23 @@ class _MovedLayers(NamedTuple):
 class MovedTanhNetwork(nn.Module):
     """A trained tanh network whose parameters are a step away from its old weights.
 
-    The step has two parts. One is in coordinates in which the old posterior is a unit Gaussian, so
-    a weight decay of 1 makes that the prior. The other adds an offset to each input.
+    The step is in coordinates in which the old posterior is a unit Gaussian, so a weight decay of 1
+    makes that the prior.
 
     Args:
         origin: The old weights.
-        root: R, with R' R the old posterior's covariance.
-        inputs: Their number.
+        basis: R, with R' R the old posterior's covariance.
     """
 
     origin: Tensor
     basis: Tensor
-    group_names = ("old weights", "input offsets")
 
-    def __init__(self, origin: Tensor, root: Tensor, inputs: int) -> None:
+    def __init__(self, origin: Tensor, basis: Tensor) -> None:
         super().__init__()
-        hidden = (len(origin) - 1) // (inputs + 2)
-        first_layer = origin[: inputs * hidden].view(inputs, hidden)
-        offsets = origin.new_zeros(inputs, len(origin))
-        offsets[:, inputs * hidden : (inputs + 1) * hidden] = _OFFSET_PRIOR * first_layer
         self.register_buffer("origin", origin)
-        self.register_buffer("basis", torch.cat([root, offsets]))
-        self.step = nn.Parameter(origin.new_zeros(len(self.basis)))
-        self.groups = (torch.arange(len(self.basis)) >= len(root)).long()
+        self.register_buffer("basis", basis)
+        self.step = nn.Parameter(torch.zeros_like(origin))
+        self.groups = torch.zeros(len(origin), dtype=torch.long)
 
     def weights_at(self, step: Tensor) -> Tensor:
         return self.origin + step.to(self.basis) @ self.basis
@@ -85,8 +77,3 @@ class MovedTanhNetwork(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = with_ones(x)
         return self.layers(self.step, x).forward(x)[0]
-
-    def root_of_weights(self, root_of_step: Tensor) -> Tensor:
-        """From the root of the step's covariance to the lower triangular one of the weights'."""
-        wide = root_of_step @ self.basis.cpu()
-        return torch.linalg.qr(wide.flip(1), mode="r")[1].flip(0, 1)

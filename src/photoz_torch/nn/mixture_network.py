@@ -145,7 +145,6 @@ class MixtureNetwork(nn.Module):
         calibration: The log of a factor on all widths; its slope in the log width; and the shift of
             each mean, in widths.
         typical_log_sigma: The log width about which that slope turns.
-        input_shift: What each member adds to its inputs. Only fine-tuning changes it.
 
     >>> network = MixtureNetwork(5, np.linspace(0.1, 1, 50), members=2, components=3)
     >>> tuple(network(torch.zeros(7, 5)).means.shape)
@@ -190,7 +189,6 @@ class MixtureNetwork(nn.Module):
             if not all(isinstance(each, nn.Module) for each in made):
                 raise PhotozError("network(inputs, outputs) must return a torch.nn.Module")
             self.body = SeparateMembers(made)
-        self.input_shift = nn.Parameter(torch.zeros(members, 1, inputs), requires_grad=False)
         for name, value in self._constants(np.asarray(redshifts, float)).items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
 
@@ -219,7 +217,7 @@ class MixtureNetwork(nn.Module):
 
     def uncalibrated(self, x: Tensor, noise: Tensor | None = None) -> Components:
         """As `forward`, but as the members were trained."""
-        x = x + self.input_shift
+        x = x.expand(self.members, -1, -1)
         noise = self.noise if noise is None else noise
         level = (2 * noise.sqrt()).expand(x.shape[:2])[..., None]
         raw = self.body(torch.cat([x, level], dim=2)).mT.to(x.dtype)

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
@@ -107,6 +108,16 @@ class Coverage:
             whiten=np.concatenate([self.whiten, whiten]),
             log_height=np.concatenate([self.log_height, log_height]),
         )
+
+    def draw(self, rows: int, rng: np.random.Generator) -> np.ndarray:
+        """Made-up rows like the training set's, (rows, D); none if there is no mixture."""
+        if not len(self.log_height):
+            return np.empty((0, len(self.centre)))
+        from_unit = np.linalg.inv(self.whiten[..., :-1])
+        weights = softmax(self.log_height + np.linalg.slogdet(from_unit)[1])
+        chosen = rng.choice(len(weights), rows, p=weights)
+        unit = rng.standard_normal((rows, len(self.centre))) - self.whiten[chosen, :, -1]
+        return self.centre + np.einsum("nij,nj->ni", from_unit[chosen], unit)
 
     def _log_density(self, x: np.ndarray) -> np.ndarray:
         """Of the likeliest component, up to a constant."""

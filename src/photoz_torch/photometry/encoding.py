@@ -89,10 +89,10 @@ class Encoding:
         variance, axes = np.linalg.eigh(np.atleast_2d(np.cov(encoding._squashed(unscaled))))
         return replace(encoding, whitening=axes / np.sqrt(variance + _WHITENING_FLOOR) @ axes.T)
 
-    def shifted(self, offsets: np.ndarray, feature_set: FeatureSet) -> Self:
-        """The encoding that gives the same inputs once `offsets` are added to the magnitudes."""
-        inputs = np.append(offsets, np.zeros(len(feature_set.recipe.extra)))
-        of_features = combine(inputs[None], feature_set.terms)[0]
+    def shifted(self, inputs: np.ndarray, feature_set: FeatureSet) -> Self:
+        """The encoding that gives the same once these (1, inputs) offsets are added to the rows."""
+        offsets = inputs[0, : len(self.softening)]
+        of_features = combine(inputs, feature_set.terms)[0]
         return replace(
             self,
             softening=self.softening * np.exp(-offsets / MAG_PER_LN),

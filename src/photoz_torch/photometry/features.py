@@ -105,6 +105,20 @@ class FeatureSet:
     def names(self) -> list[str]:
         return list(self.terms)
 
+    def from_coverage_terms(self, rows: np.ndarray, typical: np.ndarray) -> np.ndarray:
+        """The features of `rows` of colours and magnitude. What is left open stays `typical`."""
+        inputs = np.eye(len(self.recipe.slots) + len(self.recipe.extra))
+        to_features, to_coverage = combine(inputs, self.terms), combine(inputs, self.coverage_terms)
+        typical_inputs = typical @ np.linalg.pinv(to_features)
+        change = (rows - typical_inputs @ to_coverage) @ np.linalg.pinv(to_coverage)
+        return typical + change @ to_features
+
+    def input_offsets(self, band_offsets: np.ndarray) -> np.ndarray:
+        """(1, inputs): what an offset in each band adds to the magnitudes and extra columns."""
+        recipe = self.recipe
+        of_slots = [band_offsets[recipe.bands.index(slot.band)] for slot in recipe.slots]
+        return np.array([[*of_slots, *np.zeros(len(recipe.extra))]])
+
     @cached_property
     def used_inputs(self) -> list[int]:
         """The inputs that the features are made of."""

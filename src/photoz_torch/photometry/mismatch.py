@@ -273,10 +273,10 @@ def _comparable(mags: np.ndarray, coverage: Coverage) -> tuple[np.ndarray, np.nd
     return bands, mags
 
 
-def zero_point_offsets(features: Features, coverage: Coverage) -> np.ndarray:
-    """Each magnitude's offset from the training set's, by the colours. 0 unless it is clear."""
+def offsets_by_colors(features: Features, coverage: Coverage) -> np.ndarray:
+    """Each band's offset from the training set's, by the colours. 0 unless it is clear."""
     recipe, feature_set = features.recipe, features.feature_set
-    none = np.zeros(len(recipe.slots))
+    none = np.zeros(len(recipe.bands))
     thinned = features.mags[:: len(features) // _FIT_ROWS + 1, : len(recipe.bands)]
     if (comparable := _comparable(thinned, coverage)) is None:
         return none
@@ -288,7 +288,7 @@ def zero_point_offsets(features: Features, coverage: Coverage) -> np.ndarray:
         return none
     found = fits["offsets"].fault.offsets
     by_band = dict(zip(names, found - np.median(found), strict=True))
-    return np.array([by_band.get(slot.band, 0.0) for slot in recipe.slots])
+    return np.array([by_band.get(band, 0.0) for band in recipe.bands])
 
 
 def miscalibrations(

@@ -48,6 +48,11 @@ def _about_tuning(results: RunResults) -> list[str]:
     lines = []
     if origin := results.details.get("init_from"):
         lines.append(f"The model was fine-tuned from {origin}.")
+    if any((offsets := results.model.offsets_ or {}).values()):
+        listed = ", ".join(f"{band} {offset:+.3f}" for band, offset in offsets.items())
+        lines.append(
+            f"These magnitudes seem offset from the old model's ({listed}); it now expects that."
+        )
     main = results.model.stages().get("network")
     if main and main.chosen:
         chosen, choices = main.chosen, []

@@ -128,7 +128,8 @@ class RunResults:
                 "held_out": stage.chosen,
             }
             networks[name] = {key: value for key, value in learned.items() if value is not None}
-        return {"kind": self.model.kind, "settings": self.settings, "networks": networks}
+        record = {"kind": self.model.kind, "settings": self.settings, "networks": networks}
+        return record | ({"offsets": self.model.offsets_} if self.model.offsets_ else {})
 
     def _repeats_json(self, repeats: Repeats) -> dict[str, Any]:
         record = {"splits": repeats.splits, "same_test_rows": repeats.same_test_rows}

@@ -96,7 +96,7 @@ class EnsembleModule(RecordedModule):
                 f"training diverged in epoch {self.current_epoch + 1}; lower the learning rate"
             )
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def _parameter_groups(self) -> list[dict[str, Any]]:
         """Matrices decay; biases and scales do not."""
         matrices: list[Tensor] = []
         others: list[Tensor] = []
@@ -115,7 +115,7 @@ class EnsembleModule(RecordedModule):
         if self.weight_decay is None:
             self.weight_decay = _TOTAL_DECAY / max(self.learning_rate * self._steps, 1)
         optimizer = torch.optim.AdamW(
-            self.parameter_groups(),
+            self._parameter_groups(),
             lr=self.learning_rate,
             betas=(0.9, 0.99),
             weight_decay=0,

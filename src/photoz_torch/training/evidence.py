@@ -34,8 +34,7 @@ class EvidenceModule(RecordedModule):
             a few thousand weights. There, each parameter tensor is a group.
         ard: Whether each group of weights has its own weight decay.
         tol: Training ends once a round gains less than this, in nats a row.
-        alpha: The weight decay to start from. By default it follows the number of rows.
-        fixed_groups: This many groups, from the first, keep that weight decay.
+        alpha: A weight decay to keep, in place of the evidence's.
     """
 
     state_names = (*RecordedModule.state_names, "alpha", "beta", "damping")
@@ -48,12 +47,11 @@ class EvidenceModule(RecordedModule):
         ard: bool = True,
         tol: float = 1e-3,
         alpha: float | None = None,
-        fixed_groups: int = 0,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.network: Any = network
-        self.tol, self.first_alpha, self.fixed_groups = tol, alpha, fixed_groups
+        self.tol, self.fixed_alpha = tol, alpha
         sizes = {name: part.numel() for name, part in network.named_parameters()}
         by_tensor = torch.repeat_interleave(torch.tensor(list(sizes.values())))
         self.groups: Tensor = getattr(network, "groups", by_tensor) * ard
@@ -222,7 +220,7 @@ class EvidenceModule(RecordedModule):
         blocks, rows = self.blocks(batch), len(batch[0])
         if not self.epoch_figures:
             # With few rows a weak first prior overfits, and the updates do not find their way back.
-            self.alpha.fill_(self.first_alpha or min(max(3000 / rows, 0.1), 10))
+            self.alpha.fill_(self.fixed_alpha or min(max(3000 / rows, 0.1), 10))
         if self._curvature is None:
             self._curvature = self.gauss_newton(blocks, exact=False)
         error, gain = self._minimise(blocks, rows, self._curvature)
@@ -244,8 +242,8 @@ class EvidenceModule(RecordedModule):
         if len(recent) == 2 and max(recent) < max(self.tol * rows, 0.2):
             self.trainer.should_stop = True
         elif len(gains) >= _WARM_UP:
-            alpha = laplace.next_alpha(self.weights, posterior.gamma, self.groups)
-            self.alpha = torch.cat([self.alpha[: self.fixed_groups], alpha[self.fixed_groups :]])
+            if self.fixed_alpha is None:
+                self.alpha = laplace.next_alpha(self.weights, posterior.gamma, self.groups)
             self.update_noise(error, rows, posterior.gamma)
 
     def on_train_epoch_end(self) -> None:

@@ -1,7 +1,6 @@
 """Teaching a trained ensemble new rows, without its forgetting the old ones."""
 
 from copy import deepcopy
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,9 +10,8 @@ from photoz_torch.training import calibration
 from photoz_torch.training.data import Batch
 from photoz_torch.training.ensemble import LEARNING_RATE, EnsembleModule
 
-_REHEARSAL_ROWS = 3000  # the old model's answers weigh as much as this many new rows
-_SHIFT_PRIOR = 0.5  # the width of the prior on each input's shift; inputs have a width of 1
-_PACE = 0.3
+_MOST_REHEARSAL = 3000  # the old model's answers weigh as much as its rows, up to this many
+_FULL_PACE_ROWS = 1000  # with fewer new rows than about this, the learning rate is lower
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -21,15 +19,15 @@ class FineTuningModule(EnsembleModule):
     """An `EnsembleModule` for a network that is trained already.
 
     The old rows are gone, but their main inputs were about unit Gaussians. So each step draws such
-    inputs, and holds the network to its old answers there. A shift of the inputs, as from other
-    zero points, is learned freely. `calibrate` keeps as much change as held-out rows support.
+    inputs, and holds the network to its old answers there. `calibrate` then keeps as much of the
+    change as held-out rows support.
 
     Args:
         network: It is changed in place.
-        rows: The number of new rows.
+        rows, old_rows: The numbers of new and old rows.
         main_inputs: The number of inputs, from the first, that are not masks.
-        learning_rate, weight_decay: As for `EnsembleModule`. The fewer the new rows, the smaller
-            the share of this learning rate that the weights get.
+        learning_rate: For many new rows. Few get a part of it.
+        weight_decay: None by default: it would wear away what is not rehearsed.
 
     Attributes:
         kept_share: How much of the change `calibrate` has kept.
@@ -39,21 +37,16 @@ class FineTuningModule(EnsembleModule):
         self,
         network: MixtureNetwork,
         rows: float,
+        old_rows: float,
         main_inputs: int,
         learning_rate: float = LEARNING_RATE,
         weight_decay: float | None = None,
     ) -> None:
-        super().__init__(network, learning_rate, weight_decay or 0.0)
+        pace = rows / (rows + _FULL_PACE_ROWS)
+        super().__init__(network, pace * learning_rate, weight_decay or 0.0)
         self.old = deepcopy(network).requires_grad_(False)
-        network.input_shift.requires_grad_(True)
-        self.rows, self.main_inputs = rows, main_inputs
-        self.new_share = rows / (rows + _REHEARSAL_ROWS)
-        self.kept_share = 1.0
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        slower = {"lr": _PACE * self.new_share * self.learning_rate}
-        groups = [group | slower for group in super().parameter_groups()]
-        return [*groups, {"params": [self.network.input_shift]}]
+        self.rehearsal_weight = min(old_rows, _MOST_REHEARSAL) / rows
+        self.main_inputs, self.kept_share = main_inputs, 1.0
 
     def on_train_epoch_start(self) -> None:
         self.old.eval()
@@ -66,19 +59,10 @@ class FineTuningModule(EnsembleModule):
         x = x.to(like)
         with torch.no_grad():
             before = self.old.uncalibrated(x)
-        without_shift = x - self.network.input_shift + self.old.input_shift
-        return before.divergence_to(self.network.uncalibrated(without_shift)).log1p().mean()
+        return before.divergence_to(self.network.uncalibrated(x)).log1p().mean()
 
     def batch_loss(self, batch: Batch) -> Tensor:
-        shift = self.network.input_shift - self.old.input_shift
-        prior = (shift / _SHIFT_PRIOR).square().sum(2).mean() / (2 * self.rows)
-        rehearsal = self._forgetting(batch.x) * _REHEARSAL_ROWS / self.rows
-        return super().batch_loss(batch) + prior + rehearsal
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        gradient = self.network.input_shift.grad
-        assert gradient is not None
-        gradient[..., self.main_inputs :] = 0  # a mask has no zero point
+        return super().batch_loss(batch) + self.rehearsal_weight * self._forgetting(batch.x)
 
     @torch.no_grad()
     def _keep(self, share: float, trained: list[Tensor]) -> None:
