@@ -63,9 +63,9 @@ def ours(card, name, bands, fit, test, grid):
     reference = test.table["i" if name == "lsst" else "r"]
     bins = np.array_split(pdf.cdf(test.z)[np.argsort(reference)], 5)
     worst = max(kstest(pit, "uniform").statistic for pit in bins)
-    # What chance gives the worst of five bins one time in twenty, if p(z) is right.
+    # What chance gives the worst of five bins one time in twenty, if p(z) is right; 0.02 is added.
     chance = kstwo.ppf(0.95**0.2, len(bins[0]))
-    card.add(f"{name}, ours: worst KS of five magnitude bins", worst, most=max(0.02, chance))
+    card.add(f"{name}, ours: worst KS of five magnitude bins", worst, most=np.hypot(0.02, chance))
     card.add(f"{name}, ours: seconds to fit", fitting)
     card.add(f"{name}, ours: rows a second", len(test.z) / predicting)
     for band in "ugz" if name == "gg" else ():

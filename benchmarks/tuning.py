@@ -13,7 +13,7 @@ from common import Scorecard, benchmark_set, deep_set, grid_metrics, timed
 from sklearn.preprocessing import scale
 
 from photoz_torch import MixtureEnsemble, Photometry, TwoStepRegressor
-from photoz_torch.evaluation.metrics import point_metrics
+from photoz_torch.evaluation.metrics import ONE_SIGMA, interval_coverage, point_metrics
 from photoz_torch.nn import MixtureNetwork, TanhNetwork
 from photoz_torch.photometry import read_features
 from photoz_torch.training import EnsembleModule, FullBatchData, PhotometryData, RegressorModule
@@ -40,10 +40,10 @@ def evenly(count, rows):
 
 
 def on_grid(model, X, z, top):
-    grid = np.linspace(0, top, max(300, round(100 * top)) + 1)
-    return grid_metrics(model.predict_pdf(X).on_grid(grid), grid, z)[0] | point_metrics(
-        model.predict(X), z
-    )
+    """As a peer's densities would be scored, and the coverage without the grid's blur."""
+    grid, pdf = np.linspace(0, top, max(300, round(100 * top)) + 1), model.predict_pdf(X)
+    figures = grid_metrics(pdf.on_grid(grid), grid, z)[0] | point_metrics(model.predict(X), z)
+    return figures | {"exact coverage_68": interval_coverage(pdf.cdf(z), ONE_SIGMA)}
 
 
 def deep_sets(card):
@@ -55,7 +55,7 @@ def deep_sets(card):
         figures = on_grid(model, *test, TOP[name])
         card.add(f"{task}: cde_loss", figures["cde_loss"], most=most)
         card.add(f"{task}: coverage_68", figures["coverage_68"], least=low, most=high)
-        for key in ("nmad", "outliers"):
+        for key in ("exact coverage_68", "nmad", "outliers"):
             card.add(f"{task}: {key}", figures[key])
         card.add(f"{task}: noise chosen", model.settings_["noise"])
 
@@ -67,7 +67,7 @@ def overstated_errors(card):
     model = MixtureEnsemble().fit(*fit)
     figures = on_grid(model, *test, 0.6)
     card.add("lrg, errors times 5: cde_loss", figures["cde_loss"], most=-19.4)
-    for key in ("coverage_68", "nmad", "outliers"):
+    for key in ("coverage_68", "exact coverage_68", "nmad", "outliers"):
         card.add(f"lrg, errors times 5: {key}", figures[key])
     card.add("lrg, errors times 5: noise chosen", model.settings_["noise"])
 

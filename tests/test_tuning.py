@@ -91,7 +91,7 @@ def test_teams_of_two_calibrate_an_ensemble_of_ten():
     module.calibrate([Batch(x[:, 2000:], z[:, 2000:])])
     pit = module(x[:, :2000].flatten(0, 1)).cdf(z[:, :2000].flatten().numpy())
     # Calibrated for the teams alone, it would cover 81%.
-    assert before > 0.87 and interval_coverage(pit, ONE_SIGMA) < 0.78
+    assert before > 0.87 and interval_coverage(pit, ONE_SIGMA) == pytest.approx(ONE_SIGMA, abs=0.04)
 
 
 def test_few_rows_give_a_calibrated_pdf(galaxies):

@@ -79,7 +79,7 @@ def _fit(folder: Path, settings: RunSettings, experiment: Experiment, in_sweep: 
     if not settings.trains_networks:
         return experiment.train()
     if not in_sweep:
-        option = shlex.quote(f"hydra.run.dir={str(folder)!r}")
+        option = shlex.quote(f"hydra.run.dir={folder}")
         console.say([f"If this run is stopped, add {option} to resume it."])
     arguments = trainer.for_main_fit(settings.trainer, folder, folder / folders.BOARD)
     return experiment.train(trainer=arguments)

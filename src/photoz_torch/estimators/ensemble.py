@@ -34,7 +34,7 @@ _LARGEST = {
     "batch_size": 10**6,
 }
 _SHAPE = ("members", "components", "layers", "hidden")
-_FEW_ROWS = 2000
+_FEW_ROWS = 1000
 _FINE_TUNING_HELD_OUT = (
     0.25  # an old model needs fewer rows to learn from, and more to be judged on
 )

@@ -11,7 +11,8 @@ from photoz_torch.training.data import Batch
 # How far each number of the calibration is expected to move. Few rows then move it little.
 _PRIOR_WIDTHS = (0.25, 0.1, 0.025)
 # Alone, the likelihood would widen every p(z) for the sake of a few outliers.
-_LIKELIHOOD_WEIGHT = 0.3
+_LIKELIHOOD_WEIGHT = 0.1
+_LEAST_VARIANCE_RATIO = 0.25  # of the ensemble to a team, however noisy the line is
 _HARMONICS = 4  # of the PIT's distribution, which should all vanish
 _STRAY_SHARE = 1e-3  # of a flat p(z), so that one wrong spectrum cannot decide anything
 
@@ -66,8 +67,12 @@ def recalibrate(network: MixtureNetwork, batch: Batch) -> None:
     calibration = _fit(network, components, batch, alone=False)
     team = network.members // len(batch.z)
     if 1 < team < network.members:
+        further = (1 / team - 1 / network.members) / (1 - 1 / team)
         change = calibration - _fit(network, components, batch, alone=True)
-        calibration += change * (1 / team - 1 / network.members) / (1 - 1 / team)
+        # It is the variance that follows that line, not the log of the width.
+        variance_ratio = 1 + further * (1 - (-2 * change[0]).exp())
+        calibration[0] += variance_ratio.clamp(min=_LEAST_VARIANCE_RATIO).log() / 2
+        calibration[1:] += further * change[1:]
     network.calibration.copy_(calibration)
 
 
