@@ -134,6 +134,13 @@ class _BayesianMLP(NetworkEstimator):
         self.history_["alpha"] = np.column_stack(alphas)
         return tensors, posterior.root
 
+    def _prior_root(self) -> Tensor:
+        """The posterior's root, loosened so that new rows can revive what was switched off."""
+        groups = np.arange(len(self.weights_)) // self.hidden * self.ard
+        slack = (self.alpha_[groups] > self.rows_seen_) / np.sqrt(self.rows_seen_)
+        stacked = torch.tensor(np.vstack([self.root_, np.diag(slack)]))
+        return torch.linalg.qr(stacked.flip(1), mode="r")[1].flip(0, 1)  # lower triangular again
+
     def _rehearsal(self, seed: int) -> list[_Rows]:
         """Made-up rows like the training set's, with this network's answers for their targets.
 
@@ -174,7 +181,7 @@ class _BayesianMLP(NetworkEstimator):
         self.centre_, self.scale_ = old.centre_, old.scale_
         self.alpha_, self.relevance_ = old.alpha_, old.relevance_
         self.weights_, self.root_ = old.weights_, old.root_
-        network = MovedTanhNetwork(torch.tensor(old.weights_), torch.tensor(old.root_))
+        network = MovedTanhNetwork(torch.tensor(old.weights_), old._prior_root())
         no_step = network.step.detach().clone()
         module = self._module(network, ard=False, alpha=1.0, **options)
         generator = torch.Generator().manual_seed(int(self.random_state))
@@ -185,7 +192,7 @@ class _BayesianMLP(NetworkEstimator):
         if not gains.mean() > _CLEAR_GAIN * gains.std() / len(gains) ** 0.5:
             log.info("the old weights stay: they describe these rows as well")
             return None
-        self.root_ = root.numpy() @ old.root_
+        self.root_ = (root @ network.basis.cpu()).numpy()
         self.weights_ = network.weights_at(module.weights).numpy()
         return module
 

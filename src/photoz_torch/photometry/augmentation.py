@@ -34,7 +34,7 @@ def augmented(
     measurements: Measurements,
     recipe: Photometry,
     typical_noise: np.ndarray,
-    scatter: np.ndarray,
+    scatter: float | np.ndarray,
     rng: np.random.Generator,
 ) -> Measurements:
     """A copy of the training rows for one epoch.
@@ -43,7 +43,7 @@ def augmented(
         measurements: The training rows.
         recipe: Says which slots belong to one band.
         typical_noise: (M,), the flux error to assume where a row has none.
-        scatter: (N,), the share of each error that is added to a row's fluxes as noise.
+        scatter: The share of each error that is added to its flux as noise: one, or one a row.
         rng: The source of all randomness.
     """
     rows = replace(
@@ -54,10 +54,11 @@ def augmented(
         extra=measurements.extra.copy(order="F"),
     )
     band_of_slot = [recipe.bands.index(slot.band) for slot in recipe.slots]
+    scatter = np.reshape(scatter, (-1, 1)).astype(np.float32)
     extra_error = _EXTRA_ERROR * robust_scaling(rows.extra[:: len(rows) // 2000 + 1])[1]
-    rows.extra[:] += scatter[:, None] * extra_error * rng.standard_normal(rows.extra.shape)
+    rows.extra[:] += scatter * extra_error * rng.standard_normal(rows.extra.shape)
     if recipe.bands:
-        _scatter(rows, scatter[:, None].astype(np.float32), rng)
+        _scatter(rows, scatter, rng)
         shallow = _make_shallower(rows, band_of_slot, typical_noise, rng)
         _apply_thresholds(rows, shallow, typical_noise, rng)
         _lose_errors(rows, rng)

@@ -15,6 +15,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, TQDMProgressBar
+from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch.multiprocessing.spawn import ProcessException
@@ -39,6 +40,13 @@ class _KeepSignals(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         _set_handler(signal.SIGTERM, self.handler)
+
+
+class _TrainingBar(TQDMProgressBar):
+    """Validation takes a moment, and its bars would only flicker."""
+
+    def init_validation_tqdm(self) -> Tqdm:
+        return Tqdm(disable=True)
 
 
 def _set_handler(number: int, handler: Any) -> None:
@@ -97,7 +105,7 @@ def make_trainer(
         callbacks.append(resume)
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if given.get("enable_progress_bar") and not has_bar:
-        callbacks.append(TQDMProgressBar(refresh_rate=20))  # drawing every step would take longer
+        callbacks.append(_TrainingBar(refresh_rate=20))  # drawing every step would take longer
     defaults: dict[str, Any] = {
         "accelerator": device.type,
         "devices": [device.index or 0] if device.type == "cuda" else 1,
