@@ -75,7 +75,8 @@ def test_other_zero_points_beat_the_old_model_and_a_new_one(kind, old, parts, tm
     assert nmad(tuned, test) < min(0.8 * nmad(old[kind], test), nmad(new, test))
     assert outside(tuned, test) < outside(old[kind], parts[2]) + 0.01 < outside(old[kind], test)
     found = np.array(list(tuned.offsets_.values()))
-    assert_allclose(np.diff(found), np.diff([OFFSETS.get(band, 0) for band in "ugriz"]), atol=0.04)
+    misses = np.diff(found - [OFFSETS.get(band, 0) for band in "ugriz"])
+    assert (np.abs(misses) < [0.06, 0.025, 0.025, 0.025]).all()  # u - g says little of z here
     save(tuned, tmp_path / "tuned.photoz")
     assert_array_equal(load(tmp_path / "tuned.photoz").predict(test), tuned.predict(test))
 
@@ -131,6 +132,30 @@ def test_a_model_moved_to_other_zero_points_gives_the_same(kind, old, parts):
     moved = old[kind].with_offsets(offsets).predict_columns(shifted(test))
     for name, values in old[kind].predict_columns(test).items():
         assert np.isclose(moved[name], values, atol=1e-4, equal_nan=True).mean() > 0.995
+
+
+@pytest.mark.parametrize("kind", ["mlp", "mixture_ensemble"])
+def test_noisier_rows_widen_the_pdf(kind, old, parts):
+    rng = np.random.default_rng(0)
+    more, test = (
+        part | {"redshift": np.abs(part["redshift"] + rng.normal(0, 0.025, len(part["g"])))}
+        for part in parts[1:]
+    )
+    tuned = clone(old[kind]).fit(more, more["redshift"], init_from=old[kind])
+    before, after = (
+        np.nanmean(np.abs(model.predict_pdf(test).cdf(test["redshift"]) - 0.5) < 0.3413)
+        for model in (old[kind], tuned)
+    )
+    assert before < 0.5 and 0.58 < after < 0.76
+
+
+@KINDS
+def test_a_handful_of_rows_changes_nothing_and_lost_errors_are_no_offset(kind, old, parts):
+    few = rows_of(parts[1], slice(7))
+    tuned = clone(old[kind]).fit(few, few["redshift"], init_from=old[kind])
+    assert_array_equal(*(model.predict_pdf(parts[2]).std() for model in (tuned, old[kind])))
+    bare = {band: parts[1][band] for band in "ugriz"}
+    assert not any(tuned.fit(bare, parts[1]["redshift"], init_from=old[kind]).offsets_.values())
 
 
 def test_what_cannot_be_fine_tuned_is_refused(fitted, galaxies):

@@ -9,9 +9,16 @@ import pytest
 import torch
 from conftest import small_models
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint, Timer
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    LambdaCallback,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    Timer,
+)
 from lightning.pytorch.loggers import CSVLogger
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -94,11 +101,13 @@ def test_the_ensemble_with_plain_loaders_validates_its_mean_pdf():
     quiet(max_epochs=15).fit(module, *loaders)
     log_p = module(x[1::2, :1]).log_pdf(z[1::2].numpy())
     assert module.history["val_loss"][-1] == pytest.approx(-log_p.mean(), abs=0.01)
+    (scores,) = quiet().test(module, loaders[1], verbose=False)
+    assert scores["test_loss"] == pytest.approx(-log_p.mean(), abs=0.01)
     assert log_p.mean() == pytest.approx(-np.log(0.02 * np.sqrt(2 * np.pi * np.e)), abs=0.15)
 
 
 @pytest.mark.parametrize("own", [False, True])
-def test_the_bayesian_modules_with_any_network(own):
+def test_the_bayesian_modules_with_any_network(own, tmp_path):
     torch.manual_seed(0)
     x = torch.randn(900, 2)
     truth = torch.sin(2 * x[:, 0])
@@ -119,8 +128,15 @@ def test_the_bayesian_modules_with_any_network(own):
     )
     assert regressor.beta**-0.5 == pytest.approx(0.1, rel=0.15)
 
-    classifier = ClassifierModule(network())
-    quiet(max_epochs=6).fit(classifier, FullBatchData(x, y > 0))
+    (scores,) = quiet().test(
+        regressor, DataLoader(TensorDataset(x[600:], y[600:]), 70), verbose=False
+    )
+    assert scores["test_loss"] == pytest.approx(regressor.history["val_loss"][-1], rel=1e-4)
+
+    classifier, logger = ClassifierModule(network()), CSVLogger(tmp_path, version=0)
+    quiet(max_epochs=6, logger=logger).fit(classifier, FullBatchData(x, y > 0))
+    logged = np.array(read_table(Path(logger.log_dir, "metrics.csv"))["log_evidence"], float)
+    assert_allclose(logged[np.isfinite(logged)], classifier.history["log_evidence"], rtol=1e-6)
     assert ((classifier(x) > 0) == (truth > 0)).float().mean() > 0.95
     assert 0.9 < classifier.history["val_accuracy"][-1] < 0.99
 
@@ -189,10 +205,39 @@ def test_callbacks_and_loggers_see_each_epoch_and_change_nothing(kind, fitted, g
     assert load(tmp_path / "a.photoz").trainer is None
 
 
-def test_early_stopping_starts_afresh_for_each_network(galaxies):
-    stop = EarlyStopping("val_loss", min_delta=10, patience=2)
-    model = small("two_step", trainer={"callbacks": stop}).fit(galaxies.train, galaxies.z)
-    assert [len(stage.history["loss"]) for stage in model.stages().values()] == [3] * 4
+@pytest.mark.parametrize("kind", ["two_step", "mixture_ensemble"])
+def test_early_stopping_starts_afresh_for_each_network_and_fit(kind, galaxies):
+    model = small(kind, trainer={"callbacks": EarlyStopping("val_loss", min_delta=10, patience=2)})
+    for reuse in (lambda: model, lambda: model, lambda: clone(model)):
+        stages = reuse().fit(galaxies.train, galaxies.z).stages()
+        assert {len(stage.history["loss"]) for stage in stages.values()} == {3}
+
+
+@pytest.mark.parametrize("kind", ["mlp", "mixture_ensemble"])
+def test_a_callback_sees_the_loss_of_the_epoch_that_ends(kind, galaxies):
+    seen = []
+    note = LambdaCallback(
+        on_train_epoch_end=lambda trainer, _: seen.append(float(trainer.callback_metrics["loss"]))
+    )
+    model = small(kind, trainer={"callbacks": [note]}).fit(galaxies.train, galaxies.z)
+    assert_allclose(seen, model.history_["loss"], rtol=1e-6)
+
+
+def test_dropout_follows_the_seed_and_another_network_starts_anew(galaxies, tmp_path):
+    def fit(activation, **settings):
+        def network(inputs, outputs):
+            return nn.Sequential(nn.Linear(inputs, 8), activation, nn.Linear(8, outputs))
+
+        model = small("mixture_ensemble", network=network, epochs=3, **settings)
+        return model.fit(galaxies.train, galaxies.z).predict(galaxies.test)
+
+    before = torch.get_rng_state()
+    whole = fit(nn.Dropout())
+    assert_array_equal(torch.get_rng_state() == before, True)
+    with pytest.raises(KeyboardInterrupt):
+        fit(nn.Dropout(), checkpoint=tmp_path, trainer={"callbacks": [Probe(2, interrupt)]})
+    assert_array_equal(fit(nn.Dropout(), checkpoint=tmp_path), whole)
+    assert_array_equal(fit(nn.Tanh(), checkpoint=tmp_path), fit(nn.Tanh()))
 
 
 @pytest.mark.parametrize("kind", ["mlp", "mixture_ensemble"])
@@ -201,6 +246,8 @@ def test_limits_and_a_users_checkpoints(kind, galaxies, tmp_path):
     model = small(kind, trainer={"max_epochs": 3, "callbacks": [keep]})
     history = model.fit(galaxies.train, galaxies.z).history_
     assert len(history["loss"]) == 3 and len(list(tmp_path.iterdir())) == 2
+    with pytest.raises(PhotozError, match="checkpoint of torch or Lightning"):
+        load(keep.best_model_path)
     assert float(keep.best_model_score) == pytest.approx(history["val_loss"].min())
 
 
@@ -259,6 +306,8 @@ def test_other_ways_to_train_give_a_like_model(kind, arguments, fitted, galaxies
         ("mixture_ensemble", {"max_epochs": 0}, "nothing to train"),
         ("mixture_ensemble", {"max_epochs": -1}, "needs a limit"),
         ("mixture_ensemble", {"max_time": "soon"}, "Lightning refuses"),
+        ("mixture_ensemble", {"max_time": 10}, "DD:HH:MM:SS"),
+        ("mixture_ensemble", {"val_check_interval": 1000}, "Lightning refuses"),
         ("mixture_ensemble", {"callbacks": ["early"]}, "must be a lightning"),
         ("mixture_ensemble", {"callbacks": [EarlyStopping("nmad")]}, "val_loss"),
         ("mixture_ensemble", "gpu", "must be a dict"),

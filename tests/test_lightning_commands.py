@@ -91,7 +91,21 @@ def test_the_trainers_arguments_pass_through(data, train):
     logged = EventAccumulator("run/tensorboard").Reload().Scalars("network/val_loss")
     model = load("run", network=sys.modules["mine"].network)
     assert_allclose([event.value for event in logged], model.history_["val_loss"], rtol=1e-6)
-    assert not Path("run/fit.partial").exists()
+    left = {"config.yaml", "metrics.json", "model.photoz", "predictions.parquet", "tensorboard"}
+    assert {path.name for path in Path("run").iterdir()} == left
+
+
+def test_only_a_run_that_trains_replaces_the_old_curves(data, train, photoz):
+    def rounds():
+        return len(EventAccumulator("run/tensorboard").Reload().Scalars("network/loss"))
+
+    train(*data, *MLP)
+    again = *data, *MLP, "overwrite=true", "model.max_rounds=2"
+    stop = "trainer.callbacks=[{_target_:lightning.pytorch.callbacks.EarlyStopping,monitor:typo}]"
+    assert "val_loss" in photoz.fails("train", *again, stop, "hydra.run.dir=run")
+    assert rounds() == 3
+    train(*again, "trainer.barebones=true")
+    assert rounds() == 2
 
 
 def test_tensorboard_fills_while_the_run_goes(data, train):
@@ -138,7 +152,7 @@ def test_a_stopped_run_resumes(after, data, photoz, train):
     options = *data, *SMALL, "split.validate=true"
     assert photoz.call("train", *options, preempt, "hydra.run.dir=run")[0] == 130
     if after > 4:
-        assert "overwrite=true" in photoz.fails("train", *options, "hydra.run.dir=run")
+        assert "overwrite=true" in photoz.fails("train", *options, "seed=1", "hydra.run.dir=run")
     resumed, whole = train(*options, preempt), train(*options, folder="whole")
     assert epochs() == [0, 1, 2, 3] * 2
     assert (resumed["test"], resumed["validation"]) == (whole["test"], whole["validation"])

@@ -76,6 +76,7 @@ AS_SAVED = {
     "numbered columns": f"id g r\n(1) (2) (3)\n{SPACED}",
     "units beside the names": f"# id g [mag] r [mag]\n{SPACED}",
     "units row": f"{HEADER}\n,mag,mag\n{ROWS}",
+    "dashes for units": f"{HEADER}\n,-,-\n{ROWS}",
     "odd units row": f"{HEADER}\n,-,counts\n{ROWS}",
     "types row": f"{HEADER}\nlong,double,double\n{ROWS}",
     "units line": f"# id g r\n# none mag mag\n{SPACED}",

@@ -101,3 +101,11 @@ def test_few_rows_give_a_calibrated_pdf(galaxies):
     assert 0.61 < interval_coverage(pit, ONE_SIGMA) < 0.75
     assert model.chosen_["rows"] == 75
     assert_array_equal(np.isfinite(model.history_["val_loss"]), [True] * model.settings_["epochs"])
+
+
+def test_weights_of_any_size(galaxies):
+    weight = np.append([1, 1], np.full(98, 1e-60))
+    model = MixtureEnsemble(epochs=2).fit(
+        rows_of(galaxies.train, slice(100)), galaxies.z[:100], weight
+    )
+    assert np.isfinite(model.predict(galaxies.test)).all()

@@ -157,7 +157,9 @@ class _Reading:
         if not cells or any(map(is_number, cells)):
             return False
         if re.fullmatch(RULE_CHARACTERS, line.text):
-            return "---" in line.text or "===" in line.text
+            # A row of gaps would write them all alike.
+            has_no_units = cells[0] == "" and set(cells[1:]) == {"-"} and bool(self.numbers)
+            return "---" in line.text or "===" in line.text or has_no_units
         # VizieR rules off its units, and journals number their columns.
         if (following and is_rule(following[0].text)) or cells[:2] == ["(1)", "(2)"]:
             return True

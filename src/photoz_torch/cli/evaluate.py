@@ -59,6 +59,6 @@ def run(arguments: Namespace) -> None:
                 "trained_on_simulation": simulated,
             },
         )
-        folders.clear_board(folder)
-        start_board(folder / folders.BOARD, board_settings(model, data))
+        with folders.new_board(folder):
+            start_board(folder / folders.BOARD, board_settings(model, data))
         folders.write_results(folder, results, report=True, curves=True)

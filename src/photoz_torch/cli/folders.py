@@ -59,11 +59,16 @@ def config_text(config: dict[str, Any]) -> str:
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
+def _identity(config: dict[str, Any]) -> str:
+    """A run may be resumed with other callbacks or devices; its checkpoints know what matters."""
+    return config_text(config | {"trainer": {}})
+
+
 def check_free_or_resumable(folder: Path, config: dict[str, Any]) -> bool:
     """Refuse a folder that holds another run. Returns whether this very run was stopped in it."""
     check_config_is_ours(folder, config)
     started = folder / _UNFINISHED / CONFIG
-    if started.is_file() and started.read_text(encoding="utf-8") == config_text(config):
+    if started.is_file() and started.read_text(encoding="utf-8") == _identity(config):
         return True
     # A run that was stopped before it had a model has nothing to lose.
     names = [name for name in (MODEL, *RESULTS) if name != BOARD or not started.is_file()]
@@ -76,7 +81,7 @@ def checkpoints(folder: Path, config: dict[str, Any]) -> Iterator[Path]:
     """Yields the folder for a run's checkpoints, which stays only if the run can be resumed."""
     unfinished = folder / _UNFINISHED
     unfinished.mkdir(exist_ok=True)
-    write_text(unfinished / CONFIG, config_text(config))
+    write_text(unfinished / CONFIG, _identity(config))
 
     def remove() -> None:
         for path in (*unfinished.glob("*.ckpt"), unfinished / CONFIG):
@@ -87,19 +92,31 @@ def checkpoints(folder: Path, config: dict[str, Any]) -> Iterator[Path]:
     try:
         yield unfinished
     except PhotozError:
-        if not any(unfinished.glob("*.ckpt")) and not (folder / MODEL).exists():
+        awaits_report = (folder / MODEL).exists() and not (folder / "metrics.json").exists()
+        if not awaits_report and not any(unfinished.glob("*.ckpt")):
             remove()
-            clear_board(folder)
         raise
     remove()
 
 
-def clear_board(folder: Path) -> None:
-    for pattern in ("events.out.tfevents.*", "hparams.yaml"):
-        for path in (folder / BOARD).glob(pattern):
+def _board_files(folder: Path) -> set[Path]:
+    return {*(folder / BOARD).glob("events.out.tfevents.*"), *(folder / BOARD).glob("hparams.yaml")}
+
+
+@contextmanager
+def new_board(folder: Path) -> Iterator[None]:
+    """What the block logs replaces the earlier run's TensorBoard, unless the block is refused."""
+    earlier = unwanted = _board_files(folder)
+    try:
+        yield
+    except PhotozError:
+        unwanted = _board_files(folder) - earlier
+        raise
+    finally:
+        for path in unwanted:
             path.unlink()
-    with suppress(OSError):
-        (folder / BOARD).rmdir()
+        with suppress(OSError):
+            (folder / BOARD).rmdir()  # only if it is empty
 
 
 def mark_unfinished(folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,20 +43,18 @@ def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: boo
         experiment = _prepare(settings, folder)
         with folders.checkpoints(folder, config) as checkpoints:
             experiment = replace(experiment, checkpoints=checkpoints)
-            if not resumed:
-                folders.clear_board(folder)
+            with nullcontext() if resumed else folders.new_board(folder):
                 start_board(
                     folder / folders.BOARD, _board_settings(settings, experiment, overrides)
                 )
-            trained = _fit(folder, settings, experiment, in_sweep)
+                trained = _fit(folder, settings, experiment, in_sweep)
             _save_model(folder, settings, experiment, trained)
             try:
                 results = _report(folder, settings, experiment, trained, overrides)
             except BrokenPipeError:
                 raise
-            except (
-                Exception
-            ) as error:  # whatever it is, the user must hear that the fit is not lost
+            except Exception as error:
+                # Whatever it is, the user must hear that the fit is not lost.
                 raise PhotozError(
                     f"{explain(error)}. The model itself is saved, as {folder / folders.MODEL}"
                 ) from error

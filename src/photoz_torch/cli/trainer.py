@@ -73,14 +73,13 @@ def for_other_fits(arguments: Arguments, folder: Path) -> Arguments:
     if not arguments:
         return {}
     from lightning.pytorch.callbacks import Checkpoint
-    from lightning.pytorch.loggers.logger import DummyLogger
 
-    from photoz_torch.training.trainer import as_list
+    from photoz_torch.training.trainer import NoLogger, as_list
 
     callbacks = as_list(arguments.get("callbacks"))
     changes = {
         "callbacks": [callback for callback in callbacks if not isinstance(callback, Checkpoint)],
-        "logger": DummyLogger() if logs_live(arguments) else False,  # some callbacks need one
+        "logger": NoLogger() if logs_live(arguments) else False,  # some callbacks need one
         "profiler": None,
     }
     return {"default_root_dir": str(folder)} | arguments | changes

@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 _Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # features, targets and weights
 
 _MOST_REHEARSAL = 3000  # rows
+_LEAST_ROWS_TO_JUDGE = 10
 _CLEAR_GAIN = 2.0  # standard errors, for fine-tuning to count
 MAX_WEIGHTS = 5000  # the evidence needs a dense matrix of this size, squared
 
@@ -176,8 +177,8 @@ class _BayesianMLP(NetworkEstimator):
 
     def _train_on(
         self, old: Self, features: Features, target: np.ndarray, weight: np.ndarray, **options: Any
-    ) -> "EvidenceModule | None":
-        """With the old posterior as the prior. None if the old weights did as well, and stay."""
+    ) -> np.ndarray:
+        """With the old posterior as the prior. Returns by how much each row is then missed."""
         self.centre_, self.scale_ = old.centre_, old.scale_
         self.alpha_, self.relevance_ = old.alpha_, old.relevance_
         self.weights_, self.root_ = old.weights_, old.root_
@@ -188,13 +189,13 @@ class _BayesianMLP(NetworkEstimator):
         rehearsal = old._rehearsal(int(self.random_state))
         rows, root = self._run(module, (features.values, target, weight), generator, rehearsal)
         # A sum of squares can be lowered by chasing a few outliers, so absolute misses decide.
-        gains = module.gains_over(no_step, rows, root)
-        if not gains.mean() > _CLEAR_GAIN * gains.std() / len(gains) ** 0.5:
+        before, now = (part.cpu().numpy() for part in module.misses(rows, no_step, root))
+        if not _is_clearly_positive(before - now):
             log.info("the old weights stay: they describe these rows as well")
-            return None
+            return before / weight
         self.root_ = (root @ network.basis.cpu()).numpy()
         self.weights_ = network.weights_at(module.weights).numpy()
-        return module
+        return now / weight
 
     def _shift(self, offsets: np.ndarray) -> None:
         self.centre_ = self.centre_ + combine(offsets, self.feature_set.terms)[0]
@@ -285,8 +286,13 @@ class BayesianMLPRegressor(Regressor, _BayesianMLP):
     def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
         self.z_centre_, self.z_scale_ = old.z_centre_, old.z_scale_
         target = (z - self.z_centre_) / self.z_scale_
-        module = self._train_on(old, features, target, weight, beta=old.beta_ * self.z_scale_**2)
-        self.beta_ = old.beta_ if module is None else module.beta / self.z_scale_**2
+        beta = old.beta_ * self.z_scale_**2
+        squares = weight * self._train_on(old, features, target, weight, beta=beta) ** 2
+        # One noise level serves all rows. If the new ones clearly have another, it is theirs.
+        excess = squares - weight / beta
+        if _is_clearly_positive(excess) or _is_clearly_positive(-excess):
+            beta = 1 / max(float(squares.mean()), 1e-8)
+        self.beta_ = beta / self.z_scale_**2
 
     def _rehearsed_targets(self, outputs: np.ndarray) -> list[np.ndarray]:
         noise = self.beta_**-0.5 / self.z_scale_
@@ -508,6 +514,11 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
     def predict_variance(self, X: Any) -> np.ndarray:
         """The Laplace variance of the logit."""
         return self._on_usable(X, lambda features: self._network(features.values, variance=True))
+
+
+def _is_clearly_positive(values: np.ndarray) -> bool:
+    enough = len(values) >= _LEAST_ROWS_TO_JUDGE
+    return enough and values.mean() > _CLEAR_GAIN * values.std() / len(values) ** 0.5
 
 
 def _has_label(y: Any) -> np.ndarray:

@@ -35,9 +35,8 @@ _LARGEST = {
 }
 _SHAPE = ("members", "components", "layers", "hidden")
 _FEW_ROWS = 1000
-_FINE_TUNING_HELD_OUT = (
-    0.25  # an old model needs fewer rows to learn from, and more to be judged on
-)
+# An old model needs fewer rows to learn from, and more to be judged on.
+_FINE_TUNING_HELD_OUT = 0.25
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
 
     Attributes:
         settings_: The settings that were used, by name.
-        chosen_: What was chosen on the held-out rows, by name.
+        chosen_: What was chosen on the held-out rows, by name. After fine-tuning, the calibration
+            is that added to the old one.
         history_: The `loss`, the `val_loss` and the best `noise` after each epoch.
 
     Example:
@@ -277,6 +277,9 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     def _train(self, module: "EnsembleModule", data: "PhotometryData") -> None:
         rows = data.features.measurements
         arrays = data.noise_levels, rows.flux, rows.error, rows.extra, data.z, data.weight
+        if self.network is not None:
+            module.seed = int(self.random_state)
+        before = module.network.calibration.clone()
         self._run_trainer(module, data, self.settings_["epochs"], [self.settings_, *arrays])
         module.calibrate(data.held_out())
         network, self.inputs_ = module.network.float(), data.inputs
@@ -288,7 +291,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             "weight_decay": module.weight_decay,
             "noise": noise,
         }
-        log_factor, slope, shift = network.calibration.tolist()
+        log_factor, slope, shift = (network.calibration.cpu() - before).tolist()
         self.chosen_ = {
             "rows": len(np.unique(data.folds)),
             **({"noise": noise} if len(data.noise_levels) > 1 else {}),

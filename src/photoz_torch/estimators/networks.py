@@ -16,6 +16,12 @@ if TYPE_CHECKING:  # Lightning is slow to import, and prediction has no need of 
 
     TrainerArguments = Mapping[str, Any] | Trainer | None
 
+_CHANGE_THE_RESULT = (
+    *("max_epochs", "max_steps", "max_time", "precision", "accumulate_grad_batches"),
+    *("gradient_clip_val", "gradient_clip_algorithm", "limit_train_batches", "limit_val_batches"),
+    *("val_check_interval", "check_val_every_n_epoch", "overfit_batches"),
+)
+
 
 class NetworkEstimator(Estimator):
     """An estimator whose constructor also takes `device`, `trainer` and `checkpoint`."""
@@ -55,10 +61,9 @@ class NetworkEstimator(Estimator):
         if self.checkpoint is not None:
             if not isinstance(self.trainer, Mapping | None):
                 raise PhotozError("with a Trainer of your own, leave checkpoints to it as well")
-            limits = [arguments.get(name) for name in ("max_epochs", "max_steps", "precision")]
+            limits = [arguments.get(name) for name in _CHANGE_THE_RESULT]
             fit = checkpoints.identify_fit(module, [epochs, limits, *facts])
             resume = checkpoints.Resume(Path(self.checkpoint), fit, epochs)
         module.stage = self._stage_name
-        with trainer.callbacks_restored(arguments if self._is_inner else None):
-            made = trainer.make_trainer(self.trainer, pick_device(self.device), epochs, resume)
-            trainer.fit(made, module, data)
+        made = trainer.make_trainer(self.trainer, pick_device(self.device), epochs, resume)
+        trainer.fit(made, module, data)

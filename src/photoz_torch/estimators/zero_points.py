@@ -39,19 +39,24 @@ def find_offsets(model: "Estimator", features: Features, z: np.ndarray) -> np.nd
         pdf = model.with_offsets(offsets)._estimate(features)[0]
         return np.logaddexp(pdf.log_pdf(z), log_floor)
 
-    return _refine(log_p, guess)
+    # Without the errors that it expects, the model is a little off in any case.
+    lacks_errors = np.isnan(features.mag_errors[:, model.error_slots_]).mean(0) > 0.5
+    return _refine(log_p, guess, 0 if lacks_errors.any() else _ITERATIONS)
 
 
-def _refine(log_p: Callable[[np.ndarray], np.ndarray], guess: np.ndarray) -> np.ndarray:
+def _refine(
+    log_p: Callable[[np.ndarray], np.ndarray], guess: np.ndarray, iterations: int
+) -> np.ndarray:
     def objective(offsets: np.ndarray) -> float:
         return log_p(offsets).sum() - np.square((offsets - start) / _PRIOR_WIDTH).sum() / 2
 
     bands, none = len(guess), np.zeros(len(guess))
     start = offsets = max(none, guess, key=lambda offsets: log_p(offsets).sum())
-    for _ in range(_ITERATIONS):
+    for _ in range(iterations):
         # Fisher's scoring, with the rows' own slopes for the curvature.
         here = log_p(offsets)
         slopes = np.array([log_p(offsets + step) - here for step in _STEP * np.eye(bands)]) / _STEP
+        slopes -= slopes.mean(0)  # a shift of all bands cannot be told from another selection
         pull = slopes.sum(1) - (offsets - start) / _PRIOR_WIDTH**2
         step = np.linalg.solve(slopes @ slopes.T + np.eye(bands) / _PRIOR_WIDTH**2, pull)
         offsets = max((offsets + length * step for length in (0, 0.5, 1, 2, 4)), key=objective)

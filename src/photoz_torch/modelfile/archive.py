@@ -140,6 +140,8 @@ def _decode(
 
 
 def _read(archive: zipfile.ZipFile, device: str, network: NetworkFactory | None) -> Estimator:
+    if any(name.endswith("/data.pkl") for name in archive.namelist()):
+        raise PhotozError("it is a checkpoint of torch or Lightning; give the run's model.photoz")
     unpacked = sum(member.file_size for member in archive.infolist())
     if unpacked > MAX_UNPACKED_BYTES or archive.getinfo("model.json").file_size > MAX_JSON_BYTES:
         raise PhotozError(

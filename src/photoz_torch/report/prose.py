@@ -60,7 +60,8 @@ def _about_tuning(results: RunResults) -> list[str]:
             choices.append(f"chose a noise of {chosen['noise']:g} times the errors")
         if "kept_share" in chosen:
             choices.append(f"kept {chosen['kept_share']:.0%} of the change to its weights")
-        choices.append(f"scaled the widths of p(z) by {chosen['width_factor']:.2f}")
+        if chosen["width_factor"] != 1:
+            choices.append(f"scaled the widths of p(z) by {chosen['width_factor']:.2f}")
         rows = f"{chosen['rows']:,} training rows that some of its networks held out"
         lines.append(f"On {rows}, it {' and '.join(choices)}.")
     return lines

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import pickle
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -22,8 +23,8 @@ _UNREADABLE = (RuntimeError, OSError, EOFError, pickle.UnpicklingError, LookupEr
 
 
 def identify_fit(module: LightningModule, facts: Iterable[Any]) -> str:
-    """A checksum of the module's first state, and of the settings and arrays in `facts`."""
-    checksum = hashlib.sha256()
+    """A checksum of the module as it starts, and of the settings and arrays in `facts`."""
+    checksum = hashlib.sha256(re.sub("0x[0-9a-f]+", "", repr(module)).encode())
     for fact in (*module.state_dict().values(), *facts):
         is_array = isinstance(fact, np.ndarray | torch.Tensor)
         checksum.update(np.asarray(fact).tobytes() if is_array else repr(fact).encode())
@@ -80,12 +81,6 @@ class Resume(ModelCheckpoint):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         checkpoint["photoz_fit"] = self.fit
-        checkpoint["photoz_stopped"] = trainer.should_stop
-
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        trainer.should_stop = checkpoint["photoz_stopped"]  # or a converged fit would go on
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.failed:

@@ -199,7 +199,8 @@ class PhotometryData(LightningDataModule):
     def held_out(self) -> list[Batch]:
         """The folds as they were measured, once for each level of noise that may be assumed."""
         x = self.encode(self.features[self.folds.ravel()]).unflatten(0, self.folds.shape)
-        z, weight = self.z[self.folds], _tensor(self.weight[self.folds])
+        weight = self.weight[self.folds]
+        z, weight = self.z[self.folds], _tensor(weight / weight.max())  # or it could underflow
         return [Batch(x, z, weight, _tensor(level)) for level in self.noise_levels]
 
     def train_dataloader(self) -> "_Epochs":

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch.callbacks import Timer
 from torch import Tensor
@@ -39,6 +40,7 @@ class EnsembleModule(RecordedModule):
 
     Attributes:
         validation_losses: The latest loss on each validation loader; `val_loss` is the least.
+        seed: If set, each epoch seeds torch, so that dropout is the same in a resumed fit.
     """
 
     state_names = (*RecordedModule.state_names, "validation_losses", "weight_decay")
@@ -52,6 +54,7 @@ class EnsembleModule(RecordedModule):
         super().__init__()
         self.network, self.learning_rate, self.weight_decay = network, learning_rate, weight_decay
         self.validation_losses: list[float] = []
+        self.seed: int | None = None
         self._losses: list[Tensor] = []
         self._validation_sums: dict[int, list[Tensor]] = defaultdict(list)
         self._validation_noise: dict[int, float] = {}
@@ -81,14 +84,25 @@ class EnsembleModule(RecordedModule):
         self._losses.append(loss.detach())  # logging each step would cost a tenth of the time
         return loss
 
+    def on_train_epoch_start(self) -> None:
+        if self.seed is not None:
+            entropy = [self.seed, self.current_epoch, self.global_rank]
+            torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self.trainer.is_last_batch:  # now, since callbacks hear of the epoch's end before we do
+            self._record_loss()
+
     def on_train_epoch_end(self) -> None:
-        if not self._losses:  # a checkpoint was resumed at its last batch
-            return
-        loss = float(self.trainer.strategy.reduce(torch.stack(self._losses).mean()))
-        self._losses = []
-        self._check_finite(loss)
-        self.record({"loss": loss})
+        self._record_loss()
         super().on_train_epoch_end()
+
+    def _record_loss(self) -> None:
+        if self._losses:
+            loss = float(self.trainer.strategy.reduce(torch.stack(self._losses).mean()))
+            self._losses = []
+            self._check_finite(loss)
+            self.record({"loss": loss})
 
     def _check_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
@@ -108,7 +122,8 @@ class EnsembleModule(RecordedModule):
     def configure_optimizers(self) -> Any:
         steps = self.trainer.estimated_stepping_batches
         self._steps = steps if steps > 0 else math.inf
-        timers = [each for each in vars(self.trainer)["callbacks"] if isinstance(each, Timer)]
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        timers = [each for each in callbacks if isinstance(each, Timer)]
         self._timer = next((timer for timer in timers if timer.time_remaining() is not None), None)
         if self._steps == math.inf and self._timer is None:
             raise PhotozError("the ensemble needs a limit: set max_epochs, max_steps or max_time")
@@ -176,6 +191,11 @@ class EnsembleModule(RecordedModule):
             for index, level in self._validation_noise.items():
                 details[f"val_loss by noise/{level:.3g}"] = losses[index]
         self.record(figures, details)
+
+    def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
+        rows = with_teams(Batch(*batch))
+        loss = calibration.held_out_losses(self.network, rows).mean()
+        self.log("test_loss", loss, batch_size=rows.z.numel(), sync_dist=True)
 
     def calibrate(self, held_out: Sequence[Batch]) -> None:
         """Choose the level of noise to assume, and recalibrate p(z).

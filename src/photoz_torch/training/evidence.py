@@ -37,7 +37,7 @@ class EvidenceModule(RecordedModule):
         alpha: A weight decay to keep, in place of the evidence's.
     """
 
-    state_names = (*RecordedModule.state_names, "alpha", "beta", "damping")
+    state_names = (*RecordedModule.state_names, "alpha", "beta", "damping", "converged")
     beta = 1.0
 
     def __init__(
@@ -57,7 +57,7 @@ class EvidenceModule(RecordedModule):
         self.groups: Tensor = getattr(network, "groups", by_tensor) * ard
         self.group_names = list(getattr(network, "group_names", sizes)) if ard else ["all"]
         self.alpha = torch.ones(len(self.group_names), dtype=torch.float64)
-        self.damping = 1e-3
+        self.damping, self.converged = 1e-3, False
         self._step = torch.zeros(len(self.groups), dtype=torch.float64)
         self._curvature: Tensor | None = None
         self._root: Tensor | None = None
@@ -166,6 +166,8 @@ class EvidenceModule(RecordedModule):
                 "a Bayesian network trains on all rows at once, in one process; set devices=1. "
                 "Only the mixture ensemble trains under DDP"
             )
+        if trainer.strategy.root_device.type not in _BLOCK_ROWS:
+            raise PhotozError("a Bayesian network needs float64; set accelerator to cpu or cuda")
         if trainer.precision not in ("32-true", "64-true"):
             raise PhotozError(
                 f"a Bayesian network's line search cannot work in {trainer.precision} precision; "
@@ -187,6 +189,7 @@ class EvidenceModule(RecordedModule):
     def on_train_start(self) -> None:
         if self.trainer.num_training_batches != 1:
             raise PhotozError("a Bayesian network needs all rows in one batch: see FullBatchData")
+        self.trainer.should_stop = self.converged and self.trainer.ckpt_path is not None
 
     def _minimise(self, blocks: list[Block], rows: int, curvature: Tensor) -> tuple[float, float]:
         """L-BFGS on a step u, with w = w0 + R' u and R' R the inverse curvature.
@@ -240,15 +243,11 @@ class EvidenceModule(RecordedModule):
         gains = [*(epoch["gain"] for epoch in self.epoch_figures), gain]
         recent = gains[_WARM_UP + 3 :][-2:]
         if len(recent) == 2 and max(recent) < max(self.tol * rows, 0.2):
-            self.trainer.should_stop = True
+            self.converged = self.trainer.should_stop = True
         elif len(gains) >= _WARM_UP:
             if self.fixed_alpha is None:
                 self.alpha = laplace.next_alpha(self.weights, posterior.gamma, self.groups)
             self.update_noise(error, rows, posterior.gamma)
-
-    def on_train_epoch_end(self) -> None:
-        if self._figures:  # none if a checkpoint was resumed at its last batch
-            super().on_train_epoch_end()
 
     # Validation
 
@@ -260,16 +259,22 @@ class EvidenceModule(RecordedModule):
         leverage = (reach * self.loss_curvature(y, weight)).clamp(max=0.9)
         return y + reach * self.loss(y, target, weight)[1] / (1 - leverage)
 
-    def gains_over(self, earlier: Tensor, batch: Sequence[Any], root: Tensor) -> Tensor:
-        """How much less each training row, as if left out, is missed than at `earlier` weights."""
-        gains = []
+    def misses(self, batch: Sequence[Any], earlier: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
+        """|dE/dy| of each training row: at `earlier` weights, and now as if it were left out."""
+        before, now = [], []
         for block in self.blocks(batch):
             x, target, weight = block
-            before = self._layers(earlier, x).forward(x)[0]
-            now = self._as_if_left_out(block, self._layers(self.weights, x), root * self.beta**0.5)
-            misses = [self.loss(y, target, weight)[1].abs() for y in (before, now)]
-            gains.append(misses[0] - misses[1])
-        return torch.cat(gains)
+            y = self._layers(earlier, x).forward(x)[0]
+            before.append(self.loss(y, target, weight)[1].abs())
+            y = self._as_if_left_out(block, self._layers(self.weights, x), root * self.beta**0.5)
+            now.append(self.loss(y, target, weight)[1].abs())
+        return torch.cat(before), torch.cat(now)
+
+    def test_step(self, batch: Sequence[Any], batch_idx: int) -> None:
+        weight = Rows(*batch).weight
+        total = len(batch[0]) if weight is None else float(weight.sum())
+        error = self.error_and_gradient(self.weights, self.blocks(batch))[0]
+        self.log("test_loss", error / total, batch_size=len(batch[0]))
 
     def validation_step(self, batch: Sequence[Any], batch_idx: int) -> None:
         for block in self.blocks(batch):

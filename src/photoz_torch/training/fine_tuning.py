@@ -12,6 +12,8 @@ from photoz_torch.training.ensemble import LEARNING_RATE, EnsembleModule
 
 _MOST_REHEARSAL = 3000  # the old model's answers weigh as much as its rows, up to this many
 _FULL_PACE_ROWS = 1000  # with fewer new rows than about this, the learning rate is lower
+_LEAST_ROWS = 10  # held out; fewer can vouch for no change
+_CLEAR_GAIN = 4.0  # nats
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -49,6 +51,7 @@ class FineTuningModule(EnsembleModule):
         self.main_inputs, self.kept_share = main_inputs, 1.0
 
     def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
         self.old.eval()
 
     def _forgetting(self, like: Tensor) -> Tensor:
@@ -70,19 +73,31 @@ class FineTuningModule(EnsembleModule):
         for parameter, old, new in parameters:
             parameter.copy_(old.lerp(new, share))
 
+    @torch.no_grad()
+    def _losses_on(self, batch: Batch) -> Tensor:
+        return calibration.held_out_losses(self.network, batch).flatten()
+
     def fit_held_out(self, batch: Batch) -> None:
         """Keeps the least change whose loss is within one standard error of the best."""
         trained, losses = [each.detach().clone() for each in self.network.parameters()], []
         for share in _SHARES:
             self._keep(share, trained)
-            with torch.no_grad():
-                losses.append(calibration.held_out_losses(self.network, batch).flatten())
+            losses.append(self._losses_on(batch))
         best = min(losses, key=torch.mean)
         for share, loss in zip(_SHARES, losses, strict=True):
             excess = loss - best
-            if excess.mean() <= excess.std(correction=0) / len(excess) ** 0.5:
+            if len(loss) < _LEAST_ROWS or excess.mean() <= excess.std() / len(loss) ** 0.5:
                 self.kept_share = share
                 break
         self._keep(self.kept_share, trained)
         if self.kept_share:
             super().fit_held_out(batch)
+            return
+
+        # The old rows calibrated the old weights better, unless the new ones clearly differ.
+        self.network.noise.copy_(self.old.noise)
+        batch = batch._replace(noise=self.old.noise)
+        before = self._losses_on(batch)
+        super().fit_held_out(batch)
+        if len(before) < _LEAST_ROWS or (before - self._losses_on(batch)).sum() < _CLEAR_GAIN:
+            self.network.load_state_dict(self.old.state_dict())

@@ -7,6 +7,7 @@ import numpy as np
 from lightning.pytorch import LightningModule
 
 _ON_PROGRESS_BAR = ("loss", "val_loss")
+_ONCE_AN_EPOCH: dict[str, Any] = {"on_step": False, "on_epoch": True, "batch_size": 1}
 
 
 class RecordedModule(LightningModule):
@@ -36,14 +37,15 @@ class RecordedModule(LightningModule):
             self._figures |= everything
         for name, value in (figures if self.stage else everything).items():
             on_bar, to_loggers = name in _ON_PROGRESS_BAR, False if self.stage else None
-            self.log(name, value, prog_bar=on_bar, logger=to_loggers, batch_size=1)
+            self.log(name, value, prog_bar=on_bar, logger=to_loggers, **_ONCE_AN_EPOCH)
         for logger in self.loggers if self.stage else ():
             tagged = {f"{self.stage}/{name}": value for name, value in everything.items()}
             logger.log_metrics(tagged, step=self.current_epoch + 1)
             logger.save()
 
     def on_train_epoch_end(self) -> None:
-        self.epoch_figures.append(self._figures)
+        if "loss" in self._figures:  # none if a checkpoint was resumed at its last batch
+            self.epoch_figures.append(self._figures)
         self._figures = {}
 
     @property

@@ -4,10 +4,12 @@ import inspect
 import logging
 import signal
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch.multiprocessing.spawn import ProcessException
@@ -40,6 +43,18 @@ class _KeepSignals(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         _set_handler(signal.SIGTERM, self.handler)
+
+
+class NoLogger(Logger):
+    """Keeps nothing. Lightning's own `DummyLogger` turns into None when it is copied."""
+
+    name, version = "", 0
+
+    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
+        pass
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        pass
 
 
 class _TrainingBar(TQDMProgressBar):
@@ -101,7 +116,11 @@ def make_trainer(
     callbacks = as_list(given.pop("callbacks", None))
     if not all(isinstance(callback, Callback) for callback in callbacks):
         raise PhotozError("each of the trainer's callbacks must be a lightning.pytorch.Callback")
-    if resume is not None and given.get("enable_checkpointing", True):
+    if not isinstance(given.get("max_time"), str | Mapping | timedelta | None):
+        raise PhotozError(f"max_time is written DD:HH:MM:SS; got {given['max_time']!r}")
+    for callback in callbacks:
+        _start_afresh(callback)
+    if resume and given.get("enable_checkpointing", True) and not given.get("barebones"):
         callbacks.append(resume)
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if given.get("enable_progress_bar") and not has_bar:
@@ -145,15 +164,20 @@ def _checked(trainer: Trainer) -> Trainer:
     return trainer
 
 
-@contextmanager
-def callbacks_restored(arguments: Mapping[str, Any] | None) -> Iterator[None]:
-    """So that the next network's early stopping, say, does not go by this one's scores."""
-    callbacks = as_list((arguments or {}).get("callbacks"))
-    states = [deepcopy(callback.state_dict()) for callback in callbacks]
-    yield
-    for callback, state in zip(callbacks, states, strict=True):
-        if state:
-            callback.load_state_dict(state)
+def _start_afresh(callback: Callback) -> None:
+    """So that early stopping, say, does not go by the scores of an earlier network or fit."""
+    first_state = vars(callback).get("_photoz_first_state")
+    if first_state is None:
+        vars(callback)["_photoz_first_state"] = deepcopy(callback.state_dict())
+    elif first_state:
+        with warnings.catch_warnings(action="ignore"):
+            callback.load_state_dict(deepcopy(first_state))
+
+
+def _raised_by_lightning(error: Exception) -> bool:
+    """As opposed to our code or the user's, whose tracebacks are wanted."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals["__name__"].startswith("lightning")
 
 
 def fit(trainer: Trainer, module: RecordedModule, data: LightningDataModule) -> None:
@@ -162,20 +186,18 @@ def fit(trainer: Trainer, module: RecordedModule, data: LightningDataModule) -> 
     start = resumes[0].start() if resumes else None
     handlers = {number: signal.getsignal(number) for number in _SIGNALS}
     try:
-        with _quiet(PossibleUserWarning), torch.enable_grad():
+        with _quiet(PossibleUserWarning), torch.enable_grad(), torch.random.fork_rng([]):
             trainer.fit(module, datamodule=data, ckpt_path=start)
     except SystemExit as stop:
         if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning exits on Ctrl-C
             raise KeyboardInterrupt from None
         raise
-    except MisconfigurationException as error:
-        raise PhotozError(f"Lightning refuses the trainer's arguments: {error}") from error
     except ProcessException as error:
         reason = str(error).strip().splitlines()[-1]
         raise PhotozError(f"a training process failed: {reason}") from error
-    except RuntimeError as error:
-        if "Early stopping conditioned on metric" in str(error):
-            raise PhotozError(str(error)) from error
+    except (MisconfigurationException, ValueError, RuntimeError, ArithmeticError) as error:
+        if _raised_by_lightning(error):
+            raise PhotozError(f"Lightning refuses the trainer's arguments: {error}") from error
         raise
     finally:
         for number, handler in handlers.items():
