@@ -15,6 +15,7 @@ from photoz_torch import (
     load,
     save,
 )
+from photoz_torch.estimators.zero_points import with_offsets
 from photoz_torch.evaluation.metrics import point_metrics
 from photoz_torch.modelfile import to_bytes
 
@@ -129,7 +130,7 @@ def test_the_posterior_after_two_lots_of_rows_is_that_of_both():
 @KINDS
 def test_a_model_moved_to_other_zero_points_gives_the_same(kind, old, parts):
     test, offsets = parts[2], np.array([OFFSETS.get(band, 0) for band in "ugriz"])
-    moved = old[kind].with_offsets(offsets).predict_columns(shifted(test))
+    moved = with_offsets(old[kind], offsets).predict_columns(shifted(test))
     for name, values in old[kind].predict_columns(test).items():
         assert np.isclose(moved[name], values, atol=1e-4, equal_nan=True).mean() > 0.995
 

@@ -14,6 +14,7 @@ from photoz_torch.datasets import Dataset, load_dataset
 from photoz_torch.datasets.files import load_files
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_options
 from photoz_torch.estimators import Estimator, build
+from photoz_torch.estimators.inheritance import inherit
 from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.experiment import Search, SplitPlan
 from photoz_torch.evaluation.grid import GridSearch
@@ -208,7 +209,7 @@ def _init_from(config: Config, model: Estimator) -> Estimator | None:
         return None
     if config["search"] or config["ablation"]["repeats"]:
         raise PhotozError("init_from keeps the old model's features: leave out search and ablation")
-    return model.inherit_from(str(config["init_from"]))
+    return inherit(model, str(config["init_from"]))
 
 
 def _plan(config: Config, in_sweep: bool) -> SplitPlan:

@@ -19,7 +19,8 @@ from photoz_torch.catalog.columns import column_names, column_units
 from photoz_torch.errors import PhotozError, check_count, check_number, check_range
 from photoz_torch.estimators import arguments
 from photoz_torch.estimators.declarations import Boundary, Diagnostics, Stage
-from photoz_torch.estimators.zero_points import find_offsets
+from photoz_torch.estimators.inheritance import check_same_features, inherit
+from photoz_torch.estimators.zero_points import find_offsets, with_offsets
 from photoz_torch.outputs import FLAGS, P_BELOW, P_BEYOND, Z_ERR, Z_PHOT, Column, Flag, flag_where
 from photoz_torch.pdf import Mixture, spread
 from photoz_torch.photometry import (
@@ -34,7 +35,7 @@ from photoz_torch.photometry import (
 from photoz_torch.photometry.census import Census
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.error_columns import with_available_errors, with_needed_errors
-from photoz_torch.photometry.features import array_as_table, combine
+from photoz_torch.photometry.features import array_as_table
 from photoz_torch.photometry.inspection import Inspector
 from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR
 from photoz_torch.photometry.units import STATED, check_stated, with_units
@@ -341,7 +342,7 @@ class Estimator(BaseEstimator):
                 not changed. This model takes on its shape and, if none is given, its `photometry`
                 and `z_range`.
         """
-        old = None if init_from is None else self.inherit_from(init_from)
+        old = None if init_from is None else inherit(self, init_from)
         self.check_settings()
         if z_range is None or (old and tuple(z_range) == (-math.inf, math.inf)):
             z_range = old.z_range_ if old else (-math.inf, math.inf)
@@ -351,7 +352,7 @@ class Estimator(BaseEstimator):
         features = self.training_features(X)
         z, lower = self._targets(features, y)
         if old:
-            old.check_same_features(features)
+            check_same_features(old, features)
             lower = old.lower_
             z[z < lower] = np.nan
         weight = arguments.sample_weights(sample_weight, len(z))
@@ -383,7 +384,7 @@ class Estimator(BaseEstimator):
         if old and not self._is_inner:  # which comes moved already
             offsets = find_offsets(old, training, z[inside])
             self.offsets_ = dict(zip(features.recipe.bands, offsets.tolist(), strict=True))
-            old = old.with_offsets(offsets)
+            old = with_offsets(old, offsets)
         coverage = self._survey(training, z[inside], old)
         # The main fit comes last, so that no failure of a quicker step can lose it.
         rows = features[usable], z[usable], weight[usable]
@@ -399,54 +400,9 @@ class Estimator(BaseEstimator):
         self.coverage_ = coverage
         return self
 
-    def inherit_from(self, init_from: "Estimator | str | PathLike") -> Self:
-        """Take on the shape of the model to be fine-tuned, and return that model."""
-        if self.inherited is None:
-            raise PhotozError(
-                f"the model {self.kind} cannot be fine-tuned; fit it to old and new rows together"
-            )
-        if not isinstance(init_from, Estimator):
-            from photoz_torch.modelfile import load  # it imports this
-
-            init_from = load(init_from, network=self.get_params(deep=False).get("network"))
-        if not isinstance(init_from, type(self)):
-            raise PhotozError(
-                f"init_from is a model of the kind {init_from.kind}, and this one is {self.kind}; "
-                f"choose model={init_from.kind}"
-            )
-        check_is_fitted(init_from)
-        self.set_params(**{name: getattr(init_from, name) for name in self.inherited})
-        if self.photometry is None and init_from.photometry is not None:
-            self.photometry = init_from.photometry
-        return copy(init_from)  # it may be this very model
-
-    def with_offsets(self, offsets: np.ndarray) -> Self:
-        """A copy that gives the same results for magnitudes that have these offsets, one a band."""
-        moved, inputs = copy(self), self.feature_set.input_offsets(offsets)
-        if not offsets.any():
-            return moved
-        for name, value in self.learned_state().items():
-            if isinstance(value, Estimator):
-                setattr(moved, name, value.with_offsets(offsets))
-        moved.coverage_ = self.coverage_.shifted(
-            combine(inputs, self.feature_set.coverage_terms)[0]
-        )
-        moved._shift(inputs)
-        return moved
-
     @property
     def _is_inner(self) -> bool:
         return self._stage_name != Estimator._stage_name
-
-    def check_same_features(self, features: Features) -> None:
-        """Refuse rows for fine-tuning that were not read into this model's features."""
-        if features.recipe.bands:
-            self.photometry_.check_same_measurements(features.recipe)
-        if features.names != self.feature_set.names:
-            raise PhotozError(
-                f"init_from has the features {', '.join(self.feature_set.names)}, and these rows "
-                f"have {', '.join(features.names)}"
-            )
 
     def _survey(self, features: Features, z: np.ndarray, old: Self | None) -> Coverage:
         """Note where the training rows lie, and those of the `old` model. Returns the coverage."""

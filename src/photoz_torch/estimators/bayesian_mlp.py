@@ -1,9 +1,8 @@
 """The Bayesian multi-layer perceptrons of D'Abrusco et al. (2007)."""
 
-import logging
 from collections.abc import Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -11,222 +10,24 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
-from torch import Tensor
 
-from photoz_torch.blocks import map_blocks
-from photoz_torch.errors import PhotozError, check_choice, check_count, check_number
+from photoz_torch.errors import PhotozError, check_number
 from photoz_torch.estimators.arguments import as_vector, per_row
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
-from photoz_torch.estimators.declarations import Diagnostics, Stage, near_far_boundary
-from photoz_torch.estimators.networks import NetworkEstimator
-from photoz_torch.nn.derivatives import MovedTanhNetwork
-from photoz_torch.nn.device import pick_device
-from photoz_torch.nn.tanh_mlp import OTHER_GROUPS, Layers, TanhNetwork, with_ones
+from photoz_torch.estimators.bayesian_network import BayesianNetwork, is_clearly_positive
+from photoz_torch.estimators.declarations import Diagnostics, near_far_boundary
+from photoz_torch.estimators.inheritance import inherit
 from photoz_torch.outputs import P_FAR
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features, Photometry
-from photoz_torch.photometry.features import combine
 from photoz_torch.photometry.scaling import standard_scaling
 
 if TYPE_CHECKING:
-    from lightning.pytorch import Trainer
-
     from photoz_torch.estimators.networks import TrainerArguments
     from photoz_torch.training.evidence import EvidenceModule
 
-log = logging.getLogger(__name__)
 
-_Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # features, targets and weights
-
-_MOST_REHEARSAL = 3000  # rows
-_LEAST_ROWS_TO_JUDGE = 10
-_CLEAR_GAIN = 2.0  # standard errors, for fine-tuning to count
-MAX_WEIGHTS = 5000  # the evidence needs a dense matrix of this size, squared
-
-
-class _BayesianMLP(NetworkEstimator):
-    """One hidden layer of tanh units, with weight decay set by the evidence."""
-
-    inherited: ClassVar[tuple[str, ...]] = ("hidden", "ard")
-    weights_: np.ndarray
-    root_: np.ndarray
-    centre_: np.ndarray
-    scale_: np.ndarray
-    alpha_: np.ndarray
-    relevance_: dict[str, float]
-
-    def __init__(
-        self,
-        hidden: int = 24,
-        *,
-        ard: bool = True,
-        max_rounds: int = 60,
-        tol: float = 1e-3,
-        trainer: "TrainerArguments" = None,
-        checkpoint: str | PathLike | None = None,
-        device: str = "cpu",
-        photometry: Photometry | None = None,
-        outside_fraction: float = 0.01,
-        random_state: int = 0,
-    ) -> None:
-        self.hidden = hidden
-        self.ard = ard
-        self.max_rounds = max_rounds
-        self.tol = tol
-        self.trainer = trainer
-        self.checkpoint = checkpoint
-        self.device = device
-        self.photometry = photometry
-        self.outside_fraction = outside_fraction
-        self.random_state = random_state
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_count("hidden", self.hidden)
-        check_count("max_rounds", self.max_rounds)
-        check_number("tol", self.tol, 0)
-        check_choice("ard", self.ard, (True, False))
-
-    def _check_trainer(self, trainer: "Trainer") -> None:
-        from photoz_torch.training.evidence import EvidenceModule
-
-        EvidenceModule.check_trainer(trainer)
-
-    def _own_stages(self) -> dict[str, Stage]:
-        history = dict(self.history_)
-        by_group = history["alpha"].shape[1] > 1
-        groups = [*self.relevance_, *OTHER_GROUPS] if by_group else ["all"]
-        stage = Stage(
-            step_name="round",
-            alpha_history=dict(zip(groups, history.pop("alpha").T, strict=True)),
-            history=history,
-            log_evidence=self.log_evidence_,
-            gamma=self.gamma_,
-            beta=getattr(self, "beta_", None),
-            relevance=self.relevance_,
-        )
-        return {"network": stage}
-
-    def _module(self, network: torch.nn.Module, **options: Any) -> "EvidenceModule":
-        raise NotImplementedError
-
-    def _run(
-        self,
-        module: "EvidenceModule",
-        rows: _Rows,
-        generator: torch.Generator,
-        more: Sequence[_Rows] = (),
-    ) -> tuple[list[Tensor], Tensor]:
-        """Train on `rows` and any `more`, and keep the record.
-
-        Returns `rows` as tensors, and the root of the posterior that they give.
-        """
-        from photoz_torch.training import FullBatchData
-
-        values, target, weight = map(np.concatenate, zip(rows, *more, strict=True))
-        data = FullBatchData(self._scaled(values), target, weight, generator=generator)
-        self._run_trainer(module, data, self.max_rounds, [self.tol, *data.rows[:3]])
-        device, own = pick_device(self.device), (self._scaled(rows[0]), *rows[1:])
-        tensors = [torch.tensor(part, dtype=torch.float32, device=device) for part in own]
-        posterior, self.log_evidence_ = module.exact_posterior(tensors)
-        self.gamma_ = float(posterior.gamma.sum())
-        self.history_ = module.history
-        alphas = [self.history_.pop(f"alpha/{name}") for name in module.group_names]
-        self.history_["alpha"] = np.column_stack(alphas)
-        return tensors, posterior.root
-
-    def _prior_root(self) -> Tensor:
-        """The posterior's root, loosened so that new rows can revive what was switched off."""
-        groups = np.arange(len(self.weights_)) // self.hidden * self.ard
-        slack = (self.alpha_[groups] > self.rows_seen_) / np.sqrt(self.rows_seen_)
-        stacked = torch.tensor(np.vstack([self.root_, np.diag(slack)]))
-        return torch.linalg.qr(stacked.flip(1), mode="r")[1].flip(0, 1)  # lower triangular again
-
-    def _rehearsal(self, seed: int) -> list[_Rows]:
-        """Made-up rows like the training set's, with this network's answers for their targets.
-
-        The posterior alone holds a network to its old answers only while the weights move little.
-        """
-        count = int(min(self.rows_seen_, _MOST_REHEARSAL)) // 2
-        drawn = self.coverage_.draw(count, np.random.default_rng(seed))
-        values = self.feature_set.from_coverage_terms(drawn, self.centre_)
-        targets = self._rehearsed_targets(self._network(values, variance=False))
-        return [(values, target, np.ones(len(values))) for target in targets]
-
-    def _rehearsed_targets(self, outputs: np.ndarray) -> list[np.ndarray]:
-        """Two targets for each output, which together say all that the network believes."""
-        raise NotImplementedError
-
-    def _train(
-        self, features: Features, target: np.ndarray, weight: np.ndarray
-    ) -> "EvidenceModule":
-        names = features.names
-        check_count("hidden", self.hidden, 1, MAX_WEIGHTS // (len(names) + 2))
-        self.centre_, self.scale_ = standard_scaling(features.values)
-        generator = torch.Generator().manual_seed(int(self.random_state))
-        module = self._module(TanhNetwork(names, self.hidden, generator), ard=self.ard)
-        rows = features.values, target, weight
-        self.root_ = self._run(module, rows, generator)[1].contiguous().numpy()
-        self.weights_, self.alpha_ = module.weights.numpy(), module.alpha.numpy()
-        variance = 1 / self.alpha_[: len(names)]
-        if not self.ard:  # with one alpha for all, the size of an input's weights says the same
-            first_layer = self.weights_[: len(names) * self.hidden].reshape(len(names), -1)
-            variance = np.square(first_layer).sum(1) + 1e-300
-        self.relevance_ = dict(zip(names, (variance / variance.sum()).tolist(), strict=True))
-        return module
-
-    def _train_on(
-        self, old: Self, features: Features, target: np.ndarray, weight: np.ndarray, **options: Any
-    ) -> np.ndarray:
-        """With the old posterior as the prior. Returns by how much each row is then missed."""
-        self.centre_, self.scale_ = old.centre_, old.scale_
-        self.alpha_, self.relevance_ = old.alpha_, old.relevance_
-        self.weights_, self.root_ = old.weights_, old.root_
-        network = MovedTanhNetwork(torch.tensor(old.weights_), old._prior_root())
-        no_step = network.step.detach().clone()
-        module = self._module(network, ard=False, alpha=1.0, **options)
-        generator = torch.Generator().manual_seed(int(self.random_state))
-        rehearsal = old._rehearsal(int(self.random_state))
-        rows, root = self._run(module, (features.values, target, weight), generator, rehearsal)
-        # A sum of squares can be lowered by chasing a few outliers, so absolute misses decide.
-        before, now = (part.cpu().numpy() for part in module.misses(rows, no_step, root))
-        if not _is_clearly_positive(before - now):
-            log.info("the old weights stay: they describe these rows as well")
-            return before / weight
-        self.root_ = (root @ network.basis.cpu()).numpy()
-        self.weights_ = network.weights_at(module.weights).numpy()
-        return now / weight
-
-    def _shift(self, offsets: np.ndarray) -> None:
-        self.centre_ = self.centre_ + combine(offsets, self.feature_set.terms)[0]
-
-    def _scaled(self, values: np.ndarray) -> np.ndarray:
-        return ((values - self.centre_) / self.scale_).clip(-1e6, 1e6).astype(np.float32)
-
-    def _network(self, values: np.ndarray, variance: bool) -> np.ndarray:
-        """The output, or its variance g' A^-1 g from the uncertainty of the weights."""
-        device = pick_device(self.device)
-        root = torch.tensor(self.root_, dtype=torch.float32, device=device)
-        layers = Layers.of(torch.tensor(self.weights_), root.new_empty(len(self.centre_) + 1))
-        half = len(root) // 2
-
-        def run(block: Tensor) -> list[Tensor]:
-            x = with_ones(block.to(device))
-            y, s = layers.forward(x)
-            if not variance:
-                return [y]
-            jacobian = layers.jacobian(x, s)
-            # The root is triangular: leave out its corner of zeros.
-            upper, lower = root[:half, :half] @ jacobian[:half], root[half:] @ jacobian
-            return [upper.square_().sum(0) + lower.square_().sum(0)]
-
-        size = 2048 if variance else 8192  # what fits a CPU's cache
-        if device.type == "cuda":
-            size = 1 << 17
-        return map_blocks(run, [self._scaled(values)], size)[0].astype(np.float64)
-
-
-class BayesianMLPRegressor(Regressor, _BayesianMLP):
+class BayesianMLPRegressor(Regressor, BayesianNetwork):
     """The Bayesian tanh network of D'Abrusco et al. (2007), for the redshift.
 
     p(z) is one Gaussian, whose variance is the noise 1 / `beta_` plus that from the uncertainty of
@@ -290,7 +91,7 @@ class BayesianMLPRegressor(Regressor, _BayesianMLP):
         squares = weight * self._train_on(old, features, target, weight, beta=beta) ** 2
         # One noise level serves all rows. If the new ones clearly have another, it is theirs.
         excess = squares - weight / beta
-        if _is_clearly_positive(excess) or _is_clearly_positive(-excess):
+        if is_clearly_positive(excess) or is_clearly_positive(-excess):
             beta = 1 / max(float(squares.mean()), 1e-8)
         self.beta_ = beta / self.z_scale_**2
 
@@ -318,7 +119,7 @@ class BayesianMLPRegressor(Regressor, _BayesianMLP):
         return self._on_usable(X, lambda features: self._variance(features.values))
 
 
-class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
+class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
     """The Bayesian tanh network of D'Abrusco et al. (2007), for two classes.
 
     Its p(z) is coarse: a Gaussian for each class's redshifts, weighted by the probabilities.
@@ -362,7 +163,7 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
     columns = (P_FAR,)
     objective = "accuracy"
     headline = ("accuracy",)
-    inherited = (*_BayesianMLP.inherited, "threshold")
+    inherited = (*BayesianNetwork.inherited, "threshold")
     classes_: np.ndarray
     class_means_: np.ndarray
     class_sigmas_: np.ndarray
@@ -413,7 +214,7 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
         init_from: Estimator | str | PathLike | None = None,
     ) -> Self:
         """As `Estimator.fit`, but without a `threshold`, `y` holds labels."""
-        old = None if init_from is None else self.inherit_from(init_from)
+        old = None if init_from is None else inherit(self, init_from)
         classes = np.array([0, 1]) if old is None else old.classes_
         if self.threshold is None and old is not None:
             y = _class_numbers(as_vector("y", y), classes)
@@ -514,11 +315,6 @@ class BayesianMLPClassifier(ClassifierMixin, _BayesianMLP):
     def predict_variance(self, X: Any) -> np.ndarray:
         """The Laplace variance of the logit."""
         return self._on_usable(X, lambda features: self._network(features.values, variance=True))
-
-
-def _is_clearly_positive(values: np.ndarray) -> bool:
-    enough = len(values) >= _LEAST_ROWS_TO_JUDGE
-    return enough and values.mean() > _CLEAR_GAIN * values.std() / len(values) ** 0.5
 
 
 def _has_label(y: Any) -> np.ndarray:

@@ -34,7 +34,7 @@ _LARGEST = {
     "batch_size": 10**6,
 }
 _SHAPE = ("members", "components", "layers", "hidden")
-_FEW_ROWS = 1000
+_FEW_ROWS, _VERY_FEW_ROWS = 1000, 500
 # An old model needs fewer rows to learn from, and more to be judged on.
 _FINE_TUNING_HELD_OUT = 0.25
 
@@ -212,11 +212,15 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
 
         self.settings_ = asdict(self._adapted(weight)) | {"layers": self.layers}
         self.encoding_ = Encoding.fit(features, self.error_slots_)
-        data = self._data(features, z, weight, self.noise)
+        shape = {name: self.settings_[name] for name in _SHAPE}
+        if self.members is None and len(z) < _VERY_FEW_ROWS:
+            # So that every row has a say in the calibration. One of each pair is kept.
+            shape["members"] *= 2
+        data = self._data(features, z, weight, shape["members"], self.noise)
         network = MixtureNetwork(
             data.inputs,
             z,
-            **{name: self.settings_[name] for name in _SHAPE},
+            **shape,
             member=self.network,
             # A weak band is a gap until the rows show otherwise.
             silent_inputs=WEAK_INPUTS * len(recipe.slots),
@@ -235,7 +239,9 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         noise = self.noise
         if noise is None and len(z) < _FEW_ROWS:  # the old rows chose better than these could
             noise = old.settings_["noise"]
-        data = self._data(features, z, weight, noise, held_out=_FINE_TUNING_HELD_OUT)
+        data = self._data(
+            features, z, weight, shape["members"], noise, held_out=_FINE_TUNING_HELD_OUT
+        )
         network = old.fitted_network()
         network.make_room_for(z)
         module = FineTuningModule(
@@ -257,6 +263,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         features: Features,
         z: np.ndarray,
         weight: np.ndarray,
+        members: int,
         noise: float | None,
         **more: Any,
     ) -> "PhotometryData":
@@ -266,7 +273,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             features,
             z,
             weight,
-            members=self.settings_["members"],
+            members=members,
             batch_size=self.settings_["batch_size"],
             noise_levels=NOISE_LEVELS if noise is None else [noise],
             encoding=self.encoding_,
@@ -281,7 +288,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             module.seed = int(self.random_state)
         before = module.network.calibration.clone()
         self._run_trainer(module, data, self.settings_["epochs"], [self.settings_, *arrays])
-        module.calibrate(data.held_out())
+        module.calibrate(data.held_out(), self.settings_["members"])
         network, self.inputs_ = module.network.float(), data.inputs
         self.parameters_ = {name: x.cpu().numpy() for name, x in network.state_dict().items()}
         self.history_ = {name: x for name, x in module.history.items() if "/" not in name}

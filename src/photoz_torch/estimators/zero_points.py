@@ -1,11 +1,15 @@
 """How the zero points of new spectra differ from those that a model was trained on."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import TYPE_CHECKING
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
+from photoz_torch.estimators.inheritance import Model
 from photoz_torch.photometry import Features
+from photoz_torch.photometry.features import combine
 from photoz_torch.photometry.mismatch import offsets_by_colors
 
 if TYPE_CHECKING:
@@ -19,6 +23,19 @@ _ITERATIONS = 5
 _CLEAR_GAIN = 5.0  # nats, beyond the half that each band gains by chance
 
 
+def with_offsets(model: Model, offsets: np.ndarray) -> Model:
+    """A copy that gives the same results for magnitudes that have these offsets, one a band."""
+    moved, inputs = copy(model), model.feature_set.input_offsets(offsets)
+    if not offsets.any():
+        return moved
+    for name, value in model.learned_state().items():
+        if isinstance(value, BaseEstimator):
+            setattr(moved, name, with_offsets(value, offsets))
+    moved.coverage_ = model.coverage_.shifted(combine(inputs, model.feature_set.coverage_terms)[0])
+    moved._shift(inputs)
+    return moved
+
+
 def find_offsets(model: "Estimator", features: Features, z: np.ndarray) -> np.ndarray:
     """Each band's magnitudes less those of the model's training set. All 0 unless that is clear.
 
@@ -28,7 +45,7 @@ def find_offsets(model: "Estimator", features: Features, z: np.ndarray) -> np.nd
     guess = offsets_by_colors(features, model.coverage_)
     if not len(guess):
         return guess
-    alike = np.flatnonzero(~model.with_offsets(guess).coverage_.outside(features))
+    alike = np.flatnonzero(~with_offsets(model, guess).coverage_.outside(features))
     if len(alike) < max(_LEAST_ROWS, len(z) / 2):
         return np.zeros(len(guess))
     rows = alike[:: len(alike) // _MOST_ROWS + 1]
@@ -36,7 +53,7 @@ def find_offsets(model: "Estimator", features: Features, z: np.ndarray) -> np.nd
     log_floor = np.log(_STRAY_SHARE / (np.ptp(model.z_quantiles_) + 1e-9))
 
     def log_p(offsets: np.ndarray) -> np.ndarray:
-        pdf = model.with_offsets(offsets)._estimate(features)[0]
+        pdf = with_offsets(model, offsets)._estimate(features)[0]
         return np.logaddexp(pdf.log_pdf(z), log_floor)
 
     # Without the errors that it expects, the model is a little off in any case.

@@ -209,6 +209,16 @@ class MixtureNetwork(nn.Module):
             "typical_log_sigma": 0.0,
         }
 
+    def thin_to(self, members: int) -> None:
+        """Keep this many of the members, evenly spaced."""
+        kept = slice(None, None, self.members // members)
+        if isinstance(self.body, SeparateMembers):
+            self.body = SeparateMembers(list(self.body)[kept])
+        else:
+            for parameter in self.body.parameters():
+                parameter.data, parameter.grad = parameter.data[kept].clone(), None
+        self.members = members
+
     def make_room_for(self, redshifts: np.ndarray) -> None:
         """Allow means up to these redshifts, for fine-tuning."""
         curvature = float(self.curvature)

@@ -52,12 +52,12 @@ def held_out_losses(network: MixtureNetwork, batch: Batch) -> Tensor:
     return team_losses(network, components, batch.z) * batch.weight / batch.weight.mean()
 
 
-def recalibrate(network: MixtureNetwork, batch: Batch) -> None:
+def recalibrate(network: MixtureNetwork, batch: Batch, members: int) -> None:
     """Set the network's calibration so that held-out rows are likely, and have a flat PIT.
 
     An average of members is wider than each, and nearer the truth, so the right calibration depends
     on how many are averaged. Only a team has held a row out. So it is fitted for single members and
-    for teams, and carried on to the whole ensemble along a line in 1 / members.
+    for teams, and carried on to all the `members` along a line in 1 / members.
     """
     with torch.no_grad():
         components = predict_held_out(network, batch)
@@ -66,8 +66,8 @@ def recalibrate(network: MixtureNetwork, batch: Batch) -> None:
         network.typical_log_sigma.copy_(typical)
     calibration = _fit(network, components, batch, alone=False)
     team = network.members // len(batch.z)
-    if 1 < team < network.members:
-        further = (1 / team - 1 / network.members) / (1 - 1 / team)
+    if 1 < team < members:
+        further = (1 / team - 1 / members) / (1 - 1 / team)
         change = calibration - _fit(network, components, batch, alone=True)
         # It is the variance that follows that line, not the log of the width.
         variance_ratio = 1 + further * (1 - (-2 * change[0]).exp())

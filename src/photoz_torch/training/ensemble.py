@@ -197,11 +197,12 @@ class EnsembleModule(RecordedModule):
         loss = calibration.held_out_losses(self.network, rows).mean()
         self.log("test_loss", loss, batch_size=rows.z.numel(), sync_dist=True)
 
-    def calibrate(self, held_out: Sequence[Batch]) -> None:
+    def calibrate(self, held_out: Sequence[Batch], members: int | None = None) -> None:
         """Choose the level of noise to assume, and recalibrate p(z).
 
         Args:
             held_out: From `PhotometryData.held_out`, or one `Batch` of rows of your own.
+            members: Keep only this many, if others were trained just to hold out more rows.
         """
         network = self.network.eval()
         batches = []
@@ -212,7 +213,8 @@ class EnsembleModule(RecordedModule):
             best = min(batches, key=lambda rows: calibration.held_out_losses(network, rows).mean())
         if best.noise is not None:
             network.noise.copy_(best.noise)
-        self.fit_held_out(best)
+        self.fit_held_out(best, members or network.members)
+        network.thin_to(members or network.members)
 
-    def fit_held_out(self, batch: Batch) -> None:
-        calibration.recalibrate(self.network, batch)
+    def fit_held_out(self, batch: Batch, members: int) -> None:
+        calibration.recalibrate(self.network, batch, members)

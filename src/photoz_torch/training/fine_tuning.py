@@ -77,7 +77,7 @@ class FineTuningModule(EnsembleModule):
     def _losses_on(self, batch: Batch) -> Tensor:
         return calibration.held_out_losses(self.network, batch).flatten()
 
-    def fit_held_out(self, batch: Batch) -> None:
+    def fit_held_out(self, batch: Batch, members: int) -> None:
         """Keeps the least change whose loss is within one standard error of the best."""
         trained, losses = [each.detach().clone() for each in self.network.parameters()], []
         for share in _SHARES:
@@ -91,13 +91,13 @@ class FineTuningModule(EnsembleModule):
                 break
         self._keep(self.kept_share, trained)
         if self.kept_share:
-            super().fit_held_out(batch)
+            super().fit_held_out(batch, members)
             return
 
         # The old rows calibrated the old weights better, unless the new ones clearly differ.
         self.network.noise.copy_(self.old.noise)
         batch = batch._replace(noise=self.old.noise)
         before = self._losses_on(batch)
-        super().fit_held_out(batch)
+        super().fit_held_out(batch, members)
         if len(before) < _LEAST_ROWS or (before - self._losses_on(batch)).sum() < _CLEAR_GAIN:
             self.network.load_state_dict(self.old.state_dict())
