@@ -10,7 +10,7 @@ from photoz_torch import MixtureEnsemble, Photometry
 from photoz_torch.evaluation.metrics import ONE_SIGMA, interval_coverage
 from photoz_torch.nn import MixtureNetwork
 from photoz_torch.photometry import read_features
-from photoz_torch.training import Batch, EnsembleModule, PhotometryData
+from photoz_torch.training import Batch, EnsembleModule, PhotometryData, calibration
 
 
 def test_overstated_errors_get_less_noise(galaxies):
@@ -82,7 +82,8 @@ def test_a_known_miscalibration_is_undone(width, offset):
     assert_allclose([pdf.mean()[0], pdf.std()[0]], [offset, width], atol=0.025)
 
 
-def test_teams_of_two_calibrate_an_ensemble_of_ten():
+def test_teams_of_two_calibrate_an_ensemble_of_ten(monkeypatch):
+    monkeypatch.setattr(calibration, "_BETWEEN_TEAMS", 0)  # these teams have no rows to differ in
     # Each member errs by itself as much as they all do together, and alone is calibrated.
     generator = torch.Generator().manual_seed(0)
     x, z = (0.5**0.5 * torch.randn(5, 6000, *shape, generator=generator) for shape in ([10], []))

@@ -13,6 +13,9 @@ _PRIOR_WIDTHS = (0.25, 0.1, 0.025)
 # Alone, the likelihood would widen every p(z) for the sake of a few outliers.
 _LIKELIHOOD_WEIGHT = 0.1
 _LEAST_VARIANCE_RATIO = 0.25  # of the ensemble to a team, however noisy the line is
+# Members of different teams also differ in their rows, and gain this much more from averaging,
+# as measured on four surveys.
+_BETWEEN_TEAMS = 0.28
 _HARMONICS = 4  # of the PIT's distribution, which should all vanish
 _STRAY_SHARE = 1e-3  # of a flat p(z), so that one wrong spectrum cannot decide anything
 
@@ -67,7 +70,9 @@ def recalibrate(network: MixtureNetwork, batch: Batch, members: int) -> None:
     calibration = _fit(network, components, batch, alone=False)
     team = network.members // len(batch.z)
     if 1 < team < members:
-        further = (1 / team - 1 / members) / (1 - 1 / team)
+        in_other_teams = 1 - (members / len(batch.z) - 1) / (members - 1)
+        gain = (1 - 1 / members) * (1 + _BETWEEN_TEAMS * in_other_teams)
+        further = gain / (1 - 1 / team) - 1
         change = calibration - _fit(network, components, batch, alone=True)
         # It is the variance that follows that line, not the log of the width.
         variance_ratio = 1 + further * (1 - (-2 * change[0]).exp())
