@@ -242,4 +242,4 @@ class _OneBatch:
 
 
 def _tensor(values: ArrayLike) -> Tensor:
-    return torch.from_numpy(np.array(values, np.float32))
+    return torch.from_numpy(np.asarray(values).astype(np.float32))
