@@ -8,6 +8,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from photoz_torch.errors import PhotozError
+from photoz_torch.nn.device import pick_device
 
 Arguments = dict[str, Any]
 
@@ -31,7 +32,6 @@ def read_arguments(config: Any, device: str) -> Arguments:
     arguments = built("trainer", dict(config))
     if not arguments:
         return {}
-    from photoz_torch.nn.device import pick_device
     from photoz_torch.training.trainer import make_trainer
 
     if arguments.get("num_nodes", 1) != 1:

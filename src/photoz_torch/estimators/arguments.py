@@ -99,6 +99,11 @@ def sample_weights(values: Any, rows: int) -> np.ndarray:
     return weight
 
 
+def effective_rows(weight: np.ndarray) -> float:
+    """How many rows of equal weight would say as much."""
+    return float(weight.sum() ** 2 / np.square(weight).sum())
+
+
 def is_signed(features: Features, y: np.ndarray) -> bool:
     """Whether ready features come with a transformed redshift, such as a standardised one.
 

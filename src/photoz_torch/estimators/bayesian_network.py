@@ -15,7 +15,7 @@ from photoz_torch.estimators.declarations import Stage
 from photoz_torch.estimators.networks import NetworkEstimator
 from photoz_torch.nn.derivatives import MovedTanhNetwork
 from photoz_torch.nn.device import pick_device
-from photoz_torch.nn.tanh_mlp import OTHER_GROUPS, Layers, TanhNetwork, with_ones
+from photoz_torch.nn.tanh_mlp import OTHER_GROUPS, Layers, TanhNetwork, relevance_groups, with_ones
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.features import combine
 from photoz_torch.photometry.scaling import standard_scaling
@@ -129,7 +129,7 @@ class BayesianNetwork(NetworkEstimator):
 
     def _prior_root(self) -> Tensor:
         """The posterior's root, loosened so that new rows can revive what was switched off."""
-        groups = np.arange(len(self.weights_)) // self.hidden * self.ard
+        groups = relevance_groups(len(self.centre_), self.hidden).numpy() * self.ard
         slack = (self.alpha_[groups] > self.rows_seen_) / np.sqrt(self.rows_seen_)
         stacked = torch.tensor(np.vstack([self.root_, np.diag(slack)]))
         return torch.linalg.qr(stacked.flip(1), mode="r")[1].flip(0, 1)  # lower triangular again

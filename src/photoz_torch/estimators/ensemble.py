@@ -10,6 +10,7 @@ from torch import Tensor
 
 from photoz_torch.blocks import map_blocks
 from photoz_torch.errors import PhotozError, check_count, check_number
+from photoz_torch.estimators.arguments import effective_rows
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
 from photoz_torch.estimators.declarations import Stage
 from photoz_torch.estimators.networks import NetworkEstimator
@@ -171,7 +172,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         for name, most in _LARGEST.items():
             check_count(name, settings[name], 1, most)
         for name in ("learning_rate", "weight_decay", "noise"):
-            check_number(name, settings[name] or 0, 0, 10)
+            if settings[name] is not None:
+                check_number(name, settings[name], 0, 10)
         if self.network is not None and not callable(self.network):
             raise PhotozError(
                 f"network must be a function of (inputs, outputs); got {self.network!r}"
@@ -189,10 +191,10 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
 
     def _adapted(self, weight: np.ndarray) -> AdaptiveSettings:
         """The settings that were given, and defaults for the others."""
-        effective_rows = _effective_rows(weight)
-        defaults = AdaptiveSettings.for_rows(effective_rows)
+        rows = effective_rows(weight)
+        defaults = AdaptiveSettings.for_rows(rows)
         # An epoch draws len(weight) rows, however few of them count.
-        epochs = max(1, round(defaults.epochs * effective_rows / len(weight)))
+        epochs = max(1, round(defaults.epochs * rows / len(weight)))
         given = {"epochs": epochs}
         for field in fields(defaults):
             if getattr(self, field.name) is not None:
@@ -246,7 +248,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         network.make_room_for(z)
         module = FineTuningModule(
             network.train(),
-            _effective_rows(weight),
+            effective_rows(weight),
             old.rows_seen_,
             len(self.encoding_.centre),
             self.settings_["learning_rate"],
@@ -353,7 +355,3 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             columns[z.name] = peaks.z[:, index]
             columns[probability.name] = peaks.probability[:, index]
         return columns
-
-
-def _effective_rows(weight: np.ndarray) -> float:
-    return float(weight.sum() ** 2 / np.square(weight).sum())

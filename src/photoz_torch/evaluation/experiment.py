@@ -229,18 +229,19 @@ class Experiment:
     def _measure(self, model: Estimator, features: Features, rows: np.ndarray) -> Figures:
         return measure(model, score_rows(model, features[rows], self.spectra.z[rows])[0])
 
-    def _folds(self, split: Split) -> list[Fold]:
-        pairs = [(split.train, split.validation)]
-        if self.plan.folds is not None:
-            pairs = k_folds(self.spectra.objects, split.fitted, self.plan.folds, self.plan.seed)
-        return [Fold(train, held_out, self.weights(train)) for train, held_out in pairs]
+    def _fold_rows(self, split: Split) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Masks of the rows to fit and to validate on."""
+        if self.plan.folds is None:
+            return [(split.train, split.validation)]
+        return k_folds(self.spectra.objects, split.fitted, self.plan.folds, self.plan.seed)
 
     def _choose(self, split: Split) -> tuple[Estimator, Features, Mapping[str, Any] | None]:
         spectra = self.spectra
         if self.search is None:
             return self.model, spectra.features, None
         with quietly():
-            folds = self._folds(split)
+            pairs = self._fold_rows(split)
+            folds = [Fold(train, held_out, self.weights(train)) for train, held_out in pairs]
             return self.search(self.model, spectra.features, spectra.z, folds, self.plan.seed)
 
     def train(self, **settings: Any) -> Trained:
@@ -286,12 +287,12 @@ class Experiment:
         """Scores of fits to the training rows on the validation rows, if the plan asks for them."""
         if not self.plan.validate and self.plan.folds is None:
             return None
-        features, z, folds = trained.features, self.spectra.z, self._folds(trained.split)
+        features, z, folds = trained.features, self.spectra.z, self._fold_rows(trained.split)
         # A fold may lack a column of the saved model's, for want of rows beyond its range.
         columns = score_rows(trained.model, features[:0], z[:0])[0]
         rows = {name: np.zeros(len(z), values.dtype) for name, values in columns.items()}
         scored, evidence = np.zeros(len(z), bool), []
-        for number, (train, held_out, _) in enumerate(folds, 1):
+        for number, (train, held_out) in enumerate(folds, 1):
             if self.plan.folds is None:
                 log.info("fitting the training rows, to score the validation rows")
                 fitted = self.fit(trained.unfitted, features, train)

@@ -8,6 +8,7 @@ import numpy as np
 
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.arguments import effective_rows
 from photoz_torch.estimators.declarations import Boundary
 from photoz_torch.evaluation import metrics
 from photoz_torch.evaluation.metrics import Figures, Rows
@@ -194,7 +195,7 @@ def _reweighted(rows: Rows, weight: np.ndarray) -> Figures:
     """By systematic resampling, which adds no noise to speak of. `rows` is the effective number."""
     draws = 10 * len(weight)
     drawn = np.searchsorted(np.cumsum(weight), (np.arange(draws) + 0.5) / draws * weight.sum())
-    return metrics.all_metrics(rows, drawn) | {"rows": round(weight.sum() ** 2 / (weight**2).sum())}
+    return metrics.all_metrics(rows, drawn) | {"rows": round(effective_rows(weight))}
 
 
 def score(

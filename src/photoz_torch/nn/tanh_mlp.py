@@ -56,6 +56,11 @@ def with_ones(x: Tensor) -> Tensor:
     return torch.cat([x.T, x.new_ones(1, len(x))])
 
 
+def relevance_groups(inputs: int, hidden: int) -> Tensor:
+    """Each weight's group: its input's, or one of `OTHER_GROUPS`."""
+    return torch.arange(hidden * (inputs + 2) + 1) // hidden
+
+
 class TanhNetwork(nn.Module):
     """The network as a module, from (rows, inputs) to (rows,).
 
@@ -65,7 +70,7 @@ class TanhNetwork(nn.Module):
         generator: For the initial weights, which are Gaussian with variance 1 / (fan-in + 1).
 
     Attributes:
-        groups: Each weight's group: its input's, or one of `OTHER_GROUPS`.
+        groups: From `relevance_groups`.
         group_names: The name of each group.
 
     >>> tuple(TanhNetwork(5, 8)(torch.zeros(3, 5)).shape)
@@ -85,7 +90,7 @@ class TanhNetwork(nn.Module):
         weights[: -hidden - 1] /= (len(names) + 1) ** 0.5
         weights[-hidden - 1 :] /= (hidden + 1) ** 0.5
         self.weights = nn.Parameter(weights)
-        self.groups = torch.arange(count) // hidden
+        self.groups = relevance_groups(len(names), hidden)
         self.group_names = [*names, *OTHER_GROUPS]
 
     def layers(self, weights: Tensor, x: Tensor) -> Layers:

@@ -109,15 +109,20 @@ class Coverage:
             log_height=np.concatenate([self.log_height, log_height]),
         )
 
+    def gaussians(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mixture's weights, means, and the matrices that take unit coordinates back."""
+        from_unit = np.linalg.inv(self.whiten[..., :-1])
+        means = self.centre - np.einsum("kab,kb->ka", from_unit, self.whiten[..., -1])
+        return softmax(self.log_height + np.linalg.slogdet(from_unit)[1]), means, from_unit
+
     def draw(self, rows: int, rng: np.random.Generator) -> np.ndarray:
         """Made-up rows like the training set's, (rows, D); none if there is no mixture."""
         if not len(self.log_height):
             return np.empty((0, len(self.centre)))
-        from_unit = np.linalg.inv(self.whiten[..., :-1])
-        weights = softmax(self.log_height + np.linalg.slogdet(from_unit)[1])
+        weights, means, from_unit = self.gaussians()
         chosen = rng.choice(len(weights), rows, p=weights)
-        unit = rng.standard_normal((rows, len(self.centre))) - self.whiten[chosen, :, -1]
-        return self.centre + np.einsum("nij,nj->ni", from_unit[chosen], unit)
+        unit = rng.standard_normal((rows, len(self.centre)))
+        return means[chosen] + np.einsum("nij,nj->ni", from_unit[chosen], unit)
 
     def _log_density(self, x: np.ndarray) -> np.ndarray:
         """Of the likeliest component, up to a constant."""

@@ -87,13 +87,10 @@ class _Gaussians:
         first_type = ~from_mags[:, len(recipe.bands) :].any(1)
         to_mags = np.zeros((len(bands), len(from_mags)))
         to_mags[:, first_type] = np.linalg.inv(from_mags[first_type, : len(recipe.bands)])[bands]
-        from_unit = np.linalg.inv(coverage.whiten[..., :-1])
-        means = coverage.centre - np.einsum("kab,kb->ka", from_unit, coverage.whiten[..., -1])
+        weights, means, from_unit = coverage.gaussians()
         spread = to_mags @ from_unit
         roots = np.linalg.inv(np.linalg.cholesky(spread @ spread.transpose(0, 2, 1)))
-        log_weights = coverage.log_height + np.linalg.slogdet(from_unit)[1]
-        weights = np.exp(log_weights - log_weights.max())
-        return cls(means @ to_mags.T, roots, weights / weights.sum())
+        return cls(means @ to_mags.T, roots, weights)
 
     def fit(self, mags: np.ndarray, fault: _Fault, iterations: int) -> _Fit:
         """The weights and the fault's offsets, by expectation-maximisation."""

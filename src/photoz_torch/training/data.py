@@ -60,11 +60,11 @@ class FullBatchData(LightningDataModule):
         super().__init__()
         weight = np.ones(np.shape(target)) if weight is None else weight
         order = torch.randperm(np.shape(target)[0], generator=generator)
-        self.rows = Rows(_tensor(x)[order], _tensor(target)[order], _tensor(weight)[order])
+        inputs, targets, weights = (_tensor(values)[order] for values in (x, target, weight))
+        self.rows = Rows(inputs, targets, weights)
         if validation is None:
-            sample = order[:_LEAVE_ONE_OUT_ROWS]
-            columns = _tensor(x)[sample], _tensor(target)[sample], _tensor(weight)[sample]
-            self.validation = Rows(*columns, trained_on=True)
+            first = slice(_LEAVE_ONE_OUT_ROWS)
+            self.validation = Rows(inputs[first], targets[first], weights[first], trained_on=True)
         else:
             self.validation = Rows(_tensor(validation[0]), _tensor(validation[1]))
 

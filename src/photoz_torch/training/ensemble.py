@@ -72,12 +72,11 @@ class EnsembleModule(RecordedModule):
 
     def batch_loss(self, batch: Batch) -> Tensor:
         members = self.network.members
-        x, z, weight, noise = batch
-        if x.ndim == 2:
-            x, z = x[None], z[None]
+        x, z, weight, noise = with_teams(batch)
+        assert weight is not None
         components = self.network.uncalibrated(for_members(x, members), noise)
         log_p = components.log_prob(for_members(z, members))
-        return -(log_p if weight is None else log_p * weight).mean()
+        return -(log_p * for_members(weight, members)).mean()
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         loss = self.batch_loss(Batch(*batch))
