@@ -22,7 +22,8 @@ data:
   bands: [u, g, r, i, z] # blue to red
   mag: "%" # % is the band; a list gives several magnitude types
   mag_err: err_%
-  redshift: redshift
+  redshift: redshift # null if there are no spectra, which needs filters
+  filters: null # a name or a file for each band, to pretrain on simulations; see photoz filters
   id: null
   extinction: null # per-band columns, or one E(B-V) column with coefficients
   extinction_coefficients: null # sfd98, sf11 or {band: A/E(B-V)}
@@ -70,7 +71,7 @@ split:
 weights:
   column: null
   even: false # even out the training set's density
-  target: null # a catalogue that the training set should resemble
+  target: null # the catalogue that is to be predicted; only its photometry is read
   target_format: null # as data.format and data.names
   target_names: null
 

@@ -1,6 +1,7 @@
 kind: mixture_ensemble
 layers: 4
 outside_fraction: 0.01
+simulated_rows: 200000 # with data.filters
 # These adapt to the number of training rows.
 members: null
 components: null

@@ -55,6 +55,12 @@ class Flag(IntFlag):
         "are probably nearer than the model reaches",
     )
 
+    SIMULATION_ONLY = (
+        1024,
+        "like no training spectrum: the redshift rests on simulation alone",
+        "are like no training spectrum, so their redshifts rest on simulation alone",
+    )
+
     def __new__(cls, bit: int, meaning: str = "", warning: str = "") -> Self:
         flag = int.__new__(cls, bit)
         flag._value_ = bit
@@ -66,6 +72,12 @@ class Flag(IntFlag):
     def key(self) -> str:
         """The name in files and tables."""
         return str(self.name).lower()
+
+
+UNVALIDATED = (
+    "The model has seen no spectra, so it is unvalidated: nothing is known of its accuracy. Check "
+    "it with photoz evaluate, on any objects with known redshifts."
+)
 
 
 def flag_where(condition: np.ndarray | np.bool, flag: Flag) -> np.ndarray:

@@ -240,6 +240,12 @@ def _fetch(command: ArgumentParser) -> None:
     command.add_argument("--url", help="another server's SQL search address")
 
 
+def _filters(command: ArgumentParser) -> None:
+    command.add_argument(
+        "words", nargs="*", metavar="WORD", help="show the curves whose names hold any of these"
+    )
+
+
 def _compare(command: ArgumentParser) -> None:
     command.add_argument(
         "runs", type=Path, nargs="+", metavar="RUN", help="folders that train or evaluate wrote"
@@ -273,6 +279,7 @@ def parser() -> ArgumentParser:
     for add, purpose in (
         (_predict, "give redshifts to catalogues of any size"),
         (_evaluate, "report on a model, using a catalogue with known redshifts"),
+        (_filters, "list the filters that data.filters knows by name"),
         (_compare, "set several runs side by side"),
         (_crossmatch, "join two catalogues by position"),
         (_fetch, "download the papers' selections from SDSS SkyServer"),

@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
     if not id_column:
         sources, id_column = with_trained_id(model, sources)
     labels = Labels(
-        redshift=arguments.redshift or trained.get("redshift", "redshift"), id=id_column
+        redshift=arguments.redshift or trained.get("redshift") or "redshift", id=id_column
     )
 
     where = None if arguments.where is None else Condition(arguments.where)
@@ -51,7 +51,8 @@ def run(arguments: Namespace) -> None:
             split={"test": data.rows_selected},
             score=score,
             near_far=near_and_far(model, score.rows),
-            concerns=about_training(overview.seen_in_training, simulated) + concerns(data, score),
+            concerns=about_training(overview.seen_in_training, simulated)
+            + concerns(model, data, score),
             selected=Objects(drawn.features, drawn.z, drawn.lrg),
             tested_lrg=drawn.lrg,
             details={

@@ -13,10 +13,12 @@ from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.selection import DataSummary
 from photoz_torch.files import write_text
-from photoz_torch.report import counts, prose, tables
-from photoz_torch.report.board import write_board
+from photoz_torch.report import counts, prose, simulation, tables
+from photoz_torch.report.board import write_board, write_figures
+from photoz_torch.report.page import Table
 from photoz_torch.report.results import RunResults
 from photoz_torch.report.run import write_report
+from photoz_torch.report.unvalidated import UnvalidatedResults, write_unvalidated_report
 
 MODEL, CONFIG, PREDICTIONS = "model.photoz", "config.yaml", "predictions.parquet"
 OUT_OF_FOLD, BOARD = "out_of_fold.parquet", "tensorboard"
@@ -144,15 +146,33 @@ def show_data(data: DataSummary) -> None:
         console.say([""])
 
 
+def _show(model: Estimator, scores: list[Table], choices: list[str], concerns: list[str]) -> None:
+    if record := model.simulation_:
+        scores = [simulation.zero_points(record, model.photometry_.bands), *scores]
+        choices = simulation.about(record) + choices
+    for table in scores:
+        console.show(table)
+    console.say(["", *choices, "To keep in mind:"])
+    console.say(f"- {text}" for text in concerns)
+
+
 def write_results(folder: Path, results: RunResults, report: bool, curves: bool) -> None:
     """Print the results and write them. `metrics.json` comes last, and so marks a finished run."""
-    for table in [tables.headline(results), *tables.analyses(results)]:
-        console.show(table)
-    console.say(["", *prose.about_choices(results), "To keep in mind:"])
-    console.say(f"- {text}" for text in results.concerns)
-
+    scores = [tables.headline(results), *tables.analyses(results)]
+    _show(results.model, scores, prose.about_choices(results), results.concerns)
     plots = write_report(folder, results) if report else []
     write_board(folder / BOARD, results, plots, curves)
-    write_json(folder / "metrics.json", results.to_json())
+    _finish(folder, results.to_json(), report)
+
+
+def write_unvalidated(folder: Path, results: UnvalidatedResults, report: bool) -> None:
+    """As `write_results`, for a run without spectra."""
+    _show(results.model, [], [], results.concerns)
+    write_figures(folder / BOARD, write_unvalidated_report(folder, results) if report else [])
+    _finish(folder, results.to_json(), report)
+
+
+def _finish(folder: Path, metrics: dict[str, Any], report: bool) -> None:
+    write_json(folder / "metrics.json", metrics)
     last = f"Report: {folder / 'report.html'}" if report else f"Results: {folder / 'metrics.json'}"
     console.say([last])

@@ -8,7 +8,7 @@ from photoz_torch.cli import console
 from photoz_torch.cli.saved_model import open_model
 from photoz_torch.errors import PhotozError
 from photoz_torch.modelfile import model_path
-from photoz_torch.outputs import Flag, about_flags
+from photoz_torch.outputs import UNVALIDATED, Flag, about_flags
 from photoz_torch.predict import Request, default_grid, predict_files
 from photoz_torch.report import counts
 
@@ -59,6 +59,8 @@ def run(arguments: Namespace) -> None:
             "The model was trained on simulated data, so its redshifts for real objects mean "
             "nothing."
         )
+    if model.simulation_ and not model.simulation_.spectra:
+        notes.append(UNVALIDATED)
     written = f"{arguments.output}{f' and {arguments.pdf}' if arguments.pdf else ''}"
     console.say(
         ["", f"Wrote {summary.rows:,} rows to {written}; {summary.clean:,} have no flag.", *notes]

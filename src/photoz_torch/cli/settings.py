@@ -24,10 +24,12 @@ from photoz_torch.nn.device import pick_device
 from photoz_torch.papers.ablation import Ablation
 from photoz_torch.papers.genetic import GeneticSearch
 from photoz_torch.photometry import Photometry
+from photoz_torch.photometry.filters import load_filters
 from photoz_torch.photometry.sources import find_photometry, with_absent_bands
 
 Config = dict[str, Any]
 
+_ROWS_WITHOUT_SPECTRA = 500_000  # enough that most cuts leave plenty
 _SEARCHES: dict[str, Callable[..., Search]] = {"grid": GridSearch, "genetic": GeneticSearch}
 
 
@@ -66,6 +68,7 @@ class RunSettings:
         model = _model(config, photometry)
         arguments = _trainer(config, model)
         init_from = _init_from(config, model)
+        _check_filters(config, model, photometry, in_sweep)
         model.check_settings()
         absent = _names(config["data"]["absent"])
         model.check_can_lack(absent)
@@ -102,7 +105,7 @@ class RunSettings:
             return load_dataset(data["name"])
         if not data["path"] or not isinstance(data["path"], str | list):
             raise PhotozError("data=file needs data.path=FILE")
-        paths = data["path"], data["test_path"]
+        paths = data["path"], self.labels.redshift and data["test_path"]
         training, test = (
             find_photometry(each, self.photometry, self.files, self.absent) if each else []
             for each in paths
@@ -121,6 +124,7 @@ class RunSettings:
             labels.optional,
             labels.identifiers,
             where.columns if where else (),
+            None if labels.redshift else _ROWS_WITHOUT_SPECTRA,
         )
 
     def find_target(self, recipe: Photometry) -> list[Source]:
@@ -150,8 +154,6 @@ def _fields_of(cls: Any, values: Config) -> Config:
 
 def _labels(config: Config) -> Labels:
     given = _fields_of(Labels, config["data"]) | {"weight": config["weights"]["column"]}
-    if given["redshift"] is None:
-        raise PhotozError("data.redshift must name the column of true redshifts")
     for name, column in given.items():
         if column is not None:
             given[name] = str(column)  # YAML makes a number of a name such as 2
@@ -191,8 +193,32 @@ def _model(config: Config, photometry: Photometry) -> Estimator:
     options = dict(config["model"])
     if "network" in options:
         options["network"] = trainer.built("model.network", options["network"])
+    if config["data"]["filters"] is not None:
+        if "filters" not in build(options["kind"]).get_params():
+            raise PhotozError(
+                f"the model {options['kind']} cannot use filters; choose model=mixture_ensemble"
+            )
+        options["filters"] = config["data"]["filters"]
     model = build(**{"random_state": config["seed"], "photometry": photometry, **options})
     return model.set_if_known(device=config["device"])
+
+
+def _check_filters(
+    config: Config, model: Estimator, photometry: Photometry, in_sweep: bool
+) -> None:
+    if model.simulates:
+        load_filters(config["data"]["filters"], photometry.bands)
+    if config["data"]["redshift"] not in (None, "none"):
+        return
+    if not model.simulates:
+        raise PhotozError(
+            "data.redshift must name the column of true redshifts. Without any spectra, give "
+            "data.filters"
+        )
+    split = config["split"]
+    scores = split["folds"], split["validate"], split["repeats"] != 1, config["ablation"]["repeats"]
+    if in_sweep or config["search"] or any(scores):
+        raise PhotozError("sweeps, searches, folds, repeats and ablations need data.redshift")
 
 
 def _trainer(config: Config, model: Estimator) -> trainer.Arguments:

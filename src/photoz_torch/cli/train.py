@@ -17,7 +17,7 @@ from photoz_torch.cli.settings import Config, RunSettings
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.concerns import about_training, concerns
-from photoz_torch.evaluation.experiment import Experiment, Trained
+from photoz_torch.evaluation.experiment import Experiment, Trained, Validation
 from photoz_torch.evaluation.metrics import Rows
 from photoz_torch.evaluation.overlap import count_shared, smallest_fingerprints
 from photoz_torch.evaluation.predictions import prediction_descriptions, predictions_table
@@ -33,6 +33,7 @@ from photoz_torch.photometry import Features
 from photoz_torch.report.board import board_settings, start_board
 from photoz_torch.report.results import Objects, RunResults
 from photoz_torch.report.sweep import sweep_table, write_sweep
+from photoz_torch.report.unvalidated import UnvalidatedResults
 
 
 def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: bool) -> float | None:
@@ -50,7 +51,7 @@ def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: boo
                 trained = _fit(folder, settings, experiment, in_sweep)
             _save_model(folder, settings, experiment, trained)
             try:
-                results = _report(folder, settings, experiment, trained, overrides)
+                validation = _report(folder, settings, experiment, trained, overrides)
             except BrokenPipeError:
                 raise
             except Exception as error:
@@ -59,7 +60,7 @@ def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: boo
                     f"{explain(error)}. The model itself is saved, as {folder / folders.MODEL}"
                 ) from error
     console.say([f"Model: {folder / folders.MODEL}"])
-    return cost_of(results.validation.figures, settings.objective) if results.validation else None
+    return cost_of(validation.figures, settings.objective) if validation else None
 
 
 def _board_settings(
@@ -89,9 +90,15 @@ def _report(
     experiment: Experiment,
     trained: Trained,
     overrides: dict[str, str],
-) -> RunResults:
+) -> Validation | None:
     """Everything that follows the fit."""
     write_text(folder / folders.CONFIG, folders.config_text(settings.config))
+    if not experiment.has_spectra:
+        results_without = UnvalidatedResults.of(trained.model, experiment, overrides)
+        if path := settings.config["data"]["test_path"]:
+            results_without.concerns.append(f"Without data.redshift, {path} was not read.")
+        folders.write_unvalidated(folder, results_without, settings.config["report"])
+        return None
     saved = None
     validation = experiment.validate(trained) if settings.plan.folds else None
     if validation:
@@ -107,7 +114,7 @@ def _report(
     _write_rows(path, settings, experiment, trained, trained.split.test, results.score.rows)
     logged = settings.trains_networks and trainer.logs_live(settings.trainer)
     folders.write_results(folder, results, settings.config["report"], curves=not logged)
-    return results
+    return results.validation
 
 
 def _prepare(settings: RunSettings, folder: Path) -> Experiment:
@@ -165,12 +172,13 @@ def _assess(
         concerns=[
             *_about_old_model(settings.init_from, score.features),
             *experiment.test_file_mismatches(trained),
-            *concerns(spectra.summary, score),
+            *concerns(trained.model, spectra.summary, score),
         ],
         selected=Objects(
             spectra.features[selected], spectra.z[selected], None if lrg is None else lrg[selected]
         ),
         tested_lrg=None if lrg is None else lrg[trained.split.test],
+        target=experiment.target,
         search=trained.search,
         gain=gain_over_all_features(experiment, trained) if chose_features else None,
         repeats=experiment.repeat(),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from photoz_torch.catalog.column_types import is_text, stack
 from photoz_torch.catalog.columns import locate, numbers
@@ -10,7 +11,9 @@ from photoz_torch.catalog.read import (
     all_have,
     name_file_in_errors,
     name_line_in_errors,
+    read_chunks,
     read_each,
+    renamed,
     stored_names,
     with_gaps,
 )
@@ -35,6 +38,34 @@ def describe_files(sources: Sequence[Source]) -> str:
     return sources[0].path.name + others
 
 
+def _check_numbers(table: pa.Table, columns: Sequence[str], sources: Sequence[Source]) -> None:
+    """Now, while the line can still be found."""
+    with name_line_in_errors(sources):
+        for name in columns:
+            if is_text(table[locate(table.column_names, name)[0]].type):
+                numbers(table, name)
+
+
+def _random_part(
+    sources: Sequence[Source], wanted: Sequence[str], numeric: Sequence[str], most_rows: int
+) -> Dataset:
+    """Each row draws a number. Those below a limit are kept, and the limit falls as rows come."""
+    names, rng = stored_names(sources[0], wanted), np.random.default_rng(0)
+    kept: list[tuple[pa.Table, np.ndarray]] = []
+    rows, limit = 0, 1.0
+    for source in sources:
+        for chunk in read_chunks(source, names):
+            _check_numbers(chunk, numeric, [source])
+            rows, keys = rows + len(chunk), rng.random(len(chunk))
+            kept.append((renamed(chunk, names).filter(keys < limit), keys[keys < limit]))
+            if rows * limit > 1.2 * most_rows:
+                limit = most_rows / rows
+                kept = [(part.filter(keys < limit), keys[keys < limit]) for part, keys in kept]
+    table = stack([part for part, _ in kept], [])
+    cuts = {"left out at random": rows - len(table)} if limit < 1 else {}
+    return Dataset(table, describe_files(sources), cuts=cuts)
+
+
 def load_files(
     training: Sequence[Source],
     test: Sequence[Source],
@@ -44,6 +75,7 @@ def load_files(
     optional: Sequence[str] = (),
     identifiers: Sequence[str] = (),
     for_cuts: Sequence[str] = (),
+    most_rows: int | None = None,
 ) -> Dataset:
     """Read the columns that a run needs, however wide the files are.
 
@@ -56,9 +88,11 @@ def load_files(
         optional: Further columns, read if every file has them.
         identifiers: Columns that must stay exact, and so never become floating point.
         for_cuts: Further columns of any type that every file must have.
+        most_rows: Keep a random part of about this size, of files of any size.
     """
     sources = [*training, *test]
-    check_row_count(sum(source.rows or 0 for source in sources))
+    if most_rows is None:
+        check_row_count(sum(source.rows or 0 for source in sources))
     if not needs_errors:
         sources = with_gaps(sources, list(recipe.error_columns.values()))
     for source in sources:
@@ -66,14 +100,13 @@ def load_files(
             recipe.check_columns(source.names)
     wanted = [*identifiers, *recipe.columns, *required, *for_cuts]
     wanted += [name for name in optional if all_have(sources, name)]
+    if most_rows is not None:
+        return _random_part(sources, wanted, [*recipe.columns, *required], most_rows)
     by_source = read_each(sources, wanted)
     chunks = [chunk for of_source in by_source for chunk in of_source]
     check_row_count(sum(map(len, chunks)))
     table = stack(chunks, stored_names(sources[0], identifiers))
-    with name_line_in_errors(sources):
-        for name in (*recipe.columns, *required):
-            if is_text(table[locate(table.column_names, name)[0]].type):
-                numbers(table, name)  # now, while the line can still be found
+    _check_numbers(table, [*recipe.columns, *required], sources)
     if not test:
         return Dataset(table, describe_files(training))
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from photoz_torch.catalog.read import read_table
 from photoz_torch.datasets import deep, public
 from photoz_torch.datasets.dataset import Dataset
+from photoz_torch.datasets.simulated import simulated_quasars
 from photoz_torch.errors import check_choice
-from photoz_torch.simulation.quasars import simulated_quasars
 
 SAMPLE = Path(__file__).with_name("sample.parquet")
 

@@ -10,7 +10,8 @@ from sklearn.exceptions import DataConversionWarning
 
 from photoz_torch.catalog.columns import column_names, has_column, numbers
 from photoz_torch.errors import PhotozError
-from photoz_torch.photometry import Features, Photometry
+from photoz_torch.photometry import Features, Photometry, read_measurements
+from photoz_torch.photometry.error_columns import with_available_errors
 from photoz_torch.photometry.features import array_as_table
 from photoz_torch.placeholders import (
     is_blank,
@@ -97,6 +98,35 @@ def sample_weights(values: Any, rows: int) -> np.ndarray:
     if not (np.isfinite(weight) & (weight >= 0)).all():
         raise PhotozError("sample weights must be finite and not negative")
     return weight
+
+
+def target_rows(target: Any, training: Features) -> Features:
+    """The rows of a target catalogue that have any photometry, with the training set's features."""
+    if target is None:
+        return training[:0]
+    if isinstance(target, Features):
+        training.recipe.check_same_measurements(target.recipe)
+        measurements = target.measurements
+    else:
+        table = array_as_table(target) if column_names(target) is None else target
+        recipe = with_available_errors(training.recipe, [column_names(table) or []])
+        recipe.check_columns(column_names(table) or [])
+        measurements = read_measurements(table, recipe)
+    rows = Features.of(measurements, training.feature_set)
+    return rows[np.isfinite(rows.colors_and_mag).any(1)]
+
+
+def lacks_redshift(y: Any, rows: int) -> np.ndarray:
+    """Which rows have neither a redshift nor a star's velocity."""
+    z = per_row("y", y, rows)
+    return ~is_redshift(z) & ~is_star(z)
+
+
+def check_no_empty_column(features: Features) -> None:
+    recipe = features.recipe
+    for name, column in zip([*recipe.mag_columns, *recipe.extra], features.inputs.T, strict=True):
+        if np.isnan(column).all():
+            raise PhotozError(f"the column {name!r} is missing in every training row; leave it out")
 
 
 def effective_rows(weight: np.ndarray) -> float:

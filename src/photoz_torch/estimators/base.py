@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from photoz_torch.catalog.columns import column_names, column_units
 from photoz_torch.errors import PhotozError, check_count, check_number, check_range
 from photoz_torch.estimators import arguments
-from photoz_torch.estimators.declarations import Boundary, Diagnostics, Stage
+from photoz_torch.estimators.declarations import Boundary, Diagnostics, SimulationRecord, Stage
 from photoz_torch.estimators.inheritance import check_same_features, inherit
 from photoz_torch.estimators.zero_points import find_offsets, with_offsets
 from photoz_torch.outputs import FLAGS, P_BELOW, P_BEYOND, Z_ERR, Z_PHOT, Column, Flag, flag_where
@@ -75,6 +75,7 @@ class Estimator(BaseEstimator):
         coverage_: Where the training set lies in colour and magnitude.
         rows_seen_: The number of rows that it has learned from, before any fine-tuning too.
         offsets_: After fine-tuning, each band's zero point less the old model's.
+        simulation_: If it learned from simulated objects too, what they were like.
         beyond_, below_: Models that recognise objects above and below `z_range_`, or None.
     """
 
@@ -102,6 +103,7 @@ class Estimator(BaseEstimator):
     beyond_: "Estimator | None" = None
     below_: "Estimator | None" = None
     offsets_: dict[str, float] | None = None
+    simulation_: SimulationRecord | None = None
     _stage_name = "network"  # an inner model logs under its own
 
     # What a subclass writes
@@ -121,12 +123,23 @@ class Estimator(BaseEstimator):
         check_count("random_state", self.random_state, 0, 2**32 - 1)
         check_number("outside_fraction", self.outside_fraction, 0, 0.5)
 
+    def _fit_toward(
+        self, target: Features, features: Features, z: np.ndarray, weight: np.ndarray
+    ) -> None:
+        """As `_fit`, for a method that can use the rows that are to be predicted, if any."""
+        self._fit(features, z, weight)
+
     def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
         """As `_fit`, going on from `old`. It goes with `inherited` and `_shift`."""
         raise NotImplementedError
 
     def _shift(self, offsets: np.ndarray) -> None:
         """Replace what was learned of the inputs, as if these (1, inputs) had been added."""
+
+    @property
+    def simulates(self) -> bool:
+        """Whether it learns from simulated objects, and so can use rows without redshifts."""
+        return False
 
     def diagnostics(self) -> Diagnostics:
         """The checks that suit this model. It need not be fitted."""
@@ -329,6 +342,7 @@ class Estimator(BaseEstimator):
         sample_weight: Any = None,
         z_range: Sequence[float] | None = None,
         init_from: "Estimator | str | PathLike | None" = None,
+        target: Any = None,
     ) -> Self:
         """Learn from objects with known redshifts. Rows that cannot be used are left out.
 
@@ -341,6 +355,8 @@ class Estimator(BaseEstimator):
             init_from: A fitted model of this kind, or its file, to fine-tune on these rows. It is
                 not changed. This model takes on its shape and, if none is given, its `photometry`
                 and `z_range`.
+            target: The catalogue that is to be predicted, or a random part of it, written as `X`
+                is. Only its photometry is read, and only the mixture ensemble uses it.
         """
         old = None if init_from is None else inherit(self, init_from)
         self.check_settings()
@@ -356,6 +372,7 @@ class Estimator(BaseEstimator):
             lower = old.lower_
             z[z < lower] = np.nan
         weight = arguments.sample_weights(sample_weight, len(z))
+        target = arguments.target_rows(target, features)
 
         has_inputs = self.complete(features)
         usable = has_inputs & ~np.isnan(z) & (weight > 0)
@@ -374,10 +391,7 @@ class Estimator(BaseEstimator):
         if not usable.all():
             log.info("left out %d of %d rows: %s", (~usable).sum(), len(z), reasons)
 
-        for name in self.learned_state():
-            del self.__dict__[name]
-        self.photometry_ = features.recipe
-        self._feature_set = FeatureSet(features.recipe)
+        self._start_anew(features.recipe)
         self.lower_ = lower
         self.z_range_ = [float(low), float(high)]
         training = features[inside]
@@ -396,9 +410,17 @@ class Estimator(BaseEstimator):
         if old:
             self._fine_tune(old, *rows)
         else:
-            self._fit(*rows)
+            self._fit_toward(target, *rows)
+        if self.simulation_ and not old:
+            coverage = self.simulation_.coverage.joined_with(coverage)
         self.coverage_ = coverage
         return self
+
+    def _start_anew(self, recipe: Photometry) -> None:
+        for name in self.learned_state():
+            del self.__dict__[name]
+        self.photometry_ = recipe
+        self._feature_set = FeatureSet(recipe)
 
     @property
     def _is_inner(self) -> bool:
@@ -506,6 +528,8 @@ class Estimator(BaseEstimator):
     def _flags(self, features: Features) -> np.ndarray:
         """The flags that follow from the inputs."""
         flags = flag_where(self.coverage_.outside(features), Flag.OUTSIDE_COVERAGE)
+        if self.simulation_:
+            flags |= flag_where(self.simulation_.alone(features), Flag.SIMULATION_ONLY)
         inputs, measurements = features.inputs, features.measurements
         if self.uses_errors:
             mags, errors = self._magnitudes(features)

@@ -212,6 +212,7 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
         sample_weight: Any = None,
         z_range: Sequence[float] | None = None,
         init_from: Estimator | str | PathLike | None = None,
+        target: Any = None,
     ) -> Self:
         """As `Estimator.fit`, but without a `threshold`, `y` holds labels."""
         old = None if init_from is None else inherit(self, init_from)
@@ -227,7 +228,7 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
                     f"or continuous redshifts and a threshold; got {len(classes)} classes"
                 )
             y = _class_numbers(y, classes)
-        super().fit(X, y, sample_weight, z_range, old)
+        super().fit(X, y, sample_weight, z_range, old, target)
         self.classes_ = classes
         return self
 

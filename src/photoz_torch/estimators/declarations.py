@@ -1,10 +1,14 @@
 """What a model says of itself, so that nothing above `estimators/` needs to know its class."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
+
+from photoz_torch.photometry import Features, FeatureSet
+from photoz_torch.photometry.coverage import Coverage
+from photoz_torch.photometry.features import combine
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,52 @@ class Stage:
     beta: float | None = None
     relevance: dict[str, float] | None = None
     chosen: dict[str, float] | None = None
+
+
+@dataclass(frozen=True)
+class SimulationRecord:
+    """The simulated objects that a model learned from, and how far spectra back them.
+
+    Attributes:
+        filters: Each band's filter, by name.
+        centres: Their effective wavelengths, in angstroms.
+        zero_points: Each band's magnitudes less the simulated ones, with a median of 0.
+        error_scales: Each band's true noise, as a multiple of what the errors say.
+        families: The share of each family of objects.
+        real_rows: The number of real rows whose photometry the simulation was fitted to.
+        spectra: The number of redshifts that the model has seen.
+        sample: The colours and the magnitude of some of the objects, as `colors_and_mag`.
+        coverage: Where they lie.
+        spectra_coverage: Where the spectra lie, if there are any.
+    """
+
+    filters: list[str]
+    centres: np.ndarray
+    zero_points: np.ndarray
+    error_scales: np.ndarray
+    families: dict[str, float]
+    real_rows: int
+    spectra: int
+    sample: np.ndarray
+    coverage: Coverage
+    spectra_coverage: Coverage | None = None
+
+    def alone(self, features: Features) -> np.ndarray:
+        """Which rows are like no spectrum, so that their redshifts rest on simulation alone."""
+        if self.spectra_coverage is None:
+            return np.ones(len(features), bool)
+        return self.spectra_coverage.outside(features)
+
+    def shifted(self, offsets: np.ndarray, feature_set: FeatureSet) -> Self:
+        """For a catalogue with these (1, inputs) offsets in its magnitudes."""
+        change = combine(offsets, feature_set.coverage_terms)[0]
+        return replace(
+            self,
+            zero_points=self.zero_points + offsets[0, : len(self.zero_points)],
+            sample=self.sample + change,
+            coverage=self.coverage.shifted(change),
+            spectra_coverage=self.spectra_coverage and self.spectra_coverage.shifted(change),
+        )
 
 
 @dataclass(frozen=True)

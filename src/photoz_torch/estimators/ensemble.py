@@ -1,5 +1,6 @@
 """A calibrated p(z) from an ensemble of mixture-density networks."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
@@ -10,7 +11,12 @@ from torch import Tensor
 
 from photoz_torch.blocks import map_blocks
 from photoz_torch.errors import PhotozError, check_count, check_number
-from photoz_torch.estimators.arguments import effective_rows
+from photoz_torch.estimators.arguments import (
+    check_no_empty_column,
+    effective_rows,
+    lacks_redshift,
+    target_rows,
+)
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
 from photoz_torch.estimators.declarations import Stage
 from photoz_torch.estimators.networks import NetworkEstimator
@@ -19,10 +25,12 @@ from photoz_torch.nn.mixture_network import MixtureNetwork, NetworkFactory
 from photoz_torch.outputs import Column, Flag, flag_where, peak_columns
 from photoz_torch.pdf import SECOND_PEAK, Mixture
 from photoz_torch.photometry import Features, Photometry
+from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import WEAK_INPUTS, Encoding
 
 if TYPE_CHECKING:
     from photoz_torch.estimators.networks import TrainerArguments
+    from photoz_torch.photometry.filters import FilterLike
     from photoz_torch.training import EnsembleModule, PhotometryData
 
 _QUANTILES = {"z_q025": 0.025, "z_q16": 0.16, "z_q84": 0.84, "z_q975": 0.975}
@@ -38,6 +46,9 @@ _SHAPE = ("members", "components", "layers", "hidden")
 _FEW_ROWS, _VERY_FEW_ROWS = 1000, 500
 # An old model needs fewer rows to learn from, and more to be judged on.
 _FINE_TUNING_HELD_OUT = 0.25
+# Where no spectra check it, a simulation is wrong in ways that its own rows cannot show. This
+# factor on the widths made up for that on three surveys.
+_UNVALIDATED_WIDTH = 1.25
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,9 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     `z_phot` its median. Each pair of networks holds out a fold of the rows, on which the fit
     chooses its regularisation and recalibrates p(z). A setting left at None adapts to the rows.
 
+    With `filters`, it first learns from galaxies and quasars that are simulated to match the
+    catalogue. It then needs few spectra or none, and reaches fainter than they do.
+
     Args:
         members: The number of networks.
         components: The Gaussians that each gives.
@@ -84,6 +98,9 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         learning_rate: AdamW's, at its peak.
         weight_decay: AdamW's.
         noise: The share of each flux's error that is added to it anew in each epoch.
+        filters: For each band, a name that `photoz filters` lists, a file of two columns
+            (angstroms, and response per photon), or a `Filter`.
+        simulated_rows: With `filters`, how many objects to simulate.
         network: In place of the built-in one: `network(inputs, outputs)` gives an `nn.Module` from
             (rows, inputs) to (rows, outputs). `load` then needs it too.
         trainer: Arguments of Lightning's `Trainer`, as a dict, or a new `Trainer` itself.
@@ -128,6 +145,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     chunk_rows = 1 << 14
     settings_: dict[str, Any]
     encoding_: Encoding
+    pretraining_history_: dict[str, np.ndarray] | None = None
 
     def __init__(
         self,
@@ -141,6 +159,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         learning_rate: float | None = None,
         weight_decay: float | None = None,
         noise: float | None = None,
+        filters: "Sequence[FilterLike] | str | None" = None,
+        simulated_rows: int = 200_000,
         network: NetworkFactory | None = None,
         trainer: "TrainerArguments" = None,
         checkpoint: str | PathLike | None = None,
@@ -158,6 +178,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
         self.noise = noise
+        self.filters = filters
+        self.simulated_rows = simulated_rows
         self.network = network
         self.trainer = trainer
         self.checkpoint = checkpoint
@@ -174,16 +196,24 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         for name in ("learning_rate", "weight_decay", "noise"):
             if settings[name] is not None:
                 check_number(name, settings[name], 0, 10)
+        check_count("simulated_rows", self.simulated_rows, 1000, 10**7)
         if self.network is not None and not callable(self.network):
             raise PhotozError(
                 f"network must be a function of (inputs, outputs); got {self.network!r}"
             )
 
+    @property
+    def simulates(self) -> bool:
+        return self.filters is not None
+
     def adapted_settings(self) -> dict[str, Any]:
         return self.settings_
 
     def _own_stages(self) -> dict[str, Stage]:
-        return {"network": Stage("epoch", self.history_, chosen=self.chosen_ or None)}
+        stages = {"network": Stage("epoch", self.history_, chosen=self.chosen_ or None)}
+        if self.pretraining_history_:
+            return {"pretraining": Stage("epoch", self.pretraining_history_)} | stages
+        return stages
 
     def _range_model(self, z: float) -> Estimator:
         """One small network for all redshifts, which copes with gaps as this model does."""
@@ -201,35 +231,70 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
                 given[field.name] = getattr(self, field.name)
         return replace(defaults, **given)
 
-    def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
-        recipe = features.recipe
-        for name, column in zip(
-            [*recipe.mag_columns, *recipe.extra], features.inputs.T, strict=True
-        ):
-            if np.isnan(column).all():
-                raise PhotozError(
-                    f"the column {name!r} is missing in every training row; leave it out"
-                )
-        from photoz_torch.training import EnsembleModule
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        z_range: Sequence[float] | None = None,
+        init_from: Estimator | str | PathLike | None = None,
+        target: Any = None,
+    ) -> Self:
+        """Learn from objects with known redshifts or, with `filters`, perhaps from none.
+
+        The arguments are those of `Estimator.fit`. With `filters`, `y` may be None, and the rows of
+        `X` whose redshift is NaN or another placeholder join the `target`.
+        """
+        if self.filters is None:
+            return super().fit(X, y, sample_weight, z_range, init_from, target)
+        if init_from is not None:
+            raise PhotozError("filters start a model anew from simulations: leave out init_from")
+        features = self.training_features(X)
+        unlabelled = features if y is None else features[lacks_redshift(y, len(features))]
+        rows = Features.concatenate([target_rows(each, features) for each in (target, unlabelled)])
+        if y is None:
+            from photoz_torch.estimators import pretraining
+
+            self.check_settings()
+            return pretraining.fit_without_spectra(self, rows, z_range)
+        return super().fit(features, y, sample_weight, z_range, None, rows)
+
+    def _fit_toward(
+        self, target: Features, features: Features, z: np.ndarray, weight: np.ndarray
+    ) -> None:
+        from photoz_torch.estimators import pretraining
+        from photoz_torch.training import DimmedData, EnsembleModule
 
         self.settings_ = asdict(self._adapted(weight)) | {"layers": self.layers}
-        self.encoding_ = Encoding.fit(features, self.error_slots_)
-        shape = {name: self.settings_[name] for name in _SHAPE}
+        if self.filters is not None:
+            pretraining.fit_with_spectra(self, target, features, z, weight)
+            return
+        check_no_empty_column(features)
+        members = self.settings_["members"]
         if self.members is None and len(z) < _VERY_FEW_ROWS:
-            # So that every row has a say in the calibration. One of each pair is kept.
-            shape["members"] *= 2
-        data = self._data(features, z, weight, shape["members"], self.noise)
-        network = MixtureNetwork(
-            data.inputs,
-            z,
-            **shape,
-            member=self.network,
-            # A weak band is a gap until the rows show otherwise.
-            silent_inputs=WEAK_INPUTS * len(recipe.slots),
-            seed=int(self.random_state),
-        )
+            members *= 2  # so that every row has a say in the calibration. One of each pair is kept
+        self.encoding_ = Encoding.fit(features, self.error_slots_)
+        if unreached := DimmedData.unreached(features, target):
+            data = self._data(features, z, weight, members, DimmedData, unreached=unreached)
+        else:
+            data = self._data(features, z, weight, members)
+        network = self._new_network(data.inputs, z, members)
         self._train(
             EnsembleModule(network, self.settings_["learning_rate"], self.weight_decay), data
+        )
+
+    def _new_network(
+        self, inputs: int, z: np.ndarray, members: int, trust: bool = False
+    ) -> MixtureNetwork:
+        return MixtureNetwork(
+            inputs,
+            z,
+            **{name: self.settings_[name] for name in _SHAPE} | {"members": members},
+            member=self.network,
+            # A weak band is a gap until the rows show otherwise.
+            silent_inputs=WEAK_INPUTS * len(self.photometry_.slots),
+            takes_trust=trust,
+            seed=int(self.random_state),
         )
 
     def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
@@ -238,11 +303,11 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         shape = {name: old.settings_[name] for name in _SHAPE}
         self.settings_ = asdict(self._adapted(weight)) | shape
         self.encoding_ = old.encoding_
-        noise = self.noise
-        if noise is None and len(z) < _FEW_ROWS:  # the old rows chose better than these could
-            noise = old.settings_["noise"]
+        levels = {}
+        if self.noise is None and len(z) < _FEW_ROWS:  # the old rows chose better than these could
+            levels = {"noise_levels": [old.settings_["noise"]]}
         data = self._data(
-            features, z, weight, shape["members"], noise, held_out=_FINE_TUNING_HELD_OUT
+            features, z, weight, shape["members"], held_out=_FINE_TUNING_HELD_OUT, **levels
         )
         network = old.fitted_network()
         network.make_room_for(z)
@@ -256,44 +321,61 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         )
         self._train(module, data)
         self.chosen_["kept_share"] = module.kept_share
+        if record := old.simulation_:
+            region = Coverage.fit(features, self.outside_fraction, self.random_state)
+            if record.spectra_coverage:
+                region = record.spectra_coverage.joined_with(region)
+            spectra = record.spectra + len(z)
+            self.simulation_ = replace(record, spectra=spectra, spectra_coverage=region)
 
     def _shift(self, offsets: np.ndarray) -> None:
         self.encoding_ = self.encoding_.shifted(offsets, self.feature_set)
+        if self.simulation_:
+            self.simulation_ = self.simulation_.shifted(offsets, self.feature_set)
 
     def _data(
         self,
         features: Features,
         z: np.ndarray,
-        weight: np.ndarray,
+        weight: np.ndarray | None,
         members: int,
-        noise: float | None,
+        kind: Any = None,
         **more: Any,
-    ) -> "PhotometryData":
+    ) -> Any:
+        """A `PhotometryData`, or another `kind` of it."""
         from photoz_torch.training.data import NOISE_LEVELS, PhotometryData
 
-        return PhotometryData(
-            features,
-            z,
-            weight,
-            members=members,
-            batch_size=self.settings_["batch_size"],
-            noise_levels=NOISE_LEVELS if noise is None else [noise],
-            encoding=self.encoding_,
-            seed=int(self.random_state),
-            **more,
-        )
+        settings = {
+            "members": members,
+            "batch_size": self.settings_["batch_size"],
+            "noise_levels": NOISE_LEVELS if self.noise is None else [self.noise],
+            "encoding": self.encoding_,
+            "seed": int(self.random_state),
+        }
+        return (kind or PhotometryData)(features, z, weight, **settings | more)
 
-    def _train(self, module: "EnsembleModule", data: "PhotometryData") -> None:
+    def _optimize(
+        self,
+        module: "EnsembleModule",
+        data: "PhotometryData",
+        epochs: int,
+        stage: str | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Train the module, and return its history."""
         rows = data.features.measurements
         arrays = data.noise_levels, rows.flux, rows.error, rows.extra, data.z, data.weight
         if self.network is not None:
             module.seed = int(self.random_state)
+        facts = [self.settings_, self.encoding_.centre, *arrays]
+        self._run_trainer(module, data, epochs, facts, stage)
+        return {name: values for name, values in module.history.items() if "/" not in name}
+
+    def _train(self, module: "EnsembleModule", data: "PhotometryData") -> None:
         before = module.network.calibration.clone()
-        self._run_trainer(module, data, self.settings_["epochs"], [self.settings_, *arrays])
-        module.calibrate(data.held_out(), self.settings_["members"])
+        self.history_ = self._optimize(module, data, self.settings_["epochs"])
+        module.calibrate(data.choices(), self.settings_["members"])
         network, self.inputs_ = module.network.float(), data.inputs
         self.parameters_ = {name: x.cpu().numpy() for name, x in network.state_dict().items()}
-        self.history_ = {name: x for name, x in module.history.items() if "/" not in name}
         noise = round(float(network.noise), 6)
         self.settings_ |= {
             "epochs": len(module.epoch_figures),
@@ -304,6 +386,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         self.chosen_ = {
             "rows": len(np.unique(data.folds)),
             **({"noise": noise} if len(data.noise_levels) > 1 else {}),
+            **({} if network.trust is None else {"trust": float(network.trust)}),
             "width_factor": float(np.exp(log_factor)),
             "width_slope": slope,
             "shift": shift,
@@ -311,12 +394,11 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
 
     def fitted_network(self) -> MixtureNetwork:
         """A copy of the trained networks, which take the inputs that `encoding_` makes."""
-        network = MixtureNetwork(
-            self.inputs_,
-            np.array([0.0 if self.lower_ == 0 else -1.0, 1.0]),  # only the sign is not loaded
-            **{name: self.settings_[name] for name in _SHAPE},
-            member=self.network,
-        )
+        redshifts = np.array(
+            [0.0 if self.lower_ == 0 else -1.0, 1.0]
+        )  # only the sign is not loaded
+        members, trust = self.settings_["members"], "trust" in self.parameters_
+        network = self._new_network(self.inputs_, redshifts, members, trust)
         network.load_state_dict({name: torch.tensor(x) for name, x in self.parameters_.items()})
         return network.eval()
 
@@ -333,6 +415,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         encoded = self.encoding_(features.measurements, features.feature_set)
         block_rows = self.chunk_rows if device.type == "cuda" else 512
         weights, means, sigmas = map_blocks(run, [encoded], block_rows)
+        if self.simulation_:
+            sigmas[self.simulation_.alone(features)] *= _UNVALIDATED_WIDTH
         return Mixture(weights, means, sigmas, self.lower_), {}
 
     def _point(self, features: Features) -> np.ndarray:

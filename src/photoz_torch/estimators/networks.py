@@ -51,19 +51,30 @@ class NetworkEstimator(Estimator):
         return settings
 
     def _run_trainer(
-        self, module: "RecordedModule", data: "LightningDataModule", epochs: int, facts: Iterable
+        self,
+        module: "RecordedModule",
+        data: "LightningDataModule",
+        epochs: int,
+        facts: Iterable,
+        stage: str | None = None,
     ) -> None:
-        """Train `module` in place. `facts` are the settings and arrays that decide the result."""
+        """Train `module` in place.
+
+        Args:
+            module, data, epochs: What to train, on what, and how long by default.
+            facts: The settings and arrays that decide the result.
+            stage: The name of an earlier stage than the main one. It runs as an inner model does.
+        """
         from photoz_torch.training import checkpoints, trainer
 
-        arguments = self.trainer if isinstance(self.trainer, Mapping) else {}
-        resume = None
-        if self.checkpoint is not None:
-            if not isinstance(self.trainer, Mapping | None):
+        settings = self._inner_settings() if stage else self.get_params(deep=False)
+        given, checkpoint, resume = settings.get("trainer"), settings.get("checkpoint"), None
+        if checkpoint is not None:
+            if not isinstance(given, Mapping | None):
                 raise PhotozError("with a Trainer of your own, leave checkpoints to it as well")
-            limits = [arguments.get(name) for name in _CHANGE_THE_RESULT]
+            limits = [(given or {}).get(name) for name in _CHANGE_THE_RESULT]
             fit = checkpoints.identify_fit(module, [epochs, limits, *facts])
-            resume = checkpoints.Resume(Path(self.checkpoint), fit, epochs)
-        module.stage = self._stage_name
-        made = trainer.make_trainer(self.trainer, pick_device(self.device), epochs, resume)
+            resume = checkpoints.Resume(Path(checkpoint), fit, epochs)
+        module.stage = stage or self._stage_name
+        made = trainer.make_trainer(given, pick_device(self.device), epochs, resume)
         trainer.fit(made, module, data)

@@ -18,7 +18,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from photoz_torch.catalog.column_types import conform, renamed, settle_schema
-from photoz_torch.catalog.columns import numbers
 from photoz_torch.catalog.read import all_have, name_file_in_errors, read_chunks, stored_names
 from photoz_torch.catalog.source import Source, row_ranges
 from photoz_torch.catalog.write import write_chunks
@@ -130,7 +129,7 @@ class Catalogue:
             for table in read_chunks(source, [*others, *recipe.columns]):
                 with name_file_in_errors(source.path):
                     features = self.model.features(table, recipe)
-                    z = numbers(table, self.labels.redshift)
+                    z = self.labels.redshifts(table)
                 yield _Chunk(table, features, z, first_row, source)
                 first_row += len(table)
                 check_row_count(first_row)

@@ -1,9 +1,15 @@
 """What a user should worry about, given a model's results."""
 
-from photoz_torch.evaluation.metrics import ONE_SIGMA, OUTLIER
+from collections.abc import Sequence
+
+from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.declarations import SimulationRecord
+from photoz_torch.evaluation.metrics import ONE_SIGMA, OUTLIER, Figures
 from photoz_torch.evaluation.score import Score
 from photoz_torch.evaluation.selection import DataSummary
-from photoz_torch.outputs import about_flags
+from photoz_torch.outputs import Flag, about_flags
+
+_LARGE_OFFSET = 0.15  # magnitudes
 
 
 def _about_accuracy(score: Score) -> list[str]:
@@ -58,7 +64,42 @@ def _about_redshift_cuts(data: DataSummary, score: Score) -> list[str]:
     return found
 
 
-def concerns(data: DataSummary, score: Score) -> list[str]:
+def about_simulation(record: SimulationRecord | None, bands: Sequence[str]) -> list[str]:
+    if record is None:
+        return []
+    found = []
+    offsets = dict(zip(bands, record.zero_points, strict=True))
+    if large := [f"{band} ({x:+.2f})" for band, x in offsets.items() if abs(x) > _LARGE_OFFSET]:
+        found.append(
+            f"The zero point of {', '.join(large)} is far from the simulation's. Check the filter, "
+            "the extinction and the aperture, and that the magnitudes are AB (data.ab_offsets)."
+        )
+    return found
+
+
+def about_target(shares: Figures, simulates: bool) -> list[str]:
+    found = []
+    if (outside := shares.get(Flag.OUTSIDE_COVERAGE.key, 0)) > 0.05:
+        remedy = "" if simulates else " With data.filters, the ensemble would simulate its like."
+        found.append(
+            f"{outside:.0%} of the target catalogue lies outside the training set.{remedy}"
+        )
+    if (alone := shares.get(Flag.SIMULATION_ONLY.key, 0)) > 0.05:
+        found.append(
+            f"{alone:.0%} of the target catalogue is like no training spectrum, and rests on "
+            f"simulation alone. Those rows get the flag {Flag.SIMULATION_ONLY.value}."
+        )
+    if (vouched := shares.get("vouched", 1)) == 0:
+        found.append("Too few test spectra are like the target to tell the accuracy there.")
+    elif vouched < 0.95:
+        found.append(
+            f"The test spectra vouch for {vouched:.0%} of the target catalogue. The accuracy on the "
+            "rest is unknown, and probably worse."
+        )
+    return found
+
+
+def concerns(model: Estimator, data: DataSummary, score: Score) -> list[str]:
     found = list(data.mismatches)
     if data.simulated:
         found.append(
@@ -67,11 +108,8 @@ def concerns(data: DataSummary, score: Score) -> list[str]:
         )
     found += _about_accuracy(score) + _about_calibration(score)
     found += about_flags(score.flags, score.row_count)
-    if (outside := (score.target or {}).get("outside_coverage", 0)) > 0.05:
-        found.append(
-            f"{outside:.0%} of the target catalogue lies outside the training set; no weights can "
-            "make up for that."
-        )
+    found += about_simulation(model.simulation_, model.photometry_.bands)
+    found += about_target(score.target or {}, model.simulation_ is not None)
     found += _about_redshift_cuts(data, score)
     found.append(
         "The figures hold for objects like the test rows. Those without spectra are often fainter, "

@@ -14,10 +14,17 @@ from sklearn.base import clone
 from photoz_torch.errors import PhotozError, check_choice, check_count
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.metrics import LOG_EVIDENCE, Figures, Spread, bootstrap
-from photoz_torch.evaluation.score import Confusion, Score, measure, score, score_rows
+from photoz_torch.evaluation.score import (
+    Confusion,
+    Score,
+    measure,
+    score,
+    score_rows,
+    target_shares,
+)
 from photoz_torch.evaluation.selection import Spectra, describe_cuts
 from photoz_torch.evaluation.splits import Fold, Split, check_fractions, k_folds, split_objects
-from photoz_torch.evaluation.weights import even_weights, target_weights
+from photoz_torch.evaluation.weights import Vouching, even_weights
 from photoz_torch.photometry import Features
 
 log = logging.getLogger(__name__)
@@ -144,7 +151,7 @@ class Experiment:
         spectra: The rows.
         plan: How they are divided.
         even: Whether weights even out the training set's density.
-        target: A catalogue that weights make the training set resemble.
+        target: The catalogue that is to be predicted.
         search: Chooses settings or features on validation rows.
         init_from: A fitted model that every fit goes on from.
         checkpoints: A folder from which stopped fits resume.
@@ -158,6 +165,10 @@ class Experiment:
     search: Search | None = None
     init_from: Estimator | None = None
     checkpoints: Path | None = None
+
+    @property
+    def has_spectra(self) -> bool:
+        return self.spectra.summary.redshift_column is not None
 
     @property
     def has_test_rows(self) -> bool:
@@ -193,8 +204,6 @@ class Experiment:
         features, weight = self.spectra.features[rows], self.spectra.weight[rows]
         if self.even:
             weight = weight * even_weights(features)
-        if self.target is not None:
-            weight = weight * target_weights(features, self.target)
         return weight
 
     def fit(self, model: Estimator, features: Features, rows: np.ndarray) -> Estimator:
@@ -210,7 +219,11 @@ class Experiment:
         z_range: Sequence[float] | None,
     ) -> Estimator:
         model.set_if_known(checkpoint=self.checkpoints)
-        model.fit(features[rows], self.spectra.z[rows], weight, z_range, self.init_from)
+        target = self.target
+        if model.simulates:
+            unlabelled = self.spectra.features[self.spectra.unlabelled]
+            target = unlabelled if target is None else Features.concatenate([target, unlabelled])
+        model.fit(features[rows], self.spectra.z[rows], weight, z_range, self.init_from, target)
         return model.set_if_known(checkpoint=None, trainer=None)
 
     def _fit_in_full(
@@ -244,8 +257,24 @@ class Experiment:
             folds = [Fold(train, held_out, self.weights(train)) for train, held_out in pairs]
             return self.search(self.model, spectra.features, spectra.z, folds, self.plan.seed)
 
+    def _train_without_spectra(self, model: Estimator) -> Trained:
+        spectra, none = self.spectra, np.zeros_like(self.spectra.selected)
+        model.set_if_known(checkpoint=self.checkpoints)
+        model.fit(
+            spectra.features[spectra.selected],
+            None,
+            None,
+            spectra.z_range,
+            self.init_from,
+            self.target,
+        )
+        model.set_if_known(checkpoint=None, trainer=None)
+        return Trained(model, self.model, spectra.features, Split(none, none, none), none, None)
+
     def train(self, **settings: Any) -> Trained:
         """Search, and then fit the model to keep. The `settings` are for that last fit alone."""
+        if not self.has_spectra:
+            return self._train_without_spectra(clone(self.model).set_params(**settings))
         split = self.split()
         log.info("split: %s rows", ", ".join(f"{n:,} {name}" for name, n in split.sizes().items()))
         model, features, found = self._choose(split)
@@ -255,14 +284,28 @@ class Experiment:
         )
         return Trained(fitted, model, features, split, rows, found)
 
+    def _score_for_target(
+        self, model: Estimator, features: Features, rows: np.ndarray, target: Features
+    ) -> Score:
+        """With the accuracy to expect on the part of the target that the test `rows` vouch for."""
+        spectra = self.spectra
+        # All spectra that are drawn as the test rows are help to find the weights.
+        alike = rows if spectra.dataset.own_test_file else spectra.selected
+        weight, vouched = Vouching.of(spectra.features[alike], target)
+        result = score(model, features, spectra.z[rows], weight[rows[alike]] * vouched.any())
+        assert result.target is not None
+        shares = target_shares(model, target)
+        shares["vouched"] = float(vouched.mean()) if result.target_errors else 0.0
+        return replace(result, target=result.target | shares)
+
     def test(self, trained: Trained) -> Score:
         """The model's results on the test rows."""
         model, z, rows = trained.model, self.spectra.z, trained.split.test
         features = trained.features[rows]
-        weight = None if self.target is None else target_weights(features, self.target)
-        result = score(model, features, z[rows], weight)
-        if self.target is not None and result.target is not None:
-            result.target["outside_coverage"] = float(model.coverage_.outside(self.target).mean())
+        if self.target is None:
+            result = score(model, features, z[rows])
+        else:
+            result = self._score_for_target(model, features, rows, self.target)
         if not model.range_boundaries():
             return result
 

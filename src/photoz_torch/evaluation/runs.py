@@ -52,6 +52,8 @@ class SavedRun:
 def read_run(folder: Path, name: str) -> SavedRun:
     try:
         document = json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
+        if document.get("validated") is False:
+            raise PhotozError(f"{folder} had no spectra, and so has no scores; run photoz evaluate")
         if "stand_in" in document:  # the run's own model had no test rows
             document, name = document | document["stand_in"], f"{name} (stand-in)"
         test, data, repeats = document["test"], document["data"], document.get("repeats")
@@ -75,6 +77,8 @@ def read_run(folder: Path, name: str) -> SavedRun:
             overrides=document.get("overrides", {}),
             document=document,
         )
+    except PhotozError:
+        raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise PhotozError(
             f"{folder} is not a finished run: it has no readable metrics.json"

@@ -13,11 +13,13 @@ from photoz_torch.estimators.declarations import Boundary
 from photoz_torch.evaluation import metrics
 from photoz_torch.evaluation.metrics import Figures, Rows
 from photoz_torch.evaluation.nz import StackedNz, stacked_nz
-from photoz_torch.outputs import Column, count_flags
+from photoz_torch.outputs import Column, Flag, count_flags
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
 
 Z_SPEC = Column("z_spec", "true redshift")
+LEAST_VOUCHING = 10  # effective rows; from fewer, not even an error bar can be had
+_MOST_DRAWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ class Score:
         flags: The number of rows with each flag.
         row_count: The number of rows that `overall` and `flags` are of, unusable ones included.
         nz: The stacked p(z) beside the true redshifts.
-        target: The metrics to expect on a target catalogue, if there is one.
+        target, target_errors: The metrics to expect on a target catalogue, if there is one; and
+            their standard errors.
     """
 
     rows: dict[str, np.ndarray]
@@ -103,6 +106,7 @@ class Score:
     row_count: int
     nz: StackedNz
     target: Figures | None = None
+    target_errors: Figures | None = None
 
     @property
     def pit_histogram(self) -> np.ndarray:
@@ -128,7 +132,7 @@ class Score:
             **{name: confusion.to_json() for name, confusion in self.confusions.items()},
         }
         if self.target is not None:
-            record["target"] = self.target
+            record |= {"target": self.target, "target_errors": self.target_errors or {}}
         return record
 
 
@@ -191,11 +195,31 @@ def _by_magnitude(rows: Rows, mag: np.ndarray) -> list[MagnitudeBin]:
     return bins
 
 
-def _reweighted(rows: Rows, weight: np.ndarray) -> Figures:
-    """By systematic resampling, which adds no noise to speak of. `rows` is the effective number."""
-    draws = 10 * len(weight)
-    drawn = np.searchsorted(np.cumsum(weight), (np.arange(draws) + 0.5) / draws * weight.sum())
-    return metrics.all_metrics(rows, drawn) | {"rows": round(effective_rows(weight))}
+def _reweighted(rows: Rows, weight: np.ndarray, which: np.ndarray) -> Figures:
+    """By systematic resampling, which adds no noise to speak of."""
+    draws, cumulative = min(10 * len(which), _MOST_DRAWS + len(which)), np.cumsum(weight[which])
+    drawn = np.searchsorted(cumulative, (np.arange(draws) + 0.5) / draws * cumulative[-1])
+    return metrics.all_metrics(rows, which[drawn])
+
+
+def _expected(rows: Rows, weight: np.ndarray) -> tuple[Figures, Figures]:
+    """The weighted metrics and their errors. `rows` is the effective number; few give no more."""
+    counted = np.flatnonzero((weight > 0) & np.isfinite(rows["z_phot"]))
+    count = {"rows": round(effective_rows(weight[counted])) if len(counted) else 0}
+    if count["rows"] < LEAST_VOUCHING:
+        return dict(count), {}
+    errors = metrics.bootstrap(
+        lambda which: _reweighted(rows, weight, counted[which]), len(counted)
+    )
+    return _reweighted(rows, weight, counted) | count, errors
+
+
+def target_shares(model: Estimator, target: Features) -> Figures:
+    """How much of a catalogue is unlike all that a model has seen, or unlike its spectra."""
+    shares = {Flag.OUTSIDE_COVERAGE.key: float(model.coverage_.outside(target).mean())}
+    if model.simulation_:
+        shares[Flag.SIMULATION_ONLY.key] = float(model.simulation_.alone(target).mean())
+    return shares
 
 
 def score(
@@ -217,6 +241,7 @@ def score(
     if classifier := model.diagnostics().classifier:
         boundaries.insert(0, classifier)
     estimates = [column.name for column in model.output_columns() if column.estimates_redshift]
+    target, target_errors = (None, None) if weight is None else _expected(rows, weight)
     return Score(
         rows=rows,
         pdf=pdf,
@@ -231,5 +256,6 @@ def score(
         flags=count_flags(rows["flags"]),
         row_count=len(z),
         nz=stacked_nz(pdf[known], np.linspace(0, max(1.1 * z.max(), 0.01), 41), z[known]),
-        target=None if weight is None else _reweighted(rows, weight),
+        target=target,
+        target_errors=target_errors,
     )

@@ -23,13 +23,15 @@ from photoz_torch.photometry.mismatch import repeated_values
 from photoz_torch.photometry.subsample import Subsample
 from photoz_torch.placeholders import STAR_REDSHIFT, is_redshift, is_star
 
+_NO_REDSHIFT = "no valid redshift"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Labels:
     """The columns that describe an object, and that no model sees.
 
     Attributes:
-        redshift: The true redshift.
+        redshift: The true redshift, if there are any spectra.
         id: Copied to the outputs, and used to find repeats.
         ra, dec: Also used to find repeats, if the table has them.
         target_flags: SDSS's, which mark its LRGs, if the table has them.
@@ -37,7 +39,7 @@ class Labels:
         petro_mag, petro_r50, psf_mag: In r. They complete the LRG colour cuts.
     """
 
-    redshift: str = "redshift"
+    redshift: str | None = "redshift"
     id: str | None = None
     ra: str = "ra"
     dec: str = "dec"
@@ -60,8 +62,11 @@ class Labels:
     def optional(self) -> list[str]:
         return [name for name in (self.ra, self.dec, self.target_flags) if name]
 
+    def redshifts(self, table: pa.Table) -> np.ndarray:
+        return numbers(table, self.redshift) if self.redshift else np.full(len(table), np.nan)
+
     def check_apart_from(self, recipe: Photometry, names: Sequence[str]) -> None:
-        redshift = locate(names, self.redshift)
+        redshift = self.redshift and locate(names, self.redshift)
         if any(locate(names, column) == redshift for column in recipe.columns):
             raise PhotozError(
                 f"the column {self.redshift!r} is named as both the redshift and an input of the "
@@ -107,7 +112,7 @@ class DataSummary:
         rows_selected: The number left.
         columns: How the photometry was read, in words.
         measurements: For each magnitude or flux column, how many values of each kind it held.
-        redshift_column: Where the true redshifts came from.
+        redshift_column: Where the true redshifts came from, if there are any.
         redshift_cuts: The words for each cut on redshift that removed rows, by its side.
         redshift_range: The lowest and highest that were selected.
         features: The names of the model's inputs.
@@ -122,7 +127,7 @@ class DataSummary:
     rows_selected: int
     columns: str
     measurements: dict[str, dict[str, int]]
-    redshift_column: str
+    redshift_column: str | None
     redshift_cuts: dict[str, str]
     redshift_range: tuple[float, float]
     features: list[str]
@@ -146,6 +151,7 @@ class Spectra:
         weight: The training weights that the table gives.
         objects: A number that the repeats of one object share.
         selected: The rows that pass every cut.
+        unlabelled: The rows that have no redshift, and pass the cuts on photometry.
         z_range: The cuts on redshift, as (low, high).
         outside_z_range: The rows that fail those cuts alone.
         lrg: Which rows are luminous red galaxies, if that can be told.
@@ -158,6 +164,7 @@ class Spectra:
     weight: np.ndarray
     objects: np.ndarray
     selected: np.ndarray
+    unlabelled: np.ndarray
     z_range: tuple[float, float]
     outside_z_range: np.ndarray
     lrg: np.ndarray | None
@@ -168,7 +175,7 @@ def usable_rows(model: Estimator, features: Features, z: np.ndarray) -> dict[str
     """The cuts that apply to any training or scoring: the rows that pass, by the reason to fail."""
     stars = is_star(z)
     return {
-        "no valid redshift": is_redshift(z) | stars,
+        _NO_REDSHIFT: is_redshift(z) | stars,
         f"stars (|z| < {STAR_REDSHIFT})": ~stars,
         "missing photometry": model.complete(features),
     }
@@ -224,13 +231,15 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
     features = model.training_features(table)
     recipe = features.recipe
     labels.check_apart_from(recipe, table.column_names)
-    z = numbers(table, labels.redshift)
+    z = labels.redshifts(table)
     check_redshifts(features, z)
     weight = numbers(table, labels.weight) if labels.weight else np.ones(len(z))
     lrg, lrg_method = find_lrgs(table, features, labels, selection.lrg)
     objects, notes = number_objects(dataset, features, z, labels.id, (labels.ra, labels.dec))
 
     cuts = usable_rows(model, features, z)
+    if labels.redshift is None:
+        del cuts[_NO_REDSHIFT]
     low, high = Photometry.mag_range
     for name in selection.detected:
         mag = numbers(table, name)
@@ -248,6 +257,7 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         is_tested = np.isin(objects, objects[dataset.test])
         cuts["training rows that repeat a test object"] = dataset.test | ~is_tested
     passes_other_cuts = apply_cuts(cuts)[0]
+    unlabelled = apply_cuts(cuts | {_NO_REDSHIFT: ~is_redshift(z)})[0]
 
     z_min = -math.inf if selection.z_min is None else selection.z_min
     z_max = min(dataset.z_max, math.inf if selection.z_max is None else selection.z_max)
@@ -255,12 +265,13 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         # Its limits on the redshift are cuts on redshift like any other.
         cuts[where.failure] = where.holds(table, ignoring_limits_on=labels.redshift)
         passes_other_cuts &= cuts[where.failure]
-        low, high = where.limits_on(table, labels.redshift)
-        z_min, z_max = max(z_min, low), min(z_max, high)
+        if labels.redshift:
+            low, high = where.limits_on(table, labels.redshift)
+            z_min, z_max = max(z_min, low), min(z_max, high)
     sides = {"below": f"z < {round(z_min, 6)}", "beyond": f"z >= {round(z_max, 6)}"}
-    if math.isfinite(z_min):
+    if math.isfinite(z_min) and labels.redshift:
         cuts[sides["below"]] = z >= z_min
-    if math.isfinite(z_max):
+    if math.isfinite(z_max) and labels.redshift:
         cuts[sides["beyond"]] = z < z_max
     selected, removed = apply_cuts(cuts)
     check_any_left(int(selected.sum()), removed)
@@ -287,6 +298,7 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         weight=weight,
         objects=objects,
         selected=selected,
+        unlabelled=unlabelled,
         z_range=(z_min, z_max),
         outside_z_range=passes_other_cuts & ~selected,
         lrg=lrg,

@@ -1,8 +1,11 @@
-"""Training weights from the density of objects in colour and magnitude, never from redshifts."""
+"""Weights from the density of objects in colour and magnitude, never from redshifts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import logit
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from photoz_torch.catalog.read import name_file_in_errors, name_line_in_errors, read_chunks
 from photoz_torch.catalog.source import Source
@@ -12,22 +15,20 @@ from photoz_torch.neighbors import NeighborSearch
 from photoz_torch.photometry import Features, read_measurements
 from photoz_torch.photometry.census import Census
 from photoz_torch.photometry.error_columns import with_available_errors
-from photoz_torch.photometry.scaling import robust_scaling
+from photoz_torch.photometry.scaling import column_quantiles, robust_scaling
 
 _NEIGHBORS = 20
 _CAP = 10  # no row counts for more than this many typical ones
-_FLOOR = 0.02  # rows unlike the target still teach a little
+_LARGEST_WEIGHT = 50
+_FOLDS, _CLASSIFIED_ROWS = 3, 30_000
+_DEPTH_BLUR = 0.25  # in ln(error): so slight a difference does not set two catalogues apart
 TARGET_ROWS = 200_000
-
-
-def _scaler(features: Features) -> Callable[[Features], np.ndarray]:
-    centre, scale = robust_scaling(features.colors_and_mag)
-    return lambda rows: np.nan_to_num((rows.colors_and_mag - centre) / scale)
 
 
 def even_weights(features: Features) -> np.ndarray:
     """The inverse of the local density, so that sparse regions count too."""
-    x = _scaler(features)(features)
+    centre, scale = robust_scaling(features.colors_and_mag)
+    x = np.nan_to_num((features.colors_and_mag - centre) / scale)
     radius = NeighborSearch(x).query(x, min(_NEIGHBORS + 1, len(x)))[0][:, -1] + 1e-12
     weight = np.exp(
         (x.shape[1] * np.log(radius / np.median(radius))).clip(-np.log(_CAP), np.log(_CAP))
@@ -35,19 +36,75 @@ def even_weights(features: Features) -> np.ndarray:
     return weight / weight.mean()
 
 
+def _coordinates(spectra: Features, target: Features, rng: np.random.Generator) -> np.ndarray:
+    """The colours, a magnitude and the depth, of both sets in turn."""
+    x = np.vstack([spectra.colors_and_mag, target.colors_and_mag])
+    errors = [
+        np.ma.log(np.ma.masked_invalid(rows.measurements.error)) for rows in (spectra, target)
+    ]
+    shared = (errors[0].count(0) > len(spectra) / 2) & (errors[1].count(0) > len(target) / 2)
+    if shared.any():
+        both = np.ma.vstack(errors)[:, shared]
+        depth = (both - both.mean(0)).mean(1).filled(np.nan)
+        x = np.column_stack([x, depth + _DEPTH_BLUR * rng.standard_normal(len(x))])
+    return np.where(np.isnan(x).all(0), 0, x)
+
+
+def density_ratios(spectra: Features, target: Features) -> tuple[np.ndarray, np.ndarray]:
+    """The target's density over the spectra's: at each spectrum, and at each row of the target.
+
+    These are the odds of a classifier that tells the two apart, and has not seen that row.
+    """
+    if min(len(spectra), len(target)) < _FOLDS:
+        return np.ones(len(spectra)), np.ones(len(target))
+    rng = np.random.default_rng(0)
+    x = _coordinates(spectra, target, rng)
+    in_target = np.arange(len(x)) >= len(spectra)
+    # Many more rows of one set would only let the trees isolate single rows of the other.
+    most = min(max(5 * min(len(spectra), len(target)), 2000), _CLASSIFIED_ROWS)
+    rank = np.concatenate([rng.permutation(len(rows)) for rows in (spectra, target)])
+    ratio = np.empty(len(x))
+    for fold in range(_FOLDS):
+        scored = rank % _FOLDS == fold
+        rows = ~scored & (rank < most)
+        trees = HistGradientBoostingClassifier(
+            max_iter=60, max_depth=3, min_samples_leaf=40, l2_regularization=5, early_stopping=False
+        )
+        trees.fit(x[rows], in_target[rows])
+        ratio[scored] = np.exp(trees.decision_function(x[scored]) - logit(in_target[rows].mean()))
+    return ratio[~in_target], ratio[in_target]
+
+
 def target_weights(features: Features, target: Features) -> np.ndarray:
-    """Weights that make some rows resemble a target: each of its objects credits its nearest rows.
+    """Weights, averaging 1, that make some rows resemble a target where they can.
 
     Args:
         features: The rows to weigh, from `model.features`.
         target: The catalogue to resemble, likewise.
     """
-    scaled = _scaler(features)
-    _, index = NeighborSearch(scaled(features)).query(
-        scaled(target), max(1, min(_NEIGHBORS, len(features) // 50))
-    )
-    counts = np.bincount(index.ravel(), minlength=len(features))
-    return (1 - _FLOOR) * counts / counts.mean() + _FLOOR
+    ratio = density_ratios(features, target)[0].clip(max=_LARGEST_WEIGHT)
+    return ratio / ratio.mean()
+
+
+class Vouching(NamedTuple):
+    """The part of a target that some spectra can speak for: where they are not far rarer than it.
+
+    Attributes:
+        weight: Makes the spectra resemble that part, and is 0 for those outside it.
+        vouched: A mask of the target's rows.
+    """
+
+    weight: np.ndarray
+    vouched: np.ndarray
+
+    @classmethod
+    def of(cls, spectra: Features, target: Features) -> Self:
+        of_spectra, of_target = density_ratios(spectra, target)
+        vouched = of_target <= _CAP
+        if spectra.recipe.bands:  # trees that see few spectra cannot tell where they end
+            (faintest,) = column_quantiles(spectra.reference_mag[:, None], [1.0])
+            vouched &= ~(target.reference_mag > faintest)
+        return cls(np.where(of_spectra <= _CAP, of_spectra, 0), vouched)
 
 
 def read_target(sources: Sequence[Source], training: Features, seed: int = 0) -> Features:

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from photoz_torch import __version__
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator, build
+from photoz_torch.estimators.declarations import SimulationRecord
 from photoz_torch.files import atomic
 from photoz_torch.modelfile.migration import STEPS
 from photoz_torch.nn.device import pick_device
@@ -24,12 +25,19 @@ from photoz_torch.nn.mixture_network import NetworkFactory
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import Encoding
+from photoz_torch.photometry.filters import Filter
 
 FORMAT = 3
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_JSON_BYTES = 16 << 20
 
-_RECORDS = {"photometry": Photometry, "coverage": Coverage, "encoding": Encoding}
+_RECORDS = {
+    "photometry": Photometry,
+    "coverage": Coverage,
+    "encoding": Encoding,
+    "simulation": SimulationRecord,
+    "filter": Filter,
+}
 # These describe the machine, and do not change the results.
 _LOCAL_SETTINGS = ("device", "search", "checkpoint", "trainer")
 
@@ -56,6 +64,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if callable(value):  # a user's own network: its name is kept for a message, and never imported
         function = getattr(value, "func", value)
         return {"code": getattr(function, "__name__", type(function).__name__)}
+    if isinstance(value, PathLike):
+        return str(value)
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return {"array": f"{len(arrays) - 1}.npy"}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -138,10 +139,12 @@ class MixtureNetwork(nn.Module):
         member: Makes a member in place of the built-in network: `member(inputs, outputs)` gives an
             `nn.Module` from (rows, inputs) to (rows, outputs).
         silent_inputs: In the built-in network, this many of the last inputs start with no weight.
+        takes_trust: Whether a further input says how far to trust spectra over simulated rows.
         seed: Of the initial weights.
 
     Attributes:
         noise: The level of noise that is assumed where none is given.
+        trust: Likewise the trust, from 0 to 1, if that is an input.
         calibration: The log of a factor on all widths; its slope in the log width; and the shift of
             each mean, in widths.
         typical_log_sigma: The log width about which that slope turns.
@@ -158,6 +161,7 @@ class MixtureNetwork(nn.Module):
     curvature: Tensor
     highest: Tensor
     noise: Tensor
+    trust: Tensor | None
     calibration: Tensor
     typical_log_sigma: Tensor
 
@@ -172,20 +176,23 @@ class MixtureNetwork(nn.Module):
         hidden: int = 64,
         member: NetworkFactory | None = None,
         silent_inputs: int = 0,
+        takes_trust: bool = False,
         seed: int = 0,
     ) -> None:
         super().__init__()
         self.members, self.components = members, components
         self.positive = bool(np.min(redshifts) >= 0)
         self.body: nn.Module
+        self.register_buffer("trust", torch.zeros(()) if takes_trust else None)
+        conditions = 1 + takes_trust
         if member is None:
-            sizes = [inputs + 1, *[hidden] * layers, 3 * components]
+            sizes = [inputs + conditions, *[hidden] * layers, 3 * components]
             generator = torch.Generator().manual_seed(seed)
-            self.body = ResidualMembers(sizes, members, silent_inputs + 1, generator)
+            self.body = ResidualMembers(sizes, members, silent_inputs + conditions, generator)
         else:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seed)
-                made = [member(inputs + 1, 3 * components) for _ in range(members)]
+                made = [member(inputs + conditions, 3 * components) for _ in range(members)]
             if not all(isinstance(each, nn.Module) for each in made):
                 raise PhotozError("network(inputs, outputs) must return a torch.nn.Module")
             self.body = SeparateMembers(made)
@@ -209,14 +216,14 @@ class MixtureNetwork(nn.Module):
             "typical_log_sigma": 0.0,
         }
 
-    def thin_to(self, members: int) -> None:
-        """Keep this many of the members, evenly spaced."""
-        kept = slice(None, None, self.members // members)
+    def resize_to(self, members: int) -> None:
+        """Keep this many members, evenly spaced. If that is more, they are copies."""
+        kept = [place * self.members // members for place in range(members)]
         if isinstance(self.body, SeparateMembers):
-            self.body = SeparateMembers(list(self.body)[kept])
+            self.body = SeparateMembers([deepcopy(self.body[place]) for place in kept])
         else:
             for parameter in self.body.parameters():
-                parameter.data, parameter.grad = parameter.data[kept].clone(), None
+                parameter.data, parameter.grad = parameter.data[kept], None
         self.members = members
 
     def make_room_for(self, redshifts: np.ndarray) -> None:
@@ -225,12 +232,16 @@ class MixtureNetwork(nn.Module):
         needed = math.log1p(curvature * redshifts.max()) / curvature + float(self.scale)
         self.highest.clamp_(min=needed)
 
-    def uncalibrated(self, x: Tensor, noise: Tensor | None = None) -> Components:
+    def uncalibrated(
+        self, x: Tensor, noise: Tensor | None = None, trust: Tensor | None = None
+    ) -> Components:
         """As `forward`, but as the members were trained."""
         x = x.expand(self.members, -1, -1)
-        noise = self.noise if noise is None else noise
-        level = (2 * noise.sqrt()).expand(x.shape[:2])[..., None]
-        raw = self.body(torch.cat([x, level], dim=2)).mT.to(x.dtype)
+        conditions = [2 * (self.noise if noise is None else noise).sqrt()]
+        if self.trust is not None:
+            conditions.append(self.trust if trust is None else trust)
+        columns = [condition.expand(x.shape[:2])[..., None] for condition in conditions]
+        raw = self.body(torch.cat([x, *columns], dim=2)).mT.to(x.dtype)
         if raw.shape != (self.members, 3 * self.components, x.shape[1]):
             got = tuple(raw.mT.shape[1:])
             raise PhotozError(f"the network must give (rows, {3 * self.components}); got {got}")

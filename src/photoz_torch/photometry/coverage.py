@@ -87,7 +87,10 @@ class Coverage:
         outside = self.outside(features)
         if outside.mean() <= 3 * outside_fraction:
             return self
-        new = self.fit(features[outside], outside_fraction, seed)
+        return self.joined_with(self.fit(features[outside], outside_fraction, seed))
+
+    def joined_with(self, new: Self) -> Self:
+        """What lies in either region."""
         both = replace(
             self,
             low=np.minimum(self.low, new.low),

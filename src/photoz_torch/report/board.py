@@ -75,6 +75,12 @@ def write_board(folder: Path, results: RunResults, plots: Sequence[Plot], curves
                 writer.add_scalar(tag, value, step)
         for tag, score in _scores(results).items():
             writer.add_scalar(tag, score, 0)
+    write_figures(folder, plots)
+
+
+def write_figures(folder: Path, plots: Sequence[Plot]) -> None:
+    """Add the figures, and mark the run as finished."""
+    with SummaryWriter(str(folder)) as writer:
         for plot in plots:
             writer.add_image(plot.name, imread(BytesIO(plot.png))[..., :3], dataformats="HWC")
         writer.file_writer.add_summary(hparams({}, {})[2])

@@ -1,16 +1,18 @@
 """A run in plain words: what the data was, and what was chosen."""
 
+from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.selection import DataSummary, describe_cuts
-from photoz_torch.report.results import RunResults
+from photoz_torch.report.results import RunResults, used_settings
 
 
 def about_data(data: DataSummary) -> list[str]:
     low, high = data.redshift_range
+    redshifts = f"Redshifts from {data.redshift_column}: {low:.4g} to {high:.4g}."
     return [
         f"Data: {data.description}, {data.rows_read:,} rows.",
         f"Rows removed: {describe_cuts(data.cuts)}. That leaves {data.rows_selected:,}.",
         f"Reading {data.columns}.",
-        f"Redshifts from {data.redshift_column}: {low:.4g} to {high:.4g}.",
+        redshifts if data.redshift_column else "There are no redshifts.",
         f"Features: {', '.join(data.features)}.",
         *data.notes,
     ]
@@ -35,9 +37,9 @@ def about_choices(results: RunResults) -> list[str]:
     return [*_about_stand_in(results), *_about_search(results), *_about_tuning(results)]
 
 
-def about_model(results: RunResults) -> list[str]:
+def about_model(model: Estimator) -> list[str]:
     settings = []
-    for name, value in results.settings.items():
+    for name, value in used_settings(model).items():
         settings.append(
             f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
         )
@@ -58,6 +60,10 @@ def _about_tuning(results: RunResults) -> list[str]:
         chosen, choices = main.chosen, []
         if "noise" in chosen:
             choices.append(f"chose a noise of {chosen['noise']:g} times the errors")
+        if "trust" in chosen:
+            choices.append(
+                f"trusted its spectra over the simulation by {chosen['trust']:g} out of 1"
+            )
         if "kept_share" in chosen:
             choices.append(f"kept {chosen['kept_share']:.0%} of the change to its weights")
         if chosen["width_factor"] != 1:

@@ -1,7 +1,7 @@
 """All that a run found: what its report draws, and what `metrics.json` holds."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from photoz_torch.papers.near_far import NearFar
 from photoz_torch.photometry import Features
 
 _NOT_SHOWN = (
-    *("photometry", "checkpoint", "trainer", "network"),
+    *("photometry", "checkpoint", "trainer", "network", "filters"),
     *("__device", "__random_state", "__outside_fraction"),
 )
 
@@ -27,7 +27,44 @@ def shown_settings(model: Estimator) -> dict[str, Any]:
     for name, value in model.get_params().items():
         if value is not None and not name.endswith(_NOT_SHOWN) and not hasattr(value, "fit"):
             settings[name.replace("__", ".")] = value
+    if not model.simulates:
+        settings.pop("simulated_rows", None)
     return settings
+
+
+def used_settings(model: Estimator) -> dict[str, Any]:
+    """With the values that the fit took for those that were left open."""
+    return shown_settings(model) | model.adapted_settings()
+
+
+def data_json(data: DataSummary) -> dict[str, Any]:
+    record = asdict(data) | {"rows_read": data.rows_read}
+    redshifts = {"column": record.pop("redshift_column"), "range": record.pop("redshift_range")}
+    return record | {"redshifts": redshifts}
+
+
+def model_json(model: Estimator) -> dict[str, Any]:
+    networks = {}
+    for name, stage in model.stages().items():
+        learned = {
+            "log_evidence": stage.log_evidence,
+            "gamma": stage.gamma,
+            "beta": stage.beta,
+            "relevance": stage.relevance,
+            "held_out": stage.chosen,
+        }
+        networks[name] = {key: value for key, value in learned.items() if value is not None}
+    record = {"kind": model.kind, "settings": used_settings(model), "networks": networks}
+    if model.offsets_:
+        record["offsets"] = model.offsets_
+    if simulation := model.simulation_:
+        by_band = {
+            name: dict(zip(model.photometry_.bands, getattr(simulation, name), strict=True))
+            for name in ("filters", "zero_points", "error_scales")
+        }
+        counts = {name: getattr(simulation, name) for name in ("families", "real_rows", "spectra")}
+        record["simulation"] = by_band | counts
+    return record
 
 
 @dataclass(frozen=True)
@@ -52,6 +89,7 @@ class RunResults:
         concerns: What to worry about.
         selected: The selected rows.
         tested_lrg: Which of the score's rows are LRGs, if that is known.
+        target: The catalogue that is to be predicted, if one was given.
         validation, repeats, search, gain, ablation: The results of these, if they were asked for.
         saved: The run's own model, if it learned from every row, and `model` stands in for it.
         details: Further plain values for `metrics.json`.
@@ -65,6 +103,7 @@ class RunResults:
     concerns: list[str]
     selected: Objects
     tested_lrg: np.ndarray | None
+    target: Features | None = None
     validation: Validation | None = None
     repeats: Repeats | None = None
     search: Mapping[str, Any] | None = None
@@ -72,11 +111,6 @@ class RunResults:
     ablation: AblationResult | None = None
     saved: Trained | None = None
     details: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The model's, with the values that it took for those that were left open."""
-        return shown_settings(self.model) | self.model.adapted_settings()
 
     @property
     def mean_surface(self) -> np.ndarray | None:
@@ -87,8 +121,8 @@ class RunResults:
 
     def to_json(self) -> dict[str, Any]:
         record: dict[str, Any] = {
-            "data": self._data_json(),
-            "model": self._model_json(),
+            "data": data_json(self.data),
+            "model": model_json(self.model),
             "split": self.split,
             "test": self.score.metrics | (self.near_far.to_json() if self.near_far else {}),
         }
@@ -108,28 +142,9 @@ class RunResults:
             if self.validation and self.validation.folds:  # these were of all rows
                 own += ["validation", "validation_errors", "validation_rows"]
             record = {name: record.pop(name) for name in own} | {"stand_in": record}
-            record["model"] = replace(self, model=self.saved.model)._model_json()
+            record["model"] = model_json(self.saved.model)
             record["split"] = self.saved.split.sizes()
         return record | self.details | {"concerns": self.concerns}
-
-    def _data_json(self) -> dict[str, Any]:
-        record = asdict(self.data) | {"rows_read": self.data.rows_read}
-        redshifts = {"column": record.pop("redshift_column"), "range": record.pop("redshift_range")}
-        return record | {"redshifts": redshifts}
-
-    def _model_json(self) -> dict[str, Any]:
-        networks = {}
-        for name, stage in self.model.stages().items():
-            learned = {
-                "log_evidence": stage.log_evidence,
-                "gamma": stage.gamma,
-                "beta": stage.beta,
-                "relevance": stage.relevance,
-                "held_out": stage.chosen,
-            }
-            networks[name] = {key: value for key, value in learned.items() if value is not None}
-        record = {"kind": self.model.kind, "settings": self.settings, "networks": networks}
-        return record | ({"offsets": self.model.offsets_} if self.model.offsets_ else {})
 
     def _repeats_json(self, repeats: Repeats) -> dict[str, Any]:
         record = {"splits": repeats.splits, "same_test_rows": repeats.same_test_rows}

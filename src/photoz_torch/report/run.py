@@ -12,6 +12,7 @@ from photoz_torch.report import (
     pdf_plots,
     point_plots,
     prose,
+    simulation,
     tables,
     training_plots,
 )
@@ -97,7 +98,8 @@ def _sections(results: RunResults) -> list[Section]:
                 pdf_plots.quality_cuts(rows),
             ],
         ),
-        Section("The model", prose.about_model(results), plots=_training_plots(results)),
+        *simulation.sections(results.model, results.target or selected.features),
+        Section("The model", prose.about_model(results.model), plots=_training_plots(results)),
     ]
 
 

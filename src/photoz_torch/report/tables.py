@@ -18,7 +18,8 @@ _CONTROL = (
     "accuracy."
 )
 _TARGET = (
-    "Target reweights the rows to resemble the target catalogue, and counts effective objects."
+    "Target is what to expect on the {:.0%} of the target catalogue that these rows vouch for, and "
+    "counts effective objects."
 )
 
 
@@ -55,17 +56,18 @@ def _test_table(
     results: RunResults, title: str, names: Sequence[str], parts: dict[str, Figures], note: str
 ) -> Table:
     score, notes = results.score, [_DEFINITIONS, note]
-    if score.target is not None:
-        parts = parts | {"target": score.target}
-        notes.append(_TARGET)
-    parts = parts | {"control": score.control}
+    errors = {"all": score.errors, "target": score.target_errors}
+    parts = {"all": score.overall} | parts
+    if score.target and score.target_errors:
+        parts["target"] = score.target
+        notes.append(_TARGET.format(score.target["vouched"]))
+    parts["control"] = score.control
     rows = []
     for name in ["rows", *names]:
-        others = [cell(part, name) for part in parts.values()]
-        rows.append([label(name), cell(score.overall, name, score.errors), *others])
+        rows.append([label(name), *(cell(parts[key], name, errors.get(key)) for key in parts)])
     if results.data.simulated:
         title += " on simulated data"
-    return Table(title, ["", "all", *parts], rows, " ".join(filter(None, [*notes, _CONTROL])))
+    return Table(title, ["", *parts], rows, " ".join(filter(None, [*notes, _CONTROL])))
 
 
 def headline(results: RunResults) -> Table:

@@ -1,1 +1,7 @@
-"""Simulated catalogues."""
+"""Galaxies and quasars through any filters, with a catalogue's own noise, limits and gaps."""
+
+from photoz_torch.photometry.filters import Filter, filter_names, load_filter
+from photoz_torch.simulation.simulator import Simulated, Simulator
+from photoz_torch.simulation.spectra import synthetic_fluxes
+
+__all__ = ["Filter", "Simulated", "Simulator", "filter_names", "load_filter", "synthetic_fluxes"]

@@ -22,11 +22,11 @@ _STRAY_SHARE = 1e-3  # of a flat p(z), so that one wrong spectrum cannot decide 
 
 def with_teams(batch: Batch) -> Batch:
     """With the first axis, and with weights."""
-    x, z, weight, noise = batch
+    x, z, weight, *conditions = batch
     weight = torch.ones_like(z) if weight is None else weight
-    return (
-        Batch(x, z, weight, noise) if x.ndim == 3 else Batch(x[None], z[None], weight[None], noise)
-    )
+    if x.ndim < 3:
+        x, z, weight = x[None], z[None], weight[None]
+    return Batch(x, z, weight, *conditions)
 
 
 def for_members(values: Tensor, members: int) -> Tensor:
@@ -45,7 +45,7 @@ def team_losses(
 
 
 def predict_held_out(network: MixtureNetwork, batch: Batch) -> Components:
-    return network.uncalibrated(for_members(batch.x, network.members), batch.noise)
+    return network.uncalibrated(for_members(batch.x, network.members), batch.noise, batch.trust)
 
 
 def held_out_losses(network: MixtureNetwork, batch: Batch) -> Tensor:

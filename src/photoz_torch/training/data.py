@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from photoz_torch.errors import PhotozError
-from photoz_torch.photometry import Features
+from photoz_torch.photometry import Features, Measurements
 from photoz_torch.photometry.augmentation import augmented
 from photoz_torch.photometry.encoding import Encoding
 
@@ -85,12 +85,27 @@ class Batch(NamedTuple):
         x: (teams, rows, inputs).
         z, weight: (teams, rows).
         noise: The level of noise in the rows: one value, or (teams, rows).
+        trust: Likewise, how far spectra are trusted over simulated rows.
     """
 
     x: Tensor
     z: Tensor
     weight: Tensor | None = None
     noise: Tensor | None = None
+    trust: Tensor | None = None
+
+
+class Shown(NamedTuple):
+    """The rows of one epoch: their inputs, (rows, inputs), and the rest, each (rows,)."""
+
+    x: Tensor
+    z: Tensor
+    noise: Tensor
+    trust: Tensor
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Shown"]) -> "Shown":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class PhotometryData(LightningDataModule):
@@ -111,11 +126,13 @@ class PhotometryData(LightningDataModule):
         noise_levels: The shares of each flux's error that may be added to it.
         held_out: The share of the rows in each fold, up to 1,500 rows.
         encoding: By default it is fitted to `features`.
+        trust: For a network that takes one: 0 if the rows are simulated.
         seed: An epoch's rows follow from this, its number and the last validation alone.
 
     Attributes:
         inputs: The number of inputs that a network gets.
         folds: (teams, rows), the row numbers that each team never trains on.
+        training_weights: (teams, all rows), which are 0 for those.
     """
 
     def __init__(
@@ -129,9 +146,11 @@ class PhotometryData(LightningDataModule):
         noise_levels: Sequence[float] = NOISE_LEVELS,
         held_out: float = 0.1,
         encoding: Encoding | None = None,
+        trust: float = 1.0,
         seed: int = 0,
     ) -> None:
         super().__init__()
+        self.trust = trust
         self.features, self.z = features, _tensor(z)
         if self.z.shape != (len(features),) or not self.z.isfinite().all():
             raise PhotozError("PhotometryData needs one finite redshift for each row")
@@ -142,7 +161,7 @@ class PhotometryData(LightningDataModule):
 
         teams = 1 if members % 2 else members // 2
         size = int(np.clip(min(held_out, 1 / teams) * len(features), 1, _MOST_HELD_OUT))
-        self.folds, self._training_weights = self._divide(teams, size)
+        self.folds, self.training_weights = self._divide(teams, size)
         self._rows_an_epoch = len(features) - size
         self.steps = max(1, round(self._rows_an_epoch / batch_size))
 
@@ -169,39 +188,55 @@ class PhotometryData(LightningDataModule):
         shares = np.maximum(shares / shares.sum(), _LEAST_SHARE)
         return shares / shares.sum()
 
-    def epoch(self, number: int, losses: Sequence[float] = ()) -> Iterator[Batch]:
-        """One epoch's batches, with rows of its own for each member."""
-        rng, features = np.random.default_rng([self.seed, number]), self.features
-        levels = rng.choice(self.noise_levels, len(features), p=self.noise_shares(losses))
-        rows = augmented(
-            features.measurements, features.recipe, self.encoding.softening, levels, rng
-        )
-        x = torch.from_numpy(self.encoding(rows, features.feature_set)).contiguous()
-        noise, order = _tensor(levels), []
-        for weight in self._training_weights:
+    def _shown(
+        self, rows: Measurements, z: ArrayLike, levels: np.ndarray, rng: np.random.Generator
+    ) -> Shown:
+        """Any rows with these levels of noise, and with new gaps and limits."""
+        rows = augmented(rows, self.features.recipe, self.encoding.softening, levels, rng)
+        x = torch.from_numpy(self.encoding(rows, self.features.feature_set)).contiguous()
+        return Shown(x, _tensor(z), _tensor(levels), torch.full([len(x)], self.trust))
+
+    def _rows_of_epoch(
+        self, rng: np.random.Generator, shares: np.ndarray
+    ) -> tuple[Shown, np.ndarray]:
+        """The rows, and (members, visits): the order in which each member meets them."""
+        levels = rng.choice(self.noise_levels, len(self.features), p=shares)
+        shown, order = self._shown(self.features.measurements, self.z, levels, rng), []
+        for weight in self.training_weights:
             # Evenly spaced draws: with equal weights, each row exactly once.
             places = (
                 np.arange(self._rows_an_epoch) + rng.uniform(0.01, 0.99)
             ) / self._rows_an_epoch
             visits = np.searchsorted(np.cumsum(weight), places * weight.sum())
             order += [rng.permutation(visits) for _ in range(self.members // len(self.folds))]
+        return shown, np.array(order)
 
+    def epoch(self, number: int, losses: Sequence[float] = ()) -> Iterator[Batch]:
+        """One epoch's batches, with rows of its own for each member."""
+        rng = np.random.default_rng([self.seed, number])
+        shown, order = self._rows_of_epoch(rng, self.noise_shares(losses))
         rank, processes = 0, 1
         if self.trainer is not None:
             rank, processes = self.trainer.global_rank, self.trainer.world_size
-        if self._rows_an_epoch // self.steps < processes:
+        if order.shape[1] // self.steps < processes:
             raise PhotozError(f"a batch has too few rows to share among {processes} processes")
-        for batch in torch.from_numpy(np.array(order)).tensor_split(self.steps, dim=1):
+        for batch in torch.from_numpy(order).tensor_split(self.steps, dim=1):
             batch = batch[:, rank::processes]
-            inputs = x.index_select(0, batch.flatten()).unflatten(0, batch.shape)
-            yield Batch(inputs, self.z[batch], noise=noise[batch])
+            inputs = shown.x.index_select(0, batch.flatten()).unflatten(0, batch.shape)
+            yield Batch(inputs, shown.z[batch], None, shown.noise[batch], shown.trust[batch])
 
     def held_out(self) -> list[Batch]:
         """The folds as they were measured, once for each level of noise that may be assumed."""
         x = self.encode(self.features[self.folds.ravel()]).unflatten(0, self.folds.shape)
         weight = self.weight[self.folds]
         z, weight = self.z[self.folds], _tensor(weight / weight.max())  # or it could underflow
-        return [Batch(x, z, weight, _tensor(level)) for level in self.noise_levels]
+        return [
+            Batch(x, z, weight, _tensor(level), _tensor(self.trust)) for level in self.noise_levels
+        ]
+
+    def choices(self) -> list[Batch]:
+        """The folds, once for each condition that the fit may end by choosing."""
+        return self.held_out()
 
     def train_dataloader(self) -> "_Epochs":
         return _Epochs(self)

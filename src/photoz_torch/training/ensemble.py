@@ -37,6 +37,7 @@ class EnsembleModule(RecordedModule):
         network: All members.
         learning_rate: At its peak.
         weight_decay: By default it follows from the learning rate and the number of steps.
+        pace: A factor on the learning rate, and so on the decay, for a network that is pretrained.
 
     Attributes:
         validation_losses: The latest loss on each validation loader; `val_loss` is the least.
@@ -50,8 +51,10 @@ class EnsembleModule(RecordedModule):
         network: MixtureNetwork,
         learning_rate: float = LEARNING_RATE,
         weight_decay: float | None = None,
+        pace: float = 1.0,
     ) -> None:
         super().__init__()
+        self.pace = pace
         self.network, self.learning_rate, self.weight_decay = network, learning_rate, weight_decay
         self.validation_losses: list[float] = []
         self.seed: int | None = None
@@ -72,9 +75,9 @@ class EnsembleModule(RecordedModule):
 
     def batch_loss(self, batch: Batch) -> Tensor:
         members = self.network.members
-        x, z, weight, noise = with_teams(batch)
+        x, z, weight, noise, trust = with_teams(batch)
         assert weight is not None
-        components = self.network.uncalibrated(for_members(x, members), noise)
+        components = self.network.uncalibrated(for_members(x, members), noise, trust)
         log_p = components.log_prob(for_members(z, members))
         return -(log_p * for_members(weight, members)).mean()
 
@@ -130,15 +133,15 @@ class EnsembleModule(RecordedModule):
             self.weight_decay = _TOTAL_DECAY / max(self.learning_rate * self._steps, 1)
         optimizer = torch.optim.AdamW(
             self._parameter_groups(),
-            lr=self.learning_rate,
+            lr=self.pace * self.learning_rate,
             betas=(0.9, 0.99),
             weight_decay=0,
             fused="mixed" not in self.trainer.precision,  # Lightning cannot clip for it otherwise
         )
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self._pace(step))
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self._schedule(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def _pace(self, step: int) -> float:
+    def _schedule(self, step: int) -> float:
         """The learning rate, as a share of its peak."""
         done = (step + 0.5) / self._steps
         if self._timer is not None:
@@ -197,7 +200,7 @@ class EnsembleModule(RecordedModule):
         self.log("test_loss", loss, batch_size=rows.z.numel(), sync_dist=True)
 
     def calibrate(self, held_out: Sequence[Batch], members: int | None = None) -> None:
-        """Choose the level of noise to assume, and recalibrate p(z).
+        """Choose the level of noise and the trust to assume, and recalibrate p(z).
 
         Args:
             held_out: From `PhotometryData.held_out`, or one `Batch` of rows of your own.
@@ -212,8 +215,10 @@ class EnsembleModule(RecordedModule):
             best = min(batches, key=lambda rows: calibration.held_out_losses(network, rows).mean())
         if best.noise is not None:
             network.noise.copy_(best.noise)
+        if best.trust is not None and network.trust is not None:
+            network.trust.copy_(best.trust)
         self.fit_held_out(best, members or network.members)
-        network.thin_to(members or network.members)
+        network.resize_to(members or network.members)
 
     def fit_held_out(self, batch: Batch, members: int) -> None:
         calibration.recalibrate(self.network, batch, members)

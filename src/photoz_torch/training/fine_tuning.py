@@ -45,7 +45,7 @@ class FineTuningModule(EnsembleModule):
         weight_decay: float | None = None,
     ) -> None:
         pace = rows / (rows + _FULL_PACE_ROWS)
-        super().__init__(network, pace * learning_rate, weight_decay or 0.0)
+        super().__init__(network, learning_rate, weight_decay or 0.0, pace)
         self.old = deepcopy(network).requires_grad_(False)
         self.rehearsal_weight = min(old_rows, _MOST_REHEARSAL) / rows
         self.main_inputs, self.kept_share = main_inputs, 1.0

@@ -1,0 +1,169 @@
+"""How a catalogue sees the sky: its magnitudes, its noise, its limits and its gaps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from photoz_torch.photometry.encoding import typical_noise
+from photoz_torch.photometry.features import Features, FeatureSet
+from photoz_torch.photometry.measurements import (
+    ZERO_POINT,
+    Measurements,
+    State,
+    soften,
+    to_flux,
+    to_magnitude,
+)
+from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.scaling import column_quantiles
+
+AS_FLUXES: dict[str, Any] = {
+    "mag": "flux_%",
+    "mag_err": "flux_err_%",
+    "flux_zero_point": ZERO_POINT,
+}
+
+_USUAL_FLOOR = 0.01
+_LOWEST = 0.02  # a quantile for the least that a band's errors or detections come to
+_WELL_DETECTED = 3.0  # signal to noise
+_NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Real rows, which lend their brightness, depth and gaps to simulated objects.
+
+    A flux's variance is taken to be `sky + gain * flux + (floor * flux)**2`. Arrays are over the N
+    rows and the B bands of the first magnitude type.
+
+    Attributes:
+        rows: The real rows.
+        anchor: The band in which a simulated object is as bright as a real one.
+        magnitude: (N,), in that band, softened, and guessed from other bands where it is missing.
+        share: (N,), each row's chance of being drawn.
+        sky: (N, B).
+        gain, floor: (B,).
+        threshold: (B,), the signal to noise below which the catalogue gives no flux.
+        unseen: (B,), the `State` that it gives then.
+        limit: (B,), its upper limits in units of the error. NaN if it gives none.
+    """
+
+    rows: Features
+    anchor: int
+    magnitude: np.ndarray
+    share: np.ndarray
+    sky: np.ndarray
+    gain: np.ndarray
+    floor: np.ndarray
+    threshold: np.ndarray
+    unseen: np.ndarray
+    limit: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Features, weight: np.ndarray | None = None) -> Self:
+        real = first_type(rows)
+        noise = typical_noise(real)
+        noise[noise <= 0] = 1.0  # a band that no row has
+        error = np.where(real.error > 0, real.error, noise)
+        positive = np.where(real.flux > 0, real.flux, np.nan)
+
+        # Each term is the most that nearly all rows leave room for.
+        (floor,) = column_quantiles(error / positive, [_LOWEST])
+        (gain,) = column_quantiles((error**2 - (floor * positive) ** 2) / positive, [2 * _LOWEST])
+        gain, source = gain.clip(0), np.nan_to_num(positive)
+        sky = error**2 - gain * source - (floor * source) ** 2
+        sky = np.maximum(sky, np.minimum(error, noise) ** 2 / 2)
+
+        (faintest,) = column_quantiles(positive / error, [_LOWEST / 4])
+        has_limits, has_gaps = real.undetected.any(0), real.unobserved.any(0)
+        threshold = np.where(has_limits, faintest.clip(max=5), 0.0)
+        threshold[(real.detected & (real.flux < 0)).any(0)] = -np.inf
+        unseen = np.where(has_gaps & ~has_limits, State.UNOBSERVED, State.UNDETECTED)
+        (limit,) = column_quantiles(np.where(real.undetected, real.error, np.nan), [0.5])
+        limit = np.where(limit > 0, limit / np.sqrt(np.median(sky, 0)), np.nan)
+
+        anchor = _anchor(real.flux / error, rows.feature_set.reference_slot)
+        mags = to_magnitude(real.flux, error)
+        (typical,) = column_quantiles(mags, [0.5])
+        guess = np.ma.masked_invalid(mags - typical).mean(1).filled(0) + typical[anchor]
+        magnitude = np.where(real.unobserved[:, anchor], guess, mags[:, anchor])
+        share = np.full(len(rows), 1 / len(rows)) if weight is None else weight / weight.sum()
+        return cls(rows, anchor, magnitude, share, sky, gain, floor, threshold, unseen, limit)
+
+    @classmethod
+    def of_depths(cls, depths: Mapping[str, float], anchor: str, magnitudes: np.ndarray) -> Self:
+        """An even survey in fluxes, with each band's 5-sigma depth, of objects this bright."""
+        recipe = Photometry(bands=list(depths), reference_band=anchor, **AS_FLUXES)
+        shape, bands = (len(magnitudes), len(depths)), np.ones(len(depths))
+        flux = to_flux(magnitudes)[:, None] * bands
+        error = np.broadcast_to(to_flux(np.array([*depths.values()], float)) / 5, shape)
+        state, invalid = np.full(shape, State.DETECTED, np.int8), np.zeros(shape, bool)
+        real = Measurements(flux, error, state, invalid, np.empty((len(magnitudes), 0)))
+        rows = Features.of(real, FeatureSet(recipe))
+        return cls(
+            rows=rows,
+            anchor=rows.feature_set.reference_slot,
+            magnitude=magnitudes,
+            share=np.full(len(rows), 1 / len(rows)),
+            sky=error**2,
+            gain=0 * bands,
+            floor=_USUAL_FLOOR * bands,
+            threshold=-np.inf * bands,
+            unseen=np.full(len(depths), State.UNDETECTED),
+            limit=np.nan * bands,
+        )
+
+    def __len__(self) -> int:
+        return len(self.magnitude)
+
+    def random_variance(self, flux: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        """Without the floor, which stands for systematic errors."""
+        return self.sky[rows] + self.gain * flux.clip(0)
+
+    def measure(self, flux: np.ndarray, deviation: np.ndarray, donors: np.ndarray) -> Measurements:
+        """What the catalogue would hold for objects observed as the rows `donors` were.
+
+        Args:
+            flux: (n, B), the true fluxes.
+            deviation: (n, B), the noise in units of its standard deviation.
+            donors: (n,), numbers of real rows.
+        """
+        real, bands = self.rows.measurements[donors], flux.shape[1]
+        flux = flux + deviation * np.sqrt(self.random_variance(flux, donors))
+        # Of the measured flux: an error that followed the true one would betray it.
+        error = np.sqrt(self.random_variance(flux, donors) + (self.floor * flux.clip(0)) ** 2)
+        state = np.where(flux < self.threshold * error, self.unseen, State.DETECTED)
+        state[real.unobserved[:, :bands]] = State.UNOBSERVED
+        error = np.where(state == State.UNDETECTED, self.limit * error, error)
+
+        # Other magnitude types keep the donor's ratio to the first, and so say nothing more.
+        band = [self.rows.recipe.bands.index(slot.band) for slot in self.rows.recipe.slots]
+        if len(band) > bands:
+            softened = soften(real.flux, typical_noise(self.rows.measurements))
+            ratio = np.nan_to_num(softened / softened[:, band], nan=1.0)
+            error_ratio = np.nan_to_num(real.error / real.error[:, band], nan=1.0, posinf=1.0)
+            flux, error = flux[:, band] * ratio, error[:, band] * error_ratio
+            state = np.where(real.unobserved, State.UNOBSERVED, state[:, band])
+        error[(state == State.UNOBSERVED) | (real.detected & np.isnan(real.error))] = np.nan
+        flux = np.select([state == State.DETECTED, state == State.UNDETECTED], [flux, 0], np.nan)
+        return Measurements(
+            flux, error, state.astype(np.int8), np.zeros_like(real.invalid), real.extra
+        )
+
+
+def first_type(rows: Features) -> Measurements:
+    """The measurements of the first magnitude type, one a band."""
+    every, first = rows.measurements, np.s_[:, : len(rows.recipe.bands)]
+    return Measurements(
+        every.flux[first], every.error[first], every.state[first], every.invalid[first], every.extra
+    )
+
+
+def _anchor(signal_to_noise: np.ndarray, reference: int) -> int:
+    """The reference band, unless many objects vanish in it."""
+    detected = (signal_to_noise > _WELL_DETECTED).mean(0)
+    return (
+        reference if detected[reference] >= _NEARLY_ALL * detected.max() else int(detected.argmax())
+    )

@@ -1,0 +1,111 @@
+"""How common each kind of object is at each redshift and magnitude, before any calibration."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from astropy.cosmology import Planck18
+from torch import Tensor
+
+from photoz_torch.photometry.measurements import MAG_PER_LN
+from photoz_torch.simulation.kinds import FAMILIES, KINDS, rest_spectra
+from photoz_torch.simulation.spectra import at
+
+
+class LuminosityFunction(NamedTuple):
+    """A double power law in the rest-frame V band, at some redshifts.
+
+    Attributes:
+        z: The redshifts.
+        knee: The absolute AB magnitude at which it turns.
+        log_density: At the knee, as log10 of the number in a cubic megaparsec and a magnitude.
+        faint_slope, bright_slope: As Schechter's alpha.
+    """
+
+    z: tuple[float, ...]
+    knee: tuple[float, ...]
+    log_density: tuple[float, ...]
+    faint_slope: tuple[float, ...]
+    bright_slope: float
+
+
+# Round numbers, in the range that surveys find. Calibration corrects them.
+_FUNCTIONS = {
+    "passive": LuminosityFunction(
+        z=(0, 1, 2, 3, 5, 15),
+        knee=(-21.5, -22.5, -23.1, -23.3, -23.3, -23.3),
+        log_density=(-2.7, -3.1, -3.8, -4.5, -5.7, -12),
+        faint_slope=(-0.9, -0.6, -0.5, -0.5, -0.5, -0.5),
+        bright_slope=-4.5,
+    ),
+    "star-forming": LuminosityFunction(
+        z=(0, 1, 2, 3, 5, 8, 11, 15),
+        knee=(-21.1, -22.1, -22.6, -22.7, -22.3, -21.5, -20.8, -20.3),
+        log_density=(-2.6, -2.7, -3.0, -3.3, -3.7, -4.3, -4.9, -5.8),
+        faint_slope=(-1.4, -1.45, -1.5, -1.6, -1.8, -2.0, -2.1, -2.2),
+        bright_slope=-5.0,
+    ),
+    "quasar": LuminosityFunction(
+        z=(0, 1, 2, 3, 5, 7, 15),
+        knee=(-22.5, -25.2, -26.7, -27.0, -27.0, -27.0, -27.0),
+        log_density=(-5.8, -5.9, -5.9, -6.5, -7.9, -9.5, -16),
+        faint_slope=(-1.4, -1.4, -1.4, -1.5, -1.7, -1.8, -1.8),
+        bright_slope=-3.5,
+    ),
+}
+_FAINTEST = -12.0  # absolute magnitude: fainter galaxies are too diffuse to be catalogued
+
+
+@cache
+def ultraviolet_colors() -> Tensor:
+    """Each kind's NUV - V, on a scale on which those of star-forming galaxies are Gaussian."""
+    return (0.7 - MAG_PER_LN * at(rest_spectra(), 2300).log()).log()
+
+
+def in_family(name: str) -> Tensor:
+    return torch.tensor([kind.family == name for kind in KINDS])
+
+
+def _log_shares(absolute: Tensor, z: Tensor) -> Tensor:
+    """Each kind's share of its family. Faint and distant galaxies are bluer."""
+    color = ultraviolet_colors()
+    forming = in_family("star-forming")
+    crowding = ((-0.5 * ((color[:, None] - color[forming]) / 0.2) ** 2).exp()).sum(1)
+    typical = 1.08 - 0.085 * (absolute.clamp(-24, -16) + 20) - 0.6 * z.log1p()
+    width = 0.28 + 0.08 * z.log1p()
+    by_color = (
+        -3 * (((color[:, None] - typical) / width) ** 2 / 5).log1p() - crowding.log()[:, None]
+    )
+    latest = torch.tensor([kind.latest_z for kind in KINDS])[:, None]
+    unusual = torch.tensor([kind.lines > 1 or kind.reddening >= 0.3 for kind in KINDS])[:, None]
+    log_share = by_color * forming[:, None] - ((z / latest) ** 4).log1p() - 1.0 * unusual
+    for family in map(in_family, FAMILIES):
+        log_share[:, family] = log_share[:, family].log_softmax(1)
+    return log_share
+
+
+def log_counts(magnitudes: Tensor, z: Tensor, log_flux: Tensor) -> Tensor:
+    """(magnitudes, kinds, redshifts): the log number for each magnitude and unit of ln(1 + z).
+
+    Args:
+        magnitudes: In one band.
+        z: The redshifts.
+        log_flux: (kinds, redshifts), that band's flux for a rest-frame V band of 1.
+    """
+    redshifts = z.double().numpy()
+    volume = Planck18.differential_comoving_volume(redshifts).value * (1 + redshifts)
+    dimming = Planck18.distmod(redshifts).value - 2.5 * np.log10(1 + redshifts)
+    absolute = magnitudes[:, None, None] - torch.from_numpy(dimming).float() + MAG_PER_LN * log_flux
+
+    def along_z(known_z: tuple[float, ...], values: tuple[float, ...]) -> Tensor:
+        return torch.from_numpy(np.interp(np.log1p(redshifts), np.log1p(known_z), values)).float()
+
+    counts = _log_shares(absolute, z) + torch.from_numpy(np.log(volume)).float()
+    for name, function in _FUNCTIONS.items():
+        knee, log_density, faint_slope = (along_z(function.z, each) for each in function[1:4])
+        rows = in_family(name)
+        fainter = (absolute[:, rows] - knee) / MAG_PER_LN
+        fall = torch.logaddexp((faint_slope + 1) * fainter, (function.bright_slope + 1) * fainter)
+        counts[:, rows] += np.log(10) * log_density - fall
+    return counts - torch.nn.functional.softplus(absolute - _FAINTEST)

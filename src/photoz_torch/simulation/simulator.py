@@ -1,0 +1,220 @@
+"""Simulated galaxies and quasars, as one survey would catalogue them."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy, deepcopy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import ArrayLike
+
+from photoz_torch.errors import PhotozError, check_choice, check_count, check_number, check_range
+from photoz_torch.photometry import Features, Measurements, Photometry
+from photoz_torch.photometry.encoding import typical_noise
+from photoz_torch.photometry.filters import FilterLike, load_filters
+from photoz_torch.photometry.measurements import MAG_PER_LN, to_flux
+from photoz_torch.photometry.survey import AS_FLUXES, Survey, first_type
+from photoz_torch.placeholders import is_redshift
+from photoz_torch.simulation.calibration import Calibrator, Redshifts
+from photoz_torch.simulation.kinds import FAMILIES, KINDS
+from photoz_torch.simulation.likelihood import Observed
+from photoz_torch.simulation.population import DEGREES_OF_FREEDOM, Population
+
+MOST_BANDS = 64
+_STEPS_ON_COLORS, _STEPS_ON_SPECTRA = 150, 80
+_SUSPECT_OFFSET, _CLEAR_GAIN = 0.12, 0.3  # magnitudes; nats a row
+_MAG_JITTER = 0.15  # so that a few real rows do not leave a few magnitudes
+_COUNTS_SLOPE = 0.35  # of log10 of the number of galaxies, for each magnitude
+_LARGEST_COLOR = 12.0  # in ln(flux)
+_BLOCK = 1 << 17
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """Simulated objects.
+
+    Attributes:
+        features: Their measurements, which `fit` and `predict` take as `X`.
+        z: Their redshifts.
+        family: For each, `passive`, `star-forming` or `quasar`.
+        true_flux: (objects, bands), in nanomaggies, without noise.
+    """
+
+    features: Features
+    z: np.ndarray
+    family: np.ndarray
+    true_flux: np.ndarray
+
+    @property
+    def photometry(self) -> Photometry:
+        """How `table` is written."""
+        recipe = self.features.recipe
+        return Photometry(bands=recipe.bands, reference_band=recipe.reference, **AS_FLUXES)
+
+    def table(self) -> pa.Table:
+        """`redshift`, `family`, `flux_%` and `flux_err_%`. An error of -1 marks an upper limit."""
+        rows = first_type(self.features)
+        limit = np.where(np.isnan(rows.error), typical_noise(rows), rows.error)
+        flux = np.where(rows.undetected, limit, rows.flux)
+        error = np.where(rows.undetected, Photometry.limit_error or 0, rows.error)
+        columns = {"redshift": self.z, "family": self.family}
+        for place, band in enumerate(self.features.recipe.bands):
+            columns |= {f"flux_{band}": flux[:, place], f"flux_err_{band}": error[:, place]}
+        return pa.table(columns)
+
+
+class Simulator:
+    """Draws galaxies and quasars, and observes them through some filters as a survey would.
+
+    Args:
+        filters: For each band, a known name, a file or a `Filter`.
+        like: Real rows, from `read_features` or a model's `features`. Each simulated object takes
+            its brightness, depth and gaps from one of them.
+        families: Of `passive`, `star-forming` and `quasar`, those to draw.
+        weight: How much each real row counts.
+
+    Attributes:
+        filters: The curves.
+        survey: The real rows' noise, limits and gaps.
+        population: The objects' colours and numbers, as an `nn.Module`.
+
+    Example:
+        >>> depths = {"g": 27.0, "r": 27.0, "i": 26.5}
+        >>> simulator = Simulator.for_depths([f"lsst2023-{band}" for band in depths], depths)
+        >>> simulator.draw(100).table().column_names[:4]
+        ['redshift', 'family', 'flux_g', 'flux_err_g']
+    """
+
+    def __init__(
+        self,
+        filters: Sequence[FilterLike] | str,
+        like: Features | Survey,
+        families: Sequence[str] = FAMILIES,
+        weight: np.ndarray | None = None,
+    ) -> None:
+        if not isinstance(like, Features | Survey):
+            raise PhotozError("like must be features, as from read_features(table, photometry)")
+        bands = (like if isinstance(like, Features) else like.rows).recipe.bands
+        check_count("with filters, the number of bands", len(bands), 2, MOST_BANDS)
+        for family in families or ["none"]:
+            check_choice("a family", family, FAMILIES)
+        self.filters = load_filters(filters, bands)
+        self.survey = Survey.of(like, weight) if isinstance(like, Features) else like
+        brightest, faintest = np.quantile(self.survey.magnitude, [0.001, 0.999])
+        magnitudes = brightest - 2 * _MAG_JITTER, faintest + 2 * _MAG_JITTER
+        self.population = Population(self.filters, self.survey.anchor, magnitudes, families)
+
+    @classmethod
+    def for_depths(
+        cls,
+        filters: Sequence[FilterLike] | str,
+        depths: Mapping[str, float],
+        magnitudes: tuple[float, float] | None = None,
+        reference_band: str | None = None,
+        families: Sequence[str] = FAMILIES,
+    ) -> Self:
+        """For a survey of which there is no catalogue.
+
+        Args:
+            filters, families: As for the constructor.
+            depths: Each band's name, from blue to red, and its 5-sigma depth in AB magnitudes.
+            magnitudes: The brightest and the faintest objects' in the reference band. By default
+                they span eight magnitudes, down to a signal to noise of 10.
+            reference_band: By default r, or the middle band.
+        """
+        for band, depth in depths.items():
+            check_number(f"the depth of {band}", depth, 0, 40)
+        band = Photometry(bands=list(depths), reference_band=reference_band).reference
+        magnitudes = magnitudes or (depths[band] - 8.75, depths[band] - 0.75)
+        check_range("magnitudes", magnitudes)
+        fewest, most = 10 ** (_COUNTS_SLOPE * np.array(magnitudes))
+        counts = np.linspace(fewest, most, 10_000)
+        return cls(
+            filters, Survey.of_depths(depths, band, np.log10(counts) / _COUNTS_SLOPE), families
+        )
+
+    def _calibrator(self, seed: int) -> Calibrator:
+        rows, share = Observed.of(self.survey), torch.from_numpy(self.survey.share)
+        return Calibrator(
+            self.population, rows, share.cumsum(0), torch.Generator().manual_seed(seed)
+        )
+
+    def _copy(self) -> Self:
+        """With corrections of its own. The large tables are shared."""
+        other = copy(self)
+        tables = [x for x in vars(self.population).values() if isinstance(x, torch.Tensor)]
+        other.population = deepcopy(self.population, {id(table): table for table in tables})
+        return other
+
+    @torch.enable_grad()
+    def fitted_to_colors(self, seed: int = 0) -> Self:
+        """A copy whose zero points, spectra, numbers and noise fit the real rows' photometry."""
+        self._calibrator(seed).check_order(self.survey.rows.recipe.bands)
+        usual = self._copy()
+        usual._calibrator(seed).fit(_STEPS_ON_COLORS)
+        if np.abs(usual.zero_points).max() < _SUSPECT_OFFSET:
+            return usual
+        # It may have stopped short. Larger offsets must be clearly better, since they can also pass
+        # one population off as another.
+        offset = self._copy()
+        offset._calibrator(seed).find_gross_offsets()
+        offset._calibrator(seed).fit(_STEPS_ON_COLORS)
+        before, after = (each._calibrator(seed).typical_log_evidence() for each in (usual, offset))
+        return offset if after - before > _CLEAR_GAIN else usual
+
+    @torch.enable_grad()
+    def fitted_to_spectra(self, z: ArrayLike, weight: Any = None, seed: int = 0) -> Self:
+        """A copy that also fits some redshifts. It goes on from `fitted_to_colors`.
+
+        Args:
+            z: For each of the real rows, its redshift or NaN.
+            weight: The rows' relative weights.
+            seed: Of all randomness.
+        """
+        z = np.asarray(z, float)
+        if z.shape != (len(self.survey),):
+            raise PhotozError(f"z must have a value for each of the {len(self.survey)} real rows")
+        weight = np.ones(len(z)) if weight is None else np.asarray(weight, float)
+        rows = np.flatnonzero(is_redshift(z) & (weight > 0))
+        values = (torch.tensor(x[rows], dtype=torch.float32) for x in (z, weight / weight.max()))
+        other = self._copy()
+        other._calibrator(seed).fit(_STEPS_ON_SPECTRA, Redshifts(torch.from_numpy(rows), *values))
+        return other
+
+    @property
+    def zero_points(self) -> np.ndarray:
+        """Each band's magnitudes less the simulated ones, from the median of all bands."""
+        offsets = -MAG_PER_LN * self.population.log_zero_points.detach().double().numpy()
+        return offsets - np.median(offsets)
+
+    @property
+    def error_scales(self) -> np.ndarray:
+        """Each band's true noise, as a multiple of what the catalogue's errors say."""
+        return self.population.error_scale.detach().double().numpy()
+
+    def draw(self, rows: int, seed: int = 0) -> Simulated:
+        """That many objects. The same `seed` gives the same ones."""
+        check_count("rows", rows)
+        rng = np.random.default_rng(seed)
+        sizes = np.diff([*range(0, rows, _BLOCK), rows])
+        measured, *others = zip(*(self._draw_block(size, rng) for size in sizes), strict=True)
+        z, kind, flux = map(np.concatenate, others)
+        features = Features.of(Measurements.concatenate(measured), self.survey.rows.feature_set)
+        return Simulated(features, z, np.array([each.family for each in KINDS], object)[kind], flux)
+
+    def _draw_block(self, rows: int, rng: np.random.Generator) -> tuple:
+        survey = self.survey
+        donors = rng.choice(len(survey), rows, p=survey.share)
+        magnitude = survey.magnitude[donors] + _MAG_JITTER * rng.standard_normal(rows)
+        tails = np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM, (rows, 1)))
+        generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
+        drawn = self.population.draw(
+            torch.from_numpy(magnitude).float(), torch.from_numpy(tails).float(), generator
+        )
+        kind, z, log_flux = (part.numpy() for part in drawn)
+        colors = (log_flux - log_flux[:, [survey.anchor]]).clip(max=_LARGEST_COLOR)
+        flux = to_flux(magnitude)[:, None] * np.exp(colors)
+        deviation = tails * self.error_scales * rng.standard_normal(flux.shape)
+        return survey.measure(flux, deviation, donors), z.astype(float), kind, flux

@@ -1,0 +1,167 @@
+"""The parts of a spectrum: stars, dust, emission lines, a quasar, and intergalactic absorption.
+
+Every spectrum is a flux per unit frequency, on the one grid of rest wavelengths `WAVELENGTH`.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy.integrate import cumulative_trapezoid
+from torch import Tensor
+
+from photoz_torch.errors import PhotozError
+from photoz_torch.photometry.filters import Filter, FilterLike, load_filters
+
+STEP = 0.002  # in ln(wavelength), so that a redshift moves a spectrum along the grid
+WAVELENGTH = 500 * torch.exp(STEP * torch.arange(3250, dtype=torch.float64)).float()  # angstroms
+TEMPLATES = Path(__file__).with_name("templates.npz")
+
+LYMAN_ALPHA, LYMAN_LIMIT, H_ALPHA, V_BAND = 1216.0, 912.0, 6565.0, 5500.0
+# The optical depths of the Lyman series, as shares of Lyman alpha's. The last is for all the rest.
+_LYMAN_SERIES = {LYMAN_ALPHA: 1.0, 1026.0: 0.28, 973.0: 0.13, 950.0: 0.08, 930.0: 0.2}
+# A quasar's broad lines, with their equivalent widths in angstroms (Vanden Berk et al. 2001).
+_BROAD_LINES = {
+    **{1033: 10, 1216: 80, 1240: 25, 1305: 4, 1398: 9, 1549: 35, 1650: 10, 1905: 23},
+    **{2800: 38, 4342: 15, 4863: 55, 5000: 25, 6565: 260, 10850: 60, 18756: 60},
+}
+
+
+def bin_means(wavelength: np.ndarray, values: np.ndarray, centres: np.ndarray) -> Tensor:
+    """A curve's mean in bins of width `STEP`, so that no narrow feature is lost; 0 outside it."""
+    edges = np.log(centres)[:, None] + [-STEP / 2, STEP / 2]
+    log_wavelength = np.log(wavelength)
+    points = np.union1d(log_wavelength, edges.clip(log_wavelength[0], log_wavelength[-1]))
+    area = cumulative_trapezoid(np.interp(points, log_wavelength, values), points, initial=0)
+    return torch.from_numpy(np.diff(np.interp(edges, points, area))[:, 0] / STEP).float()
+
+
+def at(spectrum: Tensor, wavelength: float) -> Tensor:
+    """A spectrum's mean level within 5% of a wavelength."""
+    return spectrum[..., (WAVELENGTH / wavelength).log().abs() < 0.05].mean(-1)
+
+
+@cache
+def templates() -> dict[str, Tensor]:
+    """Galaxies without emission lines, from ellipticals to starbursts, each 1 in the V band."""
+    with np.load(TEMPLATES) as file:
+        return {name: torch.from_numpy(file[name]).float().exp() for name in file.files}
+
+
+def dust_curve(slope: float = 0.0, bump: float = 0.0) -> Tensor:
+    """A / E(B-V) of Calzetti et al. (2000), tilted by a power law and with a bump at 2175 A."""
+    x = 1e4 / WAVELENGTH.clamp(min=LYMAN_LIMIT)
+    blue = 2.659 * (-2.156 + 1.509 * x - 0.198 * x**2 + 0.011 * x**3) + 4.05
+    red = 2.659 * (-1.857 + 1.040 * x) + 4.05
+    curve = torch.where(x > 1 / 0.63, blue, torch.where(x > 1, red, 1.877 * x**1.6))
+    drude = (WAVELENGTH * 350) ** 2 / ((WAVELENGTH**2 - 2175**2) ** 2 + (WAVELENGTH * 350) ** 2)
+    return (curve + bump * drude) * (WAVELENGTH / V_BAND) ** slope
+
+
+def emission_lines(energies: Mapping[int, float], width: float = STEP / 1.5) -> Tensor:
+    """Lines by wavelength, with their energy fluxes in units of H alpha's frequency."""
+    spectrum = torch.zeros_like(WAVELENGTH)
+    for wavelength, energy in energies.items():
+        profile = (-0.5 * ((WAVELENGTH / wavelength).log() / width) ** 2).exp()
+        spectrum += energy * wavelength / H_ALPHA * profile / (profile.sum() * STEP)
+    return spectrum
+
+
+def quasar() -> tuple[Tensor, Tensor]:
+    """The continuum, which is 1 in the V band, and the broad lines."""
+    disc = (WAVELENGTH / V_BAND) ** 0.4 * (WAVELENGTH / 1100).clamp(max=1) ** 1.3
+    iron = 0.25 * (-0.5 * ((WAVELENGTH / 2950).log() / 0.18) ** 4).exp()  # and the Balmer continuum
+    hot_dust = 2.2 * (WAVELENGTH / 2e4) ** 1.05 * (-((1.15e4 / WAVELENGTH) ** 2.5)).exp()
+    continuum = disc * (1 + iron) + hot_dust
+    continuum = continuum / at(continuum, V_BAND)
+    energies = {}
+    for wavelength, equivalent_width in _BROAD_LINES.items():
+        level = float(at(continuum, wavelength))
+        energies[wavelength] = level * equivalent_width * H_ALPHA / wavelength**2
+    return continuum, emission_lines(energies, width=0.01)
+
+
+def optical_depth(z: Tensor) -> Tensor:
+    """(redshifts, wavelengths): the mean absorption by intergalactic hydrogen.
+
+    The forest is that of Inoue et al. (2014), and the Lyman continuum Madau's (1995).
+    """
+    rest = WAVELENGTH[WAVELENGTH < LYMAN_ALPHA]
+    emitted = 1 + z[:, None]
+    depth = torch.zeros(len(z), len(rest))
+    for line, share in _LYMAN_SERIES.items():
+        x = rest * emitted / line  # 1 + z of the gas that absorbs
+        forest = (1.69e-2 * x**1.2).maximum(2.354e-3 * x**3.7).maximum(1.026e-4 * x**5.5)
+        depth += share * forest * (rest < line) * (x > 1)
+    x = (rest.clamp(max=LYMAN_LIMIT) * emitted / LYMAN_LIMIT).clamp(min=1)
+    continuum = 0.25 * x**3 * (emitted**0.46 - x**0.46) + 9.4 * x**1.5 * (emitted**0.18 - x**0.18)
+    continuum -= 0.7 * x**3 * (x**-1.32 - emitted**-1.32) + 0.023 * (emitted**1.68 - x**1.68)
+    return torch.nn.functional.pad(depth + continuum.clamp(min=0), (0, len(WAVELENGTH) - len(rest)))
+
+
+def band_weights(band: Filter, z: Tensor) -> Tensor:
+    """(redshifts, wavelengths): the share of a band's AB flux that each rest wavelength gives."""
+    shifts = z.double().log1p().numpy() / STEP
+    first = math.log(float(WAVELENGTH[0]))
+    steps = np.arange(len(WAVELENGTH) + math.ceil(shifts.max(initial=0)) + 1)
+    response = bin_means(band.wavelength, band.response, np.exp(first + STEP * steps))
+    moved = (response / response.sum()).unfold(0, len(WAVELENGTH), 1)
+    below = torch.from_numpy(shifts.astype(int))
+    part = (torch.from_numpy(shifts) - below).float()[:, None]
+    return moved[below].lerp(moved[(below + 1).clamp(max=len(moved) - 1)], part)
+
+
+def band_fluxes(spectra: Tensor, filters: Sequence[Filter], z: Tensor, seen: Tensor) -> Tensor:
+    """The flux of each spectrum in each band, as if it were moved to each redshift but not dimmed.
+
+    Args:
+        spectra: (..., wavelengths).
+        filters: The bands.
+        z: (redshifts,).
+        seen: (redshifts, wavelengths), the share of the light that arrives.
+
+    Returns:
+        (..., redshifts, bands).
+    """
+    fluxes = []
+    for band in filters:
+        weights = band_weights(band, z) * seen
+        used = weights.any(0)
+        fluxes.append(spectra[..., used] @ weights[:, used].T)
+    return torch.stack(fluxes, -1)
+
+
+def synthetic_fluxes(
+    wavelength: ArrayLike,
+    flux: ArrayLike,
+    filters: Sequence[FilterLike],
+    z: ArrayLike = 0.0,
+    absorption: bool = True,
+) -> np.ndarray:
+    """(redshifts, bands): the AB fluxes of a spectrum that is moved to each `z`, but not dimmed.
+
+    Args:
+        wavelength: At rest, in angstroms, rising.
+        flux: Per unit frequency. The result has the same unit.
+        filters: Names, files or `Filter`s.
+        z: One redshift or several, from 0 to 15.
+        absorption: Whether intergalactic hydrogen absorbs.
+
+    >>> synthetic_fluxes([1000, 20000], [3.0, 3.0], ["sdss2010-g"], z=0.5).round(3)
+    array([[3.]])
+    """
+    redshifts = torch.from_numpy(np.array(z, np.float32, ndmin=1))
+    if not ((redshifts >= 0) & (redshifts <= 15)).all():
+        raise PhotozError("redshifts must lie between 0 and 15")
+    wavelength, flux = np.asarray(wavelength, float), np.asarray(flux, float)
+    unit = np.abs(flux).max() or 1.0  # 1e-30 is usual, and near the end of single precision
+    spectrum = bin_means(wavelength, flux / unit, WAVELENGTH.double().numpy())
+    bands, parts = load_filters(filters), []
+    for some in redshifts.split(1000):
+        seen = (-optical_depth(some)).exp() if absorption else torch.ones(1)
+        parts.append(band_fluxes(spectrum, bands, some, seen))
+    return unit * torch.cat(parts).double().numpy()
