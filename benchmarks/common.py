@@ -87,6 +87,12 @@ def deep_set(name):
     ]
 
 
+def evenly(count, rows):
+    """The numbers of at most `count` evenly spaced rows."""
+    count = min(count, rows)
+    return np.arange(count) * rows // count
+
+
 def grid_metrics(density, grid, z):
     """One scoring for all methods, from densities on the grid.
 

@@ -80,10 +80,14 @@ def ours(card, name, bands, fit, test, grid):
 
 
 def peers(card, name, bands, fit, test, grid, our_seconds):
-    from rail_peers import PEERS, run_peer
+    from rail_peers import DEPTHS, PEERS, run_peer
 
     for peer in PEERS:
-        density, fitting, predicting = run_peer(peer, bands, fit, test, grid)
+        depths, reference = (
+            dict(zip(bands, DEPTHS[bands], strict=True)),
+            "i" if "y" in bands else "r",
+        )
+        density, fitting, predicting = run_peer(peer, depths, reference, fit, test, grid)
         metrics, estimates = grid_metrics(density, grid, test.z)
         points = [point_metrics(estimate, test.z) for estimate in estimates]
         # A peer gets the best of its mean, median and mode on each figure.

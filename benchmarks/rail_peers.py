@@ -1,13 +1,19 @@
-"""FlexZBoost and GPz through RAIL, with its defaults but for the bands, depths and grid."""
+"""FlexZBoost, GPz and BPZ through RAIL, with its defaults but for the bands, depths and grid."""
 
 import contextlib
 import io
+import shutil
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import flexcode.regression_models  # noqa: F401  (so that importing it is not timed)
 import numpy as np
-from common import timed
-from rail.estimation.algos import flexzboost, gpz
+import rail.core
+from common import Rows, timed
+from rail.estimation.algos import bpz_lite, flexzboost, gpz
+
+from photoz_torch.photometry.filters import load_filter
+from photoz_torch.photometry.measurements import MAG_PER_LN, to_magnitude
 
 PEERS = {
     "FlexZBoost": (flexzboost.FlexZBoostInformer, flexzboost.FlexZBoostEstimator),
@@ -19,19 +25,38 @@ DEPTHS = {
 }
 
 
-def run_peer(name, bands, fit, test, grid):
-    """The densities on `grid`, the seconds to fit, and the seconds to predict them."""
+def as_magnitudes(features, z):
+    """Rows as RAIL's users prepare them, and each band's 1-sigma depth.
+
+    A flux under 1 sigma is 99, with that limit as its error. An unobserved band is -99.
+    """
+    rows, table, depths = features.measurements, {}, {}
+    for place, band in enumerate(features.recipe.bands):
+        flux, error = rows.flux[:, place], rows.error[:, place]
+        depths[band] = float(to_magnitude(np.nanquantile(error, 0.2)))
+        seen, limit = (
+            flux > np.nan_to_num(error),
+            np.nan_to_num(to_magnitude(error), nan=depths[band]),
+        )
+        unobserved = rows.unobserved[:, place]
+        table[band] = np.select([seen, unobserved], [to_magnitude(flux), -99.0], 99.0)
+        mag_error = MAG_PER_LN * error / np.where(seen, flux, 1)
+        table[f"err_{band}"] = np.select([seen, unobserved], [np.nan_to_num(mag_error), 0.0], limit)
+    return Rows(table, z), depths
+
+
+def _run(informer, estimator, depths, reference, fit, test, grid, **more):
     options = {
         "hdf5_groupname": "",
-        "bands": list(bands),
-        "err_bands": [f"err_{band}" for band in bands],
-        "ref_band": "r" if bands == "ugriz" else "i",
-        "mag_limits": dict(zip(bands, DEPTHS[bands], strict=True)),
-        "replace_error_vals": [0.1] * len(bands),
+        "bands": list(depths),
+        "err_bands": [f"err_{band}" for band in depths],
+        "ref_band": reference,
+        "mag_limits": depths,
+        "replace_error_vals": [0.1] * len(depths),
         "zmin": 0.0,
         "zmax": float(grid[-1]),
         "nzbins": len(grid),
-    }
+    } | more
 
     def stage(cls, **more):
         known = {key: value for key, value in options.items() if key in cls.config_options}
@@ -40,7 +65,6 @@ def run_peer(name, bands, fit, test, grid):
     def copied(rows):  # RAIL edits its input
         return {column: values.copy() for column, values in rows.table.items()}
 
-    informer, estimator = PEERS[name]
     np.random.seed(0)  # noqa: NPY002  (GPz draws from the global generator)
     with (
         TemporaryDirectory() as folder,
@@ -55,3 +79,49 @@ def run_peer(name, bands, fit, test, grid):
         )
     density = np.nan_to_num(density).clip(0) + 1e-300
     return density / np.trapezoid(density, grid)[:, None], fitting, predicting
+
+
+def run_peer(name, depths, reference, fit, test, grid):
+    """The densities on `grid`, the seconds to fit, and the seconds to predict them."""
+
+    def without_gaps(rows):  # these two know only non-detections
+        table = {key: np.where(x == -99, 99.0, x) for key, x in rows.table.items()}
+        return Rows(table, rows.z)
+
+    return _run(*PEERS[name], depths, reference, without_gaps(fit), without_gaps(test), grid)
+
+
+def run_bpz(filters, depths, reference, test, grid, floors):
+    """As `run_peer`, once for each error floor; with the HDF-N prior and Madau's absorption."""
+    templates = Path(rail.core.__file__).parents[1] / "examples_data/estimation_data/data/SED"
+    with TemporaryDirectory() as folder:
+        shutil.copytree(templates, Path(folder, "SED"))
+        Path(folder, "AB").mkdir()
+        Path(folder, "FILTER").mkdir()
+        for curve in map(load_filter, filters):
+            np.savetxt(
+                Path(folder, "FILTER", f"{curve.name}.res"), np.c_[curve.wavelength, curve.response]
+            )
+        options = {
+            "bpz_ref_data_path": folder,
+            "filter_list": list(filters),
+            "madau_flag": "yes",
+            "dz": float(grid[1]),
+            "override_file_offsets": True,
+            "zp_offsets": [0.0] * len(filters),
+        }
+        stages = bpz_lite.BPZliteInformer, bpz_lite.BPZliteEstimator
+        no_redshifts = Rows(test.table, np.zeros(len(test.z)))
+        return [
+            _run(
+                *stages,
+                depths,
+                reference,
+                no_redshifts,
+                test,
+                grid,
+                zp_errors=[floor] * len(filters),
+                **options,
+            )
+            for floor in floors
+        ]

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import torch
-from common import Scorecard, benchmark_set, deep_set, grid_metrics, timed
+from common import Scorecard, benchmark_set, deep_set, evenly, grid_metrics, timed
 from sklearn.preprocessing import scale
 
 from photoz_torch import MixtureEnsemble, Photometry, TwoStepRegressor
@@ -33,10 +33,6 @@ TARGETS = {
     "jwst/300": (-3.90, 0.61, 0.75),
 }
 OFFSETS = {"u": 0.1, "g": -0.05, "r": 0.03, "z": 0.06}
-
-
-def evenly(count, rows):
-    return np.arange(count) * rows // count
 
 
 def on_grid(model, X, z, top):

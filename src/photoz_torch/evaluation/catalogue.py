@@ -116,7 +116,7 @@ class Catalogue:
         return selection.apply_cuts(cuts)
 
     def _chunks(self) -> Iterator[_Chunk]:
-        others = [*self.labels.identifiers, self.labels.redshift]
+        others = [*self.labels.identifiers, *self.labels.required]
         others += self.where.columns if self.where else []
         if all_have(self.sources, self.labels.target_flags):
             others.append(self.labels.target_flags)

@@ -93,8 +93,8 @@ def about_target(shares: Figures, simulates: bool) -> list[str]:
         found.append("Too few test spectra are like the target to tell the accuracy there.")
     elif vouched < 0.95:
         found.append(
-            f"The test spectra vouch for {vouched:.0%} of the target catalogue. The accuracy on the "
-            "rest is unknown, and probably worse."
+            f"The test spectra vouch for {vouched:.0%} of the target catalogue. The accuracy on "
+            "the rest is unknown, and probably worse."
         )
     return found
 
