@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from photoz_torch.simulation.kinds import KINDS
-from photoz_torch.simulation.spectra import TEMPLATES, V_BAND, WAVELENGTH, at, bin_means
+from photoz_torch.simulation.spectra import TEMPLATES, V_BAND, at, bin_means
 
 _FAINTEST = 1e-6  # of the V band; the file holds logarithms
 
@@ -24,7 +24,7 @@ def rebuild(folder: Path) -> None:
             np.append(wavelength, 1e6),
             np.append(per_frequency, per_frequency[-1]),
         )
-        spectrum = bin_means(wavelength, per_frequency, WAVELENGTH.double().numpy())
+        spectrum = bin_means(wavelength, per_frequency)
         spectrum = (spectrum / at(spectrum, V_BAND)).clamp(min=_FAINTEST)
         templates[name] = spectrum.log().numpy().astype(np.float16)
     np.savez_compressed(TEMPLATES, **templates)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from photoz_torch import save
+from photoz_torch import MixtureEnsemble, save
 from photoz_torch.catalog import read_table, write_table
 from photoz_torch.datasets import load_dataset
 from photoz_torch.modelfile import FORMAT
@@ -29,7 +29,11 @@ if __name__ == "__main__":
             inputs, table.take(rows).select([*"ugriz", *(f"err_{band}" for band in "ugriz")])
         )
     train = table.take(np.arange(0, 10_000, 8))
-    for kind, model in small_models().items():
+    filters = [f"sdss2010-{band}" for band in "ugriz"]
+    pretrained = MixtureEnsemble(
+        2, layers=2, hidden=16, epochs=4, filters=filters, simulated_rows=9000
+    )
+    for kind, model in (small_models() | {"with_filters": pretrained}).items():
         if (folder / f"{kind}.photoz").exists():
             continue
         save(model.fit(train, train["redshift"]), folder / f"{kind}.photoz")

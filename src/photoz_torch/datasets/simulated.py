@@ -34,7 +34,9 @@ def simulated_quasars(rows: int = 6000, seed: int = 0) -> pa.Table:
     drawn, rng = simulator.draw(rows, seed), np.random.default_rng([seed, 1])
     # The host is a spiral, which distant quasars outshine.
     in_i = [list(_BANDS).index("i")]
-    host = spectra.synthetic_fluxes(spectra.WAVELENGTH, spectra.templates()["Sc"], filters, drawn.z)
+    grid = np.linspace(0, drawn.z.max(), 200)
+    host = spectra.synthetic_fluxes(spectra.WAVELENGTH, spectra.templates()["Sc"], filters, grid)
+    host = np.transpose([np.interp(drawn.z, grid, fluxes) for fluxes in host.T])
     host *= drawn.true_flux[:, in_i] / host[:, in_i] * np.exp(-2 * drawn.z)[:, None]
 
     columns = {"id": np.arange(rows), "redshift": drawn.z}

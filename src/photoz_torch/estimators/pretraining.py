@@ -35,17 +35,19 @@ _SAMPLE_ROWS = 3000
 _WORTH_IN_SPECTRA = 1000  # of the simulation, should the model be fine-tuned
 
 
-def _simulator(model: "MixtureEnsemble", spectra: Features, target: Features) -> Simulator:
+def _simulator(
+    model: "MixtureEnsemble", spectra: Features, weight: np.ndarray, target: Features
+) -> Simulator:
     """Fitted to the colours of the spectra, which come first among its rows, and of the target."""
     assert model.filters is not None
-    rows = Features.concatenate([spectra, target[:: len(target) // _MOST_TARGET_ROWS + 1]])
+    target = target[:: len(target) // _MOST_TARGET_ROWS + 1]
+    rows = Features.concatenate([spectra, target])
     if not len(rows):
         raise PhotozError("no row has any usable photometry")
     check_no_empty_column(rows)
-    # Many spectra must not crowd out the target.
-    weight = np.ones(len(rows))
-    if len(target):
-        weight[: len(spectra)] = min(1, (len(rows) - len(spectra)) / max(len(spectra), 1))
+    if 0 < len(target) < len(spectra):  # many spectra must not crowd the target out
+        weight = weight * max(len(target), _SAMPLE_ROWS) / max(len(spectra), _SAMPLE_ROWS)
+    weight = np.concatenate([weight, np.ones(len(target))])
     log.info("fitting a simulated population to the colours of %s objects", f"{len(rows):,}")
     return Simulator(model.filters, rows, weight=weight).fitted_to_colors(int(model.random_state))
 
@@ -72,7 +74,7 @@ def fit_without_spectra(
     model: Ensemble, rows: Features, z_range: Sequence[float] | None
 ) -> Ensemble:
     """An ordinary fit, to objects that are simulated to look like `rows`."""
-    simulator = _simulator(model, rows[:0], rows)
+    simulator = _simulator(model, rows[:0], np.ones(0), rows)
     drawn = simulator.draw(model.simulated_rows, int(model.random_state))
     log.info("learning from %s simulated objects", f"{len(drawn.z):,}")
     given = model.get_params(deep=False)
@@ -125,7 +127,7 @@ def fit_with_spectra(
 ) -> None:
     """Pretrain one network. Its copies then learn from spectra and simulated rows together."""
     seed, rows, settings = int(model.random_state), effective_rows(weight), model.settings_
-    base = _simulator(model, features, target)
+    base = _simulator(model, features, weight, target)
     like = Features.concatenate([base.survey.rows, base.draw(_SAMPLE_ROWS, seed).features])
     model.encoding_ = Encoding.fit(like, model.error_slots_)
 

@@ -151,7 +151,7 @@ class Spectra:
         weight: The training weights that the table gives.
         objects: A number that the repeats of one object share.
         selected: The rows that pass every cut.
-        unlabelled: The rows that have no redshift, and pass the cuts on photometry.
+        unlabelled: The rows that have no redshift, and pass the other cuts.
         z_range: The cuts on redshift, as (low, high).
         outside_z_range: The rows that fail those cuts alone.
         lrg: Which rows are luminous red galaxies, if that can be told.
@@ -257,7 +257,6 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         is_tested = np.isin(objects, objects[dataset.test])
         cuts["training rows that repeat a test object"] = dataset.test | ~is_tested
     passes_other_cuts = apply_cuts(cuts)[0]
-    unlabelled = apply_cuts(cuts | {_NO_REDSHIFT: ~is_redshift(z)})[0]
 
     z_min = -math.inf if selection.z_min is None else selection.z_min
     z_max = min(dataset.z_max, math.inf if selection.z_max is None else selection.z_max)
@@ -268,6 +267,7 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         if labels.redshift:
             low, high = where.limits_on(table, labels.redshift)
             z_min, z_max = max(z_min, low), min(z_max, high)
+    unlabelled = apply_cuts(cuts | {_NO_REDSHIFT: ~is_redshift(z)})[0]
     sides = {"below": f"z < {round(z_min, 6)}", "beyond": f"z >= {round(z_max, 6)}"}
     if math.isfinite(z_min) and labels.redshift:
         cuts[sides["below"]] = z >= z_min

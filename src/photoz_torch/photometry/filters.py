@@ -1,7 +1,9 @@
-"""Filter curves: by name from the libraries that keep them, or from the user's files."""
+"""Filter curves: by name from the libraries that keep them, or from the user's files.
+
+The libraries are imported late, since prediction has no need of them.
+"""
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from photoz_torch.catalog.columns import column_units, numbers
+from photoz_torch.catalog.read import read_table
 from photoz_torch.errors import PhotozError, nearest
 
 # In angstroms. GALEX's FUV is the bluest band in use, and the templates end after WISE's W4.
@@ -49,6 +53,8 @@ class Filter:
             raise PhotozError(
                 f"the filter {self.name} must have positive wavelengths first, and then responses"
             )
+        if not np.ptp(wavelength):
+            raise PhotozError(f"the filter {self.name} needs two or more wavelengths")
         order = np.argsort(wavelength, kind="stable")
         object.__setattr__(self, "wavelength", wavelength[order])
         object.__setattr__(self, "response", response[order].clip(0))
@@ -124,26 +130,35 @@ def _from_library(name: str) -> Filter:
 
 
 def _from_file(path: Path) -> Filter:
-    from astropy.table import Table
+    from astropy.units import Quantity
 
     if path.stat().st_size > _LARGEST_FILE:
         raise PhotozError(f"{path} is larger than {_LARGEST_FILE >> 20} MB, so it is no filter")
-    form = None if path.suffix.lower() in (".fits", ".xml", ".vot") else "ascii"
     try:
-        with warnings.catch_warnings(action="ignore"):
-            wavelength, response = Table.read(path, format=form).columns.values()
-        if wavelength.unit is not None:
-            wavelength = wavelength.quantity.to_value("AA")
-        columns = [
-            np.ma.filled(np.ma.asarray(each).astype(float), np.nan)
-            for each in (wavelength, response)
-        ]
-    except (ValueError, TypeError, OSError) as error:
+        try:
+            table = read_table(path)
+        except PhotozError:  # most such files have no header
+            table = read_table(path, names=["wavelength", "response"])
+        wavelength, response = (numbers(table, name) for name in table.column_names)
+        unit = column_units(table)[table.column_names[0]] or "AA"
+        wavelength = Quantity(wavelength, unit).to_value("AA")
+    except ValueError as error:
         raise PhotozError(
             f"the filter file {path} must hold two columns of numbers: the wavelength in "
-            "angstroms, and the response per photon. Begin any other line with #"
+            f"angstroms, and the response per photon ({error})"
         ) from error
-    return Filter(path.name, *columns)
+    return Filter(path.name, wavelength, response)
+
+
+def _suggestions(wanted: str) -> str:
+    """That band of each instrument of about that name, and then names that are spelled alike."""
+    instrument, band = split_name(wanted.lower())
+    alike = []
+    for name in filter_names():
+        if instrument.rstrip("-_") in name.lower() and split_name(name)[1].lower() == band:
+            alike.append(name)
+    spelled = nearest(wanted, filter_names()).split(", ")
+    return ", ".join([*dict.fromkeys([*alike[:3], *spelled])][:5])
 
 
 def load_filter(wanted: FilterLike) -> Filter:
@@ -162,7 +177,7 @@ def load_filter(wanted: FilterLike) -> Filter:
     if (name := names.get(str(wanted).strip().lower())) is None:
         raise PhotozError(
             f"{str(wanted)!r} is neither a file nor a known filter; the nearest names are "
-            f"{nearest(str(wanted), names.values())}. `photoz filters` lists them all"
+            f"{_suggestions(str(wanted))}. `photoz filters` lists them all"
         )
     return _from_library(name)
 

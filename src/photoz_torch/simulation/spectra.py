@@ -17,8 +17,9 @@ from torch import Tensor
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry.filters import Filter, FilterLike, load_filters
 
-STEP = 0.002  # in ln(wavelength), so that a redshift moves a spectrum along the grid
-WAVELENGTH = 500 * torch.exp(STEP * torch.arange(3250, dtype=torch.float64)).float()  # angstroms
+STEP = 0.001  # in ln(wavelength), so that a redshift moves a spectrum along the grid
+_FIRST = 500.0
+WAVELENGTH = _FIRST * torch.exp(STEP * torch.arange(6500, dtype=torch.float64)).float()  # angstroms
 TEMPLATES = Path(__file__).with_name("templates.npz")
 
 LYMAN_ALPHA, LYMAN_LIMIT, H_ALPHA, V_BAND = 1216.0, 912.0, 6565.0, 5500.0
@@ -31,13 +32,20 @@ _BROAD_LINES = {
 }
 
 
-def bin_means(wavelength: np.ndarray, values: np.ndarray, centres: np.ndarray) -> Tensor:
-    """A curve's mean in bins of width `STEP`, so that no narrow feature is lost; 0 outside it."""
-    edges = np.log(centres)[:, None] + [-STEP / 2, STEP / 2]
+def bin_means(
+    wavelength: np.ndarray, values: np.ndarray, shifts: np.ndarray | float = 0.0
+) -> Tensor:
+    """A curve's mean in each bin of `WAVELENGTH`, so that no narrow feature is lost; 0 outside it.
+
+    With `shifts` of the bins in ln(wavelength), there is a row for each.
+    """
     log_wavelength = np.log(wavelength)
-    points = np.union1d(log_wavelength, edges.clip(log_wavelength[0], log_wavelength[-1]))
+    points = np.union1d(log_wavelength, np.arange(*log_wavelength[[0, -1]], STEP / 4))
     area = cumulative_trapezoid(np.interp(points, log_wavelength, values), points, initial=0)
-    return torch.from_numpy(np.diff(np.interp(edges, points, area))[:, 0] / STEP).float()
+    edges = math.log(_FIRST) + STEP * (np.arange(len(WAVELENGTH) + 1) - 0.5)
+    return torch.from_numpy(
+        np.diff(np.interp(np.add.outer(shifts, edges), points, area)) / STEP
+    ).float()
 
 
 def at(spectrum: Tensor, wavelength: float) -> Tensor:
@@ -103,18 +111,6 @@ def optical_depth(z: Tensor) -> Tensor:
     return torch.nn.functional.pad(depth + continuum.clamp(min=0), (0, len(WAVELENGTH) - len(rest)))
 
 
-def band_weights(band: Filter, z: Tensor) -> Tensor:
-    """(redshifts, wavelengths): the share of a band's AB flux that each rest wavelength gives."""
-    shifts = z.double().log1p().numpy() / STEP
-    first = math.log(float(WAVELENGTH[0]))
-    steps = np.arange(len(WAVELENGTH) + math.ceil(shifts.max(initial=0)) + 1)
-    response = bin_means(band.wavelength, band.response, np.exp(first + STEP * steps))
-    moved = (response / response.sum()).unfold(0, len(WAVELENGTH), 1)
-    below = torch.from_numpy(shifts.astype(int))
-    part = (torch.from_numpy(shifts) - below).float()[:, None]
-    return moved[below].lerp(moved[(below + 1).clamp(max=len(moved) - 1)], part)
-
-
 def band_fluxes(spectra: Tensor, filters: Sequence[Filter], z: Tensor, seen: Tensor) -> Tensor:
     """The flux of each spectrum in each band, as if it were moved to each redshift but not dimmed.
 
@@ -129,7 +125,8 @@ def band_fluxes(spectra: Tensor, filters: Sequence[Filter], z: Tensor, seen: Ten
     """
     fluxes = []
     for band in filters:
-        weights = band_weights(band, z) * seen
+        response = bin_means(band.wavelength, band.response, z.double().log1p().numpy())
+        weights = seen * response / response.sum(1, keepdim=True).clamp(min=1e-30)
         used = weights.any(0)
         fluxes.append(spectra[..., used] @ weights[:, used].T)
     return torch.stack(fluxes, -1)
@@ -159,7 +156,7 @@ def synthetic_fluxes(
         raise PhotozError("redshifts must lie between 0 and 15")
     wavelength, flux = np.asarray(wavelength, float), np.asarray(flux, float)
     unit = np.abs(flux).max() or 1.0  # 1e-30 is usual, and near the end of single precision
-    spectrum = bin_means(wavelength, flux / unit, WAVELENGTH.double().numpy())
+    spectrum = bin_means(wavelength, flux / unit)
     bands, parts = load_filters(filters), []
     for some in redshifts.split(1000):
         seen = (-optical_depth(some)).exp() if absorption else torch.ones(1)
