@@ -14,8 +14,9 @@ from photoz_torch.cli import settings
 from photoz_torch.evaluation.metrics import point_metrics
 from photoz_torch.evaluation.weights import Vouching
 from photoz_torch.photometry import read_features
+from photoz_torch.predict import default_grid
 from photoz_torch.simulation import Simulator, load_filter, simulator
-from photoz_torch.training import DimmedData
+from photoz_torch.training import DimmedData, EnsembleModule
 
 SDSS = [f"sdss2010-{band}" for band in "ugriz"]
 FILTERS = f"data.filters=[{','.join(SDSS)}]"
@@ -84,19 +85,37 @@ def test_a_few_bright_spectra_reach_faint_galaxies(galaxies):
     assert list(model.stages()) == ["pretraining", "network"]
 
 
-def test_no_simulation_sees_the_fold_that_judges_it(hurried, galaxies, monkeypatch):
-    seen, fit = [], Simulator.fitted_to_spectra
+def test_a_team_never_learns_of_the_redshifts_in_its_fold(hurried, galaxies, monkeypatch):
+    trained, calibrate = [], EnsembleModule.calibrate
 
-    def spy(self, z, weight, seed):
-        seen.append(np.isfinite(z) & (weight > 0))
-        return fit(self, z, weight, seed)
+    def spy(self, *arguments):
+        trained.append(
+            (self.trainer.datamodule.folds, self.network.body.weights[1].detach().clone())
+        )
+        calibrate(self, *arguments)
 
-    monkeypatch.setattr(Simulator, "fitted_to_spectra", spy)
+    monkeypatch.setattr(EnsembleModule, "calibrate", spy)
+    monkeypatch.setattr("photoz_torch.training.ensemble._LARGEST_GRADIENT", 1e9)  # it is shared
     z = np.where(np.arange(len(galaxies.z)) < 80, galaxies.z, np.nan)
-    model = MixtureEnsemble(**TINY).fit(galaxies.train, z)
-    assert_array_equal(np.sum(seen, 0), np.where(np.isnan(z), 0, 3))  # of four teams
+    model = MixtureEnsemble(**TINY, noise=0).fit(galaxies.train, z)
+    folds, weights = trained[0]
+    assert sorted(folds.ravel()) == list(range(80))
     assert (model.simulation_.real_rows, model.simulation_.spectra) == (len(z), 80)
-    assert model.chosen_["trust"] in (0, 0.5, 1)
+    z[folds[0]] = z[folds[0][::-1]]
+    MixtureEnsemble(**TINY, noise=0).fit(galaxies.train, z)
+    unchanged = (weights == trained[1][1]).flatten(1).all(1)
+    assert unchanged.tolist() == [True] * 2 + [False] * 6
+
+
+def test_the_grid_and_the_range_flag_reach_a_distant_target(hurried, galaxies):
+    near = rows_of(rows_of(galaxies.train, galaxies.z < 0.15), slice(100))
+    survey = Simulator.for_depths(SDSS, dict.fromkeys("ugriz", 25.0), (20, 22))
+    drawn = survey.draw(1000)
+    options = TINY | {"simulated_rows": 12_000}
+    model = MixtureEnsemble(**options).fit(near, near["redshift"], target=drawn.features)
+    assert default_grid(model)[-1] > np.quantile(drawn.z, 0.99)
+    model.fit(near, near["redshift"], z_range=(0, 0.3), target=drawn.features)
+    assert np.mean(model.predict_columns(drawn.features)["p_beyond"][drawn.z > 0.5] > 0.5) > 0.8
 
 
 def own_network(inputs, outputs):
@@ -201,7 +220,7 @@ def test_dimmed_rows_never_come_from_the_fold(galaxies, monkeypatch):
     met = np.hstack([batch.z for batch in data.epoch(0)])
     for member, redshifts in enumerate(met):
         assert not np.isin(data.z[data.folds[member // 2]], redshifts).any()
-        assert (len(set(redshifts)) < 0.9 * len(redshifts)) == (member % 2 == 0)
+        assert (len(set(redshifts)) < 0.9 * len(redshifts)) == (member in (0, 3))
 
 
 def test_spectra_vouch_only_for_their_like(galaxies):
@@ -224,3 +243,15 @@ def test_the_expected_accuracy_has_errors_that_hold_the_truth(train, catalogue, 
     truth, error = nmad(load("run"), target), found["target_errors"]["nmad"]
     assert found["target"]["vouched"] > 0.95
     assert abs(found["target"]["nmad"] - truth) < 2 * error < abs(found["all"]["nmad"] - truth)
+
+
+def test_an_offset_between_spectra_and_target_is_named(train, catalogue, galaxies):
+    target = catalogue("b.csv", galaxies.test | {"g": galaxies.test["g"] + 0.2})
+    found = train("model=knn", "report=false", f"weights.target={target}")["concerns"]
+    assert any(text.startswith("In the target catalogue") for text in found)
+
+
+def test_a_target_without_errors_cannot_be_simulated(galaxies):
+    with pytest.raises(PhotozError, match="the target has no errors"):
+        target = {band: galaxies.test[band] for band in "ugriz"}
+        MixtureEnsemble(filters=SDSS).fit(galaxies.train, galaxies.z, target=target)

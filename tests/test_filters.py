@@ -88,6 +88,8 @@ def test_a_bad_curve_is_refused_with_its_cause(content, cause, tmp_path):
         ([f"sdss_{band}0" for band in "ugr"], "urg", "the band r has the filter sdss_g0"),
         (["sdss2010-z", Filter("J in nm", [1200, 1500], [1, 1])], "zJ", "the unit of a curve"),
         (["sdss-g", "sdss2010-r"], "gr", "nearest names are .*sdss2010-g"),
+        (["sdss2010-r"] * 2, "ri", "for i and for another band"),
+        (["des_g"], "g", "nearest names are decam"),
         (3, "g", "must be a list"),
     ],
 )
@@ -102,6 +104,8 @@ def test_filters_must_match_their_bands(filters, bands, cause):
         ("sdss2010-g, sdss2010-r", "gr"),
         (["panstarrs-r", "sdss2010-r"], ["r", "r_sdss"]),
         (["bessell-R", "hsc2017-i", "bessell-I"], ["R", "i", "I"]),
+        (["hsc2017-i", "acs_wfc_f814w"], "iI"),
+        (["sdss2010-r"] * 2, ["r_2001", "r_2005"]),
         (["decam_z", "decam_Y", "Euclid-Y"], ["z", "Y", "Y_E"]),
     ],
 )

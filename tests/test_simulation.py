@@ -79,6 +79,7 @@ def test_absorption_matches_the_measured_forest():
     # The mean transmissions that quasars show.
     assert np.exp([-depth(z) for z in (2, 3, 4)]) == pytest.approx([0.88, 0.68, 0.40], abs=0.03)
     u, g, r = synthetic_fluxes([500, 9000], [1, 1], SDSS[:3], 3.6)[0]
+    assert np.isnan(synthetic_fluxes([4000, 4800], [1, 1], SDSS)).all()
     assert u < 0.2 < 0.5 < g < 0.9 < r
 
 
@@ -168,6 +169,7 @@ def test_simulated_rows_have_the_catalogues_noise_limits_and_gaps(deep):
     ours = drawn.features.measurements
     assert unseen.mean() > 0.01
     assert_allclose(ours.undetected.mean(0), unseen.mean(0), atol=0.025)
+    assert np.quantile(ours.error[ours.undetected], 0.9) < 1.2 * rows.error[unseen].max()
     assert_allclose(ours.unobserved.mean(0), gap.mean(0), atol=0.02)
     assert np.median(ours.error[ours.undetected]) == pytest.approx(
         np.median(rows.error[unseen]), 0.1

@@ -29,7 +29,7 @@ class Flag(IntFlag):
     MISSING_ERROR = 4, "a photometric error that the model uses is missing"
     OUTSIDE_COVERAGE = (
         8,
-        "outside the training set's colours and magnitudes",
+        "outside the colours and magnitudes that the model learned from",
         "lie outside the training set's colours and magnitudes: do not trust their redshifts",
     )
     SEVERAL_PEAKS = (

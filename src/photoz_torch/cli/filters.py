@@ -5,21 +5,8 @@ from collections import defaultdict
 
 from photoz_torch.cli import console
 from photoz_torch.errors import PhotozError, nearest
-from photoz_torch.photometry.filters import filter_names, load_filter, split_name
+from photoz_torch.photometry.filters import filter_names, load_filter, names_holding, split_name
 from photoz_torch.report.page import Table
-
-# What surveys call themselves, where the curves are named after the instrument.
-_INSTRUMENTS = {
-    "des": ("decam",),
-    "legacy": ("decamdr1", "bass", "mzls", "wise2010"),
-    "rubin": ("lsst",),
-    "hst": ("acs", "wfc3", "wfpc2"),
-    "hubble": ("acs", "wfc3", "wfpc2"),
-    "2mass": ("twomass",),
-    "ps1": ("panstarrs",),
-    "cosmos": ("capak",),
-    "nircam": ("jwst_f",),
-}
 
 
 def _overview() -> None:
@@ -38,9 +25,7 @@ def run(arguments: Namespace) -> None:
         return
     rows = []
     for word in map(str.lower, arguments.words):
-        parts = _INSTRUMENTS.get(word, (word,))
-        names = [name for name in filter_names() if any(part in name.lower() for part in parts)]
-        if not names:
+        if not (names := names_holding(word)):
             raise PhotozError(
                 f"no filter's name holds {word!r}; the nearest are {nearest(word, filter_names())}"
             )

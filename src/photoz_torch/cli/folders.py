@@ -149,10 +149,9 @@ def show_data(data: DataSummary) -> None:
 def _show(model: Estimator, scores: list[Table], choices: list[str], concerns: list[str]) -> None:
     if record := model.simulation_:
         scores = [simulation.zero_points(record, model.photometry_.bands), *scores]
-        choices = simulation.about(record) + choices
     for table in scores:
         console.show(table)
-    console.say(["", *choices, "To keep in mind:"])
+    console.say(["", *simulation.about(model), *choices, "To keep in mind:"])
     console.say(f"- {text}" for text in concerns)
 
 

@@ -24,7 +24,7 @@ from photoz_torch.evaluation.predictions import prediction_descriptions, predict
 from photoz_torch.evaluation.runs import read_run
 from photoz_torch.evaluation.selection import select
 from photoz_torch.evaluation.sweep import Sweep, cost_of
-from photoz_torch.evaluation.weights import read_target
+from photoz_torch.evaluation.weights import TARGET_ROWS, read_target
 from photoz_torch.files import locked, write_text
 from photoz_torch.modelfile import save
 from photoz_torch.papers.genetic import gain_over_all_features
@@ -123,6 +123,9 @@ def _prepare(settings: RunSettings, folder: Path) -> Experiment:
     target = None
     if sources := settings.find_target(spectra.features.recipe):
         target = read_target(sources, spectra.features, settings.config["seed"])
+    if len(unlabelled := spectra.features[spectra.unlabelled]):
+        unlabelled = unlabelled[:: len(unlabelled) // TARGET_ROWS + 1]
+        target = Features.concatenate([target, unlabelled]) if target else unlabelled
     arguments = trainer.for_other_fits(settings.trainer, folder)
     return Experiment(
         model=clone(settings.model).set_if_known(trainer=arguments or None),
@@ -172,6 +175,7 @@ def _assess(
         concerns=[
             *_about_old_model(settings.init_from, score.features),
             *experiment.test_file_mismatches(trained),
+            *experiment.target_mismatches(trained),
             *concerns(trained.model, spectra.summary, score),
         ],
         selected=Objects(

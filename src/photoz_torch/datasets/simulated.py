@@ -36,7 +36,7 @@ def simulated_quasars(rows: int = 6000, seed: int = 0) -> pa.Table:
     in_i = [list(_BANDS).index("i")]
     grid = np.linspace(0, drawn.z.max(), 200)
     host = spectra.synthetic_fluxes(spectra.WAVELENGTH, spectra.templates()["Sc"], filters, grid)
-    host = np.transpose([np.interp(drawn.z, grid, fluxes) for fluxes in host.T])
+    host = np.transpose([np.interp(drawn.z, grid, fluxes) for fluxes in np.nan_to_num(host).T])
     host *= drawn.true_flux[:, in_i] / host[:, in_i] * np.exp(-2 * drawn.z)[:, None]
 
     columns = {"id": np.arange(rows), "redshift": drawn.z}

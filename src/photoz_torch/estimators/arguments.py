@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,19 @@ from photoz_torch.placeholders import (
 
 _CATALOGUE_NAMES = ("ra", "dec", "z", "id", "objid")
 _CATALOGUE_WORDS = ("redshift", "spec", "phot", "err")
+
+
+class OtherRows(NamedTuple):
+    """What a fit knows of besides its training rows. Each may be empty.
+
+    Attributes:
+        target: The rows that are to be predicted.
+        cut, cut_z: The spectra outside the range of redshifts, and their redshifts.
+    """
+
+    target: Features
+    cut: Features
+    cut_z: np.ndarray
 
 
 def as_recipe(photometry: Photometry | Mapping[str, Any] | None) -> Photometry:

@@ -124,9 +124,9 @@ class Estimator(BaseEstimator):
         check_number("outside_fraction", self.outside_fraction, 0, 0.5)
 
     def _fit_toward(
-        self, target: Features, features: Features, z: np.ndarray, weight: np.ndarray
+        self, others: arguments.OtherRows, features: Features, z: np.ndarray, weight: np.ndarray
     ) -> None:
-        """As `_fit`, for a method that can use the rows that are to be predicted, if any."""
+        """As `_fit`, for a method that can use a target, or spectra outside its range."""
         self._fit(features, z, weight)
 
     def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
@@ -410,7 +410,8 @@ class Estimator(BaseEstimator):
         if old:
             self._fine_tune(old, *rows)
         else:
-            self._fit_toward(target, *rows)
+            cut = usable & ~inside
+            self._fit_toward(arguments.OtherRows(target, features[cut], z[cut]), *rows)
         if self.simulation_ and not old:
             coverage = self.simulation_.coverage.joined_with(coverage)
         self.coverage_ = coverage

@@ -12,9 +12,11 @@ from torch import Tensor
 from photoz_torch.blocks import map_blocks
 from photoz_torch.errors import PhotozError, check_count, check_number
 from photoz_torch.estimators.arguments import (
+    OtherRows,
     check_no_empty_column,
     effective_rows,
     lacks_redshift,
+    sample_weights,
     target_rows,
 )
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
@@ -250,31 +252,35 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         if init_from is not None:
             raise PhotozError("filters start a model anew from simulations: leave out init_from")
         features = self.training_features(X)
-        unlabelled = features if y is None else features[lacks_redshift(y, len(features))]
-        rows = Features.concatenate([target_rows(each, features) for each in (target, unlabelled)])
+        target = target_rows(target, features)
         if y is None:
             from photoz_torch.estimators import pretraining
 
             self.check_settings()
-            return pretraining.fit_without_spectra(self, rows, z_range)
-        return super().fit(features, y, sample_weight, z_range, None, rows)
+            weight = sample_weights(sample_weight, len(features))
+            usable = self.complete(features) & (weight > 0)
+            pretraining.fit_without_spectra(self, features[usable], weight[usable], target, z_range)
+            return self
+        unlabelled = target_rows(features[lacks_redshift(y, len(features))], features)
+        target = Features.concatenate([target, unlabelled])
+        return super().fit(features, y, sample_weight, z_range, None, target)
 
     def _fit_toward(
-        self, target: Features, features: Features, z: np.ndarray, weight: np.ndarray
+        self, others: OtherRows, features: Features, z: np.ndarray, weight: np.ndarray
     ) -> None:
         from photoz_torch.estimators import pretraining
         from photoz_torch.training import DimmedData, EnsembleModule
 
         self.settings_ = asdict(self._adapted(weight)) | {"layers": self.layers}
         if self.filters is not None:
-            pretraining.fit_with_spectra(self, target, features, z, weight)
+            pretraining.fit_with_spectra(self, others, features, z, weight)
             return
         check_no_empty_column(features)
         members = self.settings_["members"]
         if self.members is None and len(z) < _VERY_FEW_ROWS:
             members *= 2  # so that every row has a say in the calibration. One of each pair is kept
         self.encoding_ = Encoding.fit(features, self.error_slots_)
-        if unreached := DimmedData.unreached(features, target):
+        if unreached := DimmedData.unreached(features, others.target):
             data = self._data(features, z, weight, members, DimmedData, unreached=unreached)
         else:
             data = self._data(features, z, weight, members)
@@ -303,12 +309,10 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         shape = {name: old.settings_[name] for name in _SHAPE}
         self.settings_ = asdict(self._adapted(weight)) | shape
         self.encoding_ = old.encoding_
-        levels = {}
+        options = {"held_out": _FINE_TUNING_HELD_OUT, "trust": old.parameters_.get("trust", 1.0)}
         if self.noise is None and len(z) < _FEW_ROWS:  # the old rows chose better than these could
-            levels = {"noise_levels": [old.settings_["noise"]]}
-        data = self._data(
-            features, z, weight, shape["members"], held_out=_FINE_TUNING_HELD_OUT, **levels
-        )
+            options["noise_levels"] = [old.settings_["noise"]]
+        data = self._data(features, z, weight, shape["members"], **options)
         network = old.fitted_network()
         network.make_room_for(z)
         module = FineTuningModule(
@@ -362,12 +366,9 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         stage: str | None = None,
     ) -> dict[str, np.ndarray]:
         """Train the module, and return its history."""
-        rows = data.features.measurements
-        arrays = data.noise_levels, rows.flux, rows.error, rows.extra, data.z, data.weight
         if self.network is not None:
             module.seed = int(self.random_state)
-        facts = [self.settings_, self.encoding_.centre, *arrays]
-        self._run_trainer(module, data, epochs, facts, stage)
+        self._run_trainer(module, data, epochs, [self.settings_, *data.facts()], stage)
         return {name: values for name, values in module.history.items() if "/" not in name}
 
     def _train(self, module: "EnsembleModule", data: "PhotometryData") -> None:

@@ -1,15 +1,19 @@
-"""Fitting the mixture ensemble with filters: first to simulated objects, then to any spectra."""
+"""Fitting the mixture ensemble with filters: first to simulated objects, then to any spectra.
+
+This is one branch of `MixtureEnsemble.fit`, and so calls that class's private methods.
+"""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from photoz_torch.errors import PhotozError
-from photoz_torch.estimators.arguments import check_no_empty_column, effective_rows
+from photoz_torch.errors import PhotozError, check_range
+from photoz_torch.estimators.arguments import OtherRows, check_no_empty_column, effective_rows
 from photoz_torch.estimators.declarations import SimulationRecord
+from photoz_torch.nn import MixtureNetwork
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import Encoding
@@ -22,13 +26,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Ensemble = TypeVar("Ensemble", bound="MixtureEnsemble")
 
 # Simulated rows are plentiful, so one network cannot overfit, and an ensemble would add nothing.
 _ON_SIMULATION = {"epochs": 10, "batch_size": 1024, "learning_rate": 0.02}
 _MEMBERS, _COMPONENTS = 4, 12
 _FEW_SPECTRA = 1000  # with fewer, every one is held out by some team
-_LEAST_STEPS = 10  # in an epoch of spectra
+_LEAST_STEPS = 20  # about so many in an epoch, however few the spectra
+_REACH = 0.999  # the quantile of the simulated redshifts that a grid for p(z) must cover
 _FULL_PACE_ROWS, _SLOWEST_PACE = 3000, 0.25  # few spectra must not undo the pretraining
 _MOST_TARGET_ROWS = 50_000
 _SAMPLE_ROWS = 3000
@@ -36,17 +40,23 @@ _WORTH_IN_SPECTRA = 1000  # of the simulation, should the model be fine-tuned
 
 
 def _simulator(
-    model: "MixtureEnsemble", spectra: Features, weight: np.ndarray, target: Features
+    model: "MixtureEnsemble", features: Features, weight: np.ndarray, target: Features
 ) -> Simulator:
-    """Fitted to the colours of the spectra, which come first among its rows, and of the target."""
+    """Fitted to the colours of the `features`, which come first in its rows, and the target's."""
     assert model.filters is not None
     target = target[:: len(target) // _MOST_TARGET_ROWS + 1]
-    rows = Features.concatenate([spectra, target])
-    if not len(rows):
+    rows = Features.concatenate([features, target])
+    if not len(features):
         raise PhotozError("no row has any usable photometry")
     check_no_empty_column(rows)
-    if 0 < len(target) < len(spectra):  # many spectra must not crowd the target out
-        weight = weight * max(len(target), _SAMPLE_ROWS) / max(len(spectra), _SAMPLE_ROWS)
+    if len(target) and features.slots_with_errors() and not target.slots_with_errors():
+        raise PhotozError(
+            "the target has no errors, from which to simulate its noise: give it the same error "
+            "columns as the training set, or train without errors (data.mag_err=null)"
+        )
+    weight = weight / weight.mean()
+    if 0 < len(target) < len(features):  # many spectra must not crowd the target out
+        weight *= max(len(target), _SAMPLE_ROWS) / max(len(features), _SAMPLE_ROWS)
     weight = np.concatenate([weight, np.ones(len(target))])
     log.info("fitting a simulated population to the colours of %s objects", f"{len(rows):,}")
     return Simulator(model.filters, rows, weight=weight).fitted_to_colors(int(model.random_state))
@@ -71,33 +81,33 @@ def _record(
 
 
 def fit_without_spectra(
-    model: Ensemble, rows: Features, z_range: Sequence[float] | None
-) -> Ensemble:
-    """An ordinary fit, to objects that are simulated to look like `rows`."""
-    simulator = _simulator(model, rows[:0], np.ones(0), rows)
+    model: "MixtureEnsemble",
+    features: Features,
+    weight: np.ndarray,
+    target: Features,
+    z_range: Sequence[float] | None,
+) -> None:
+    """An ordinary fit, to objects that are simulated to look like the `features` and the target."""
+    simulator = _simulator(model, features, weight, target)
     drawn = simulator.draw(model.simulated_rows, int(model.random_state))
+    z = _within(drawn, z_range or (0, np.inf))[1]
     log.info("learning from %s simulated objects", f"{len(drawn.z):,}")
     given = model.get_params(deep=False)
-    defaults = _ON_SIMULATION | {
-        "members": 1,
-        "components": _COMPONENTS,
-        "hidden": 64,
-        "noise": 0.0,
-    }
+    defaults = _ON_SIMULATION | {"members": 1, "components": _COMPONENTS, "hidden": 64, "noise": 0}
     settings = given | {name: value for name, value in defaults.items() if given[name] is None}
-    plain = type(model)(**settings | {"filters": None}).fit(
-        drawn.features, drawn.z, z_range=z_range
-    )
+    plain = type(model)(**settings | {"filters": None})
+    plain.fit(drawn.features, drawn.z, z_range=z_range)
 
-    model._start_anew(rows.recipe)
+    model._start_anew(features.recipe)
     model.restore(plain.learned_state())
     model.chosen_ = {}  # it was chosen on simulated rows
     model.simulation_ = _record([simulator], drawn, 0, model.coverage_)
     model.rows_seen_ = _WORTH_IN_SPECTRA
-    return model
+    model.z_quantiles_[-1] = np.quantile(z, _REACH)
 
 
 def _within(drawn: Simulated, z_range: Sequence[float]) -> tuple[Features, np.ndarray]:
+    check_range("z_range", tuple(z_range))
     inside = (drawn.z >= z_range[0]) & (drawn.z < z_range[1])
     if inside.mean() < 0.01:
         raise PhotozError(
@@ -107,72 +117,96 @@ def _within(drawn: Simulated, z_range: Sequence[float]) -> tuple[Features, np.nd
     return drawn.features[inside], drawn.z[inside]
 
 
-def _team_simulators(base: Simulator, data: SimulatedData) -> list[Simulator]:
+def _spectra_data(
+    model: "MixtureEnsemble", features: Features, z: np.ndarray, weight: np.ndarray
+) -> SimulatedData:
+    """It settles the model's shape, and divides the spectra into folds."""
+    settings = model.settings_
+    settings["members"] = model.members or _MEMBERS
+    settings["components"] = model.components or _COMPONENTS
+    if model.batch_size is None:
+        settings["batch_size"] = max(1, min(settings["batch_size"], len(z) // _LEAST_STEPS))
+    if model.members is None and len(z) < _FEW_SPECTRA:
+        # A team of two for each member that is kept, so that every row is held out once.
+        return model._data(features, z, weight, 2 * _MEMBERS, SimulatedData, held_out=1 / _MEMBERS)
+    return model._data(features, z, weight, settings["members"], SimulatedData)
+
+
+def _pretrained(model: "MixtureEnsemble", features: Features, z: np.ndarray) -> MixtureNetwork:
+    """One network that has learned these simulated rows."""
+    log.info("learning from %s simulated objects", f"{len(z):,}")
+    options = {"batch_size": _ON_SIMULATION["batch_size"], "noise_levels": [0], "trust": 0}
+    data = model._data(features, z, None, 1, **options)
+    network = model._new_network(data.inputs, z, 1, trust=True)
+    module, epochs = (
+        EnsembleModule(network, _ON_SIMULATION["learning_rate"]),
+        _ON_SIMULATION["epochs"],
+    )
+    model.pretraining_history_ = model._optimize(module, data, int(epochs), "pretraining")
+    return network
+
+
+def _team_simulators(base: Simulator, data: SimulatedData, cut_z: np.ndarray) -> list[Simulator]:
     """Each is fitted without its team's fold, so that the fold stays a fair test."""
-    others = np.zeros(len(base.survey) - len(data.z))
-    z = np.concatenate([data.z.numpy(), others * np.nan])
-    log.info("fitting it to the %s spectra", f"{len(data.z):,}")
+    log.info("fitting the simulation to the %s spectra", f"{len(data.z):,}")
+    z = np.full(len(base.survey), np.nan)
+    z[: len(data.z) + len(cut_z)] = np.concatenate([data.z.numpy(), cut_z])
     simulators = []
     for team, weight in enumerate(data.training_weights):
-        simulators.append(base.fitted_to_spectra(z, np.append(weight, others), data.seed + team))
+        weight = np.pad(weight, (0, len(z) - len(weight)), constant_values=1)
+        simulators.append(base.fitted_to_spectra(z, weight, data.seed + team))
     return simulators
+
+
+def _fit_range_models(
+    model: "MixtureEnsemble", spectra: Features, spectra_z: np.ndarray, drawn: Simulated
+) -> None:
+    """Anew, with simulated rows: spectra alone cannot show what faint distant objects are like."""
+    features = Features.concatenate([spectra, drawn.features])
+    z, (low, high) = np.concatenate([spectra_z, drawn.z]), model.z_range_
+    rows = features, z, np.ones(len(z))
+    model.beyond_ = model._fit_range_model("beyond", high, z >= high, None, *rows)
+    model.below_ = model._fit_range_model("below", low, z < low, None, *rows)
 
 
 def fit_with_spectra(
     model: "MixtureEnsemble",
-    target: Features,
+    others: OtherRows,
     features: Features,
     z: np.ndarray,
     weight: np.ndarray,
 ) -> None:
     """Pretrain one network. Its copies then learn from spectra and simulated rows together."""
-    seed, rows, settings = int(model.random_state), effective_rows(weight), model.settings_
-    base = _simulator(model, features, weight, target)
-    like = Features.concatenate([base.survey.rows, base.draw(_SAMPLE_ROWS, seed).features])
+    seed, spectra = int(model.random_state), Features.concatenate([features, others.cut])
+    base = _simulator(model, spectra, np.append(weight, np.ones(len(others.cut))), others.target)
+    simulated, simulated_z = _within(base.draw(model.simulated_rows, seed), model.z_range_)
+    like = Features.concatenate([base.survey.rows, simulated[:_SAMPLE_ROWS]])
     model.encoding_ = Encoding.fit(like, model.error_slots_)
+    data = _spectra_data(model, features, z, weight)
+    network = _pretrained(model, simulated, simulated_z)
 
-    settings["members"] = members = model.members or _MEMBERS
-    settings["components"] = model.components or _COMPONENTS
-    if model.batch_size is None:
-        settings["batch_size"] = max(1, min(settings["batch_size"], len(z) // (2 * _LEAST_STEPS)))
-    share = {}
-    if model.members is None and len(z) < _FEW_SPECTRA:
-        members, share = 2 * members, {"held_out": 1 / members}
-    data = model._data(features, z, weight, members, SimulatedData, **share)
-
-    simulators = _team_simulators(base, data)
+    simulators = _team_simulators(base, data, others.cut_z)
     each = -(-model.simulated_rows // len(simulators))
-    drawn = [simulator.draw(each, seed + team) for team, simulator in enumerate(simulators)]
+    drawn = [simulator.draw(each, seed + 1 + team) for team, simulator in enumerate(simulators)]
+    _fit_range_models(model, spectra, np.append(z, others.cut_z), drawn[0])
     spectra_coverage = Coverage.fit(features, model.outside_fraction, seed)
     data.simulated = []
     for objects, redshifts in (_within(part, model.z_range_) for part in drawn):
         data.simulated.append(SimulatedRows(objects, redshifts, ~spectra_coverage.outside(objects)))
-    simulated = Features.concatenate([part.features for part in data.simulated])
-    simulated_z = np.concatenate([part.z for part in data.simulated])
 
-    log.info("learning from %s simulated objects", f"{len(simulated):,}")
-    network = model._new_network(data.inputs, simulated_z, 1, trust=True)
-    model.pretraining_history_ = model._optimize(
-        EnsembleModule(network, _ON_SIMULATION["learning_rate"]),
-        model._data(
-            simulated,
-            simulated_z,
-            None,
-            1,
-            batch_size=_ON_SIMULATION["batch_size"],
-            noise_levels=[0],
-            trust=0.0,
-        ),
-        int(_ON_SIMULATION["epochs"]),
-        "pretraining",
-    )
-    log.info("learning from the spectra too")
-    network.resize_to(members)
+    log.info("learning from spectra and simulated objects together")
+    network.resize_to(data.members)
     network.make_room_for(z)
+    rows = effective_rows(weight)
     pace = max(_SLOWEST_PACE, rows / (rows + _FULL_PACE_ROWS))
-    model._train(EnsembleModule(network, settings["learning_rate"], model.weight_decay, pace), data)
+    module = EnsembleModule(network, model.settings_["learning_rate"], model.weight_decay, pace)
+    model._train(module, data)
 
-    coverage = Coverage.fit(simulated, model.outside_fraction, seed)
-    record = _record(simulators, drawn[0], len(z), coverage)
+    simulated, simulated_z, _ = data.simulated[0]
+    record = _record(
+        simulators, drawn[0], len(z), Coverage.fit(simulated, model.outside_fraction, seed)
+    )
     model.simulation_ = replace(record, spectra_coverage=spectra_coverage)
     model.rows_seen_ += _WORTH_IN_SPECTRA
+    model.z_quantiles_[0] = min(z.min(), simulated_z.min())
+    model.z_quantiles_[-1] = max(z.max(), np.quantile(simulated_z, _REACH))

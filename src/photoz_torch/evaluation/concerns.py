@@ -8,7 +8,9 @@ from photoz_torch.evaluation.metrics import ONE_SIGMA, OUTLIER, Figures
 from photoz_torch.evaluation.score import Score
 from photoz_torch.evaluation.selection import DataSummary
 from photoz_torch.outputs import Flag, about_flags
+from photoz_torch.photometry.filters import split_name
 
+_LEAST_ROWS = 30  # to judge a model by
 _LARGE_OFFSET = 0.15  # magnitudes
 
 
@@ -68,6 +70,10 @@ def about_simulation(record: SimulationRecord | None, bands: Sequence[str]) -> l
     if record is None:
         return []
     found = []
+    for band, name in zip(bands, record.filters, strict=True):
+        letters = band.lower(), split_name(name)[1].lower()
+        if letters[0] != letters[1] and all(len(x) == 1 and x.isalpha() for x in letters):
+            found.append(f"The band {band} has the filter {name}. Check that this is meant.")
     offsets = dict(zip(bands, record.zero_points, strict=True))
     if large := [f"{band} ({x:+.2f})" for band, x in offsets.items() if abs(x) > _LARGE_OFFSET]:
         found.append(
@@ -106,7 +112,13 @@ def concerns(model: Estimator, data: DataSummary, score: Score) -> list[str]:
             "The data is simulated. For real quasars add data=sdss_quasars, data=galex_quasars or "
             "data=file."
         )
-    found += _about_accuracy(score) + _about_calibration(score)
+    if score.overall["rows"] < _LEAST_ROWS:
+        found.append(
+            f"There are only {score.overall['rows']} test objects, so even the error bars mean "
+            "little. split.folds=5 with split.test=0 would score every spectrum."
+        )
+    else:
+        found += _about_accuracy(score) + _about_calibration(score)
     found += about_flags(score.flags, score.row_count)
     found += about_simulation(model.simulation_, model.photometry_.bands)
     found += about_target(score.target or {}, model.simulation_ is not None)

@@ -26,6 +26,7 @@ from photoz_torch.evaluation.selection import Spectra, describe_cuts
 from photoz_torch.evaluation.splits import Fold, Split, check_fractions, k_folds, split_objects
 from photoz_torch.evaluation.weights import Vouching, even_weights
 from photoz_torch.photometry import Features
+from photoz_torch.photometry.subsample import Subsample
 
 log = logging.getLogger(__name__)
 
@@ -219,11 +220,8 @@ class Experiment:
         z_range: Sequence[float] | None,
     ) -> Estimator:
         model.set_if_known(checkpoint=self.checkpoints)
-        target = self.target
-        if model.simulates:
-            unlabelled = self.spectra.features[self.spectra.unlabelled]
-            target = unlabelled if target is None else Features.concatenate([target, unlabelled])
-        model.fit(features[rows], self.spectra.z[rows], weight, z_range, self.init_from, target)
+        z = self.spectra.z[rows]
+        model.fit(features[rows], z, weight, z_range, self.init_from, self.target)
         return model.set_if_known(checkpoint=None, trainer=None)
 
     def _fit_in_full(
@@ -260,14 +258,8 @@ class Experiment:
     def _train_without_spectra(self, model: Estimator) -> Trained:
         spectra, none = self.spectra, np.zeros_like(self.spectra.selected)
         model.set_if_known(checkpoint=self.checkpoints)
-        model.fit(
-            spectra.features[spectra.selected],
-            None,
-            None,
-            spectra.z_range,
-            self.init_from,
-            self.target,
-        )
+        features, weight = spectra.features[spectra.selected], self.weights(spectra.selected)
+        model.fit(features, None, weight, spectra.z_range, self.init_from, self.target)
         model.set_if_known(checkpoint=None, trainer=None)
         return Trained(model, self.model, spectra.features, Split(none, none, none), none, None)
 
@@ -325,6 +317,16 @@ class Experiment:
         inspector, rows = trained.model.inspector(), trained.split.test
         inspection = inspector.inspect(trained.features[rows], dataset.table.filter(rows))
         return [f"In the test file: {text}" for text in inspector.mismatches(inspection.subsample)]
+
+    def target_mismatches(self, trained: Trained) -> list[str]:
+        """Likewise for the target. A simulation adapts to both, so the spectra are the measure."""
+        model = trained.model
+        region = model.simulation_.spectra_coverage if model.simulation_ else model.coverage_
+        if self.target is None or region is None:
+            return []
+        subsample = Subsample.take(self.target, None, model.photometry_)
+        found = replace(model.inspector(), coverage=region).mismatches(subsample)
+        return [f"In the target catalogue: {text}" for text in found]
 
     def validate(self, trained: Trained) -> Validation | None:
         """Scores of fits to the training rows on the validation rows, if the plan asks for them."""

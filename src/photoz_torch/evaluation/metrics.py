@@ -209,7 +209,11 @@ def bootstrap(statistic: Callable[[np.ndarray], Figures], rows: int, seed: int =
     resamples = [statistic(rng.integers(rows, size=size)) for _ in range(_RESAMPLES)]
     errors = Spread.of(resamples).std
     errors.pop("rows", None)
-    return {name: error * (size / rows) ** 0.5 for name, error in errors.items()}
+    for name in errors:
+        errors[name] *= (size / rows) ** 0.5
+        if name in METRICS and METRICS[name].format.endswith("%"):
+            errors[name] = max(errors[name], 1 / rows)  # a share of 0 is not certain either
+    return errors
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,7 @@ class Spectra:
         weight: The training weights that the table gives.
         objects: A number that the repeats of one object share.
         selected: The rows that pass every cut.
-        unlabelled: The rows that have no redshift, and pass the other cuts.
+        unlabelled: For a model that simulates, the rows that fail only for want of a redshift.
         z_range: The cuts on redshift, as (low, high).
         outside_z_range: The rows that fail those cuts alone.
         lrg: Which rows are luminous red galaxies, if that can be told.
@@ -268,6 +268,9 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
             low, high = where.limits_on(table, labels.redshift)
             z_min, z_max = max(z_min, low), min(z_max, high)
     unlabelled = apply_cuts(cuts | {_NO_REDSHIFT: ~is_redshift(z)})[0]
+    unlabelled &= model.simulates and labels.redshift is not None
+    if unlabelled.any():
+        notes.append(f"{unlabelled.sum():,} rows without a redshift are taken as the target.")
     sides = {"below": f"z < {round(z_min, 6)}", "beyond": f"z >= {round(z_max, 6)}"}
     if math.isfinite(z_min) and labels.redshift:
         cuts[sides["below"]] = z >= z_min

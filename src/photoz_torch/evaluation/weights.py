@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import logit
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 
 from photoz_torch.catalog.read import name_file_in_errors, name_line_in_errors, read_chunks
 from photoz_torch.catalog.source import Source
@@ -63,7 +64,7 @@ def density_ratios(spectra: Features, target: Features) -> tuple[np.ndarray, np.
     # Many more rows of one set would only let the trees isolate single rows of the other.
     most = min(max(5 * min(len(spectra), len(target)), 2000), _CLASSIFIED_ROWS)
     rank = np.concatenate([rng.permutation(len(rows)) for rows in (spectra, target)])
-    ratio = np.empty(len(x))
+    log_odds = np.empty(len(x))
     for fold in range(_FOLDS):
         scored = rank % _FOLDS == fold
         rows = ~scored & (rank < most)
@@ -71,7 +72,13 @@ def density_ratios(spectra: Features, target: Features) -> tuple[np.ndarray, np.
             max_iter=60, max_depth=3, min_samples_leaf=40, l2_regularization=5, early_stopping=False
         )
         trees.fit(x[rows], in_target[rows])
-        ratio[scored] = np.exp(trees.decision_function(x[scored]) - logit(in_target[rows].mean()))
+        log_odds[scored] = trees.decision_function(x[scored])
+    # Trees understate how steeply spectra thin out. A last linear fit restores that.
+    centre, scale = robust_scaling(x)
+    x = np.column_stack([log_odds, np.arcsinh(np.nan_to_num((x - centre) / scale / 3))])
+    rows = rank < most
+    log_odds = LogisticRegression().fit(x[rows], in_target[rows]).decision_function(x)
+    ratio = np.exp(log_odds - logit(in_target[rows].mean()))
     return ratio[~in_target], ratio[in_target]
 
 

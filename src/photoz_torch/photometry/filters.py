@@ -23,6 +23,18 @@ SHORTEST, LONGEST = 1300.0, 260_000.0
 _LARGEST_FILE = 20 << 20
 # The far infrared, and the libraries' own test files.
 _UNUSABLE = re.compile(r"herschel|sofia|iras_(60|100)|spitzer_mips_(70|160)|blah|test|flat")
+# What surveys call themselves, where the curves are named after the instrument.
+_INSTRUMENTS = {
+    "des": ("decam",),
+    "legacy": ("decamdr1", "bass", "mzls", "wise2010"),
+    "rubin": ("lsst",),
+    "hst": ("acs", "wfc3", "wfpc2"),
+    "hubble": ("acs", "wfc3", "wfpc2"),
+    "2mass": ("twomass",),
+    "ps1": ("panstarrs",),
+    "cosmos": ("capak",),
+    "nircam": ("jwst_f",),
+}
 _SAME_WAVELENGTH = 0.03  # two instruments' r bands may come in either order
 
 
@@ -113,6 +125,12 @@ def split_name(name: str) -> tuple[str, str]:
     return name.removesuffix(band), band
 
 
+def names_holding(word: str) -> list[str]:
+    """The known names that hold a word, or the names of that survey's instruments."""
+    parts = _INSTRUMENTS.get(word.lower(), (word.lower(),))
+    return [name for name in filter_names() if any(part in name.lower() for part in parts)]
+
+
 def _from_library(name: str) -> Filter:
     import kcorrect.response
     import sedpy.observate
@@ -153,10 +171,8 @@ def _from_file(path: Path) -> Filter:
 def _suggestions(wanted: str) -> str:
     """That band of each instrument of about that name, and then names that are spelled alike."""
     instrument, band = split_name(wanted.lower())
-    alike = []
-    for name in filter_names():
-        if instrument.rstrip("-_") in name.lower() and split_name(name)[1].lower() == band:
-            alike.append(name)
+    names = names_holding(instrument.rstrip("-_"))
+    alike = [name for name in names if split_name(name)[1].lower() == band]
     spelled = nearest(wanted, filter_names()).split(", ")
     return ", ".join([*dict.fromkeys([*alike[:3], *spelled])][:5])
 
@@ -210,10 +226,14 @@ def _check_order(filters: Sequence[Filter], bands: Sequence[str]) -> None:
     # A known filter's name ends in that of its band, as in sdss2010-u and sdss_u0.
     endings = [split_name(Path(each.name).stem)[1].lower() for each in filters]
     endings = [ending.rstrip("0") if len(ending) == 2 else ending for ending in endings]
-    for band, each, ending in zip(bands, filters, endings, strict=True):
-        if band.lower() != ending and band.lower() in endings:
+    matched = [band.lower() == ending for band, ending in zip(bands, endings, strict=True)]
+    for band, each, ending, is_own in zip(bands, filters, endings, matched, strict=True):
+        if not is_own and band.lower() in endings and not matched[endings.index(band.lower())]:
             meant = filters[endings.index(band.lower())].name
             raise PhotozError(
                 f"the band {band} has the filter {each.name}, and not {meant}: list the bands and "
                 "the filters in the same order, from blue to red"
             )
+        repeats = sum(other.name == each.name and other.centre == each.centre for other in filters)
+        if repeats > 1 and ending not in band.lower():
+            raise PhotozError(f"the filter {each.name} is given for {band} and for another band")

@@ -33,15 +33,17 @@ class Subsample:
     written: np.ndarray
 
     @classmethod
-    def take(cls, features: Features, table: pa.Table, recipe: Photometry) -> Self:
-        """For the `features` that `recipe` read from an Arrow `table`."""
+    def take(cls, features: Features, table: pa.Table | None, recipe: Photometry) -> Self:
+        """For the `features` that `recipe` read from an Arrow `table`, if that is still at hand."""
         fingerprints = features.fingerprints()
         rows = _smallest(fingerprints)
-        chosen, chosen_table = features[rows], table.take(rows)
-        written = np.empty(chosen.mags.shape)
-        for slot, name in enumerate(recipe.mag_columns):
-            written[:, slot] = numbers(chosen_table, name)
-        written[~chosen.measurements.detected] = np.nan
+        chosen = features[rows]
+        written = np.full(chosen.mags.shape, np.nan)
+        if table is not None:
+            chosen_table = table.take(rows)
+            for slot, name in enumerate(recipe.mag_columns):
+                written[:, slot] = numbers(chosen_table, name)
+            written[~chosen.measurements.detected] = np.nan
         return cls(fingerprints[rows], chosen.mags, chosen.mag_errors, written)
 
     def __add__(self, other: Self) -> Self:

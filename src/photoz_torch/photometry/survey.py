@@ -27,7 +27,7 @@ AS_FLUXES: dict[str, Any] = {
 
 _USUAL_FLOOR = 0.01
 _LOWEST = 0.02  # a quantile for the least that a band's errors or detections come to
-_WELL_DETECTED = 3.0  # signal to noise
+_WELL_DETECTED, _HIGHEST_THRESHOLD = 3.0, 5.0  # signal to noise
 _NEARLY_ALL = 0.9
 
 
@@ -67,22 +67,18 @@ class Survey:
         noise = typical_noise(real)
         noise[noise <= 0] = 1.0  # a band that no row has
         error = np.where(real.error > 0, real.error, noise)
-        positive = np.where(real.flux > 0, real.flux, np.nan)
-
-        # Each term is the most that nearly all rows leave room for.
-        (floor,) = column_quantiles(error / positive, [_LOWEST])
-        (gain,) = column_quantiles((error**2 - (floor * positive) ** 2) / positive, [2 * _LOWEST])
-        gain, source = gain.clip(0), np.nan_to_num(positive)
+        gain, floor = _growth_with_flux(real.flux, error)
+        source = np.nan_to_num(real.flux).clip(0)
         sky = error**2 - gain * source - (floor * source) ** 2
-        sky = np.maximum(sky, np.minimum(error, noise) ** 2 / 2)
+        sky = np.maximum(sky, np.minimum(error, noise) ** 2 / 2)  # the difference is rough
 
-        (faintest,) = column_quantiles(positive / error, [_LOWEST / 4])
-        has_limits, has_gaps = real.undetected.any(0), real.unobserved.any(0)
-        threshold = np.where(has_limits, faintest.clip(max=5), 0.0)
-        threshold[(real.detected & (real.flux < 0)).any(0)] = -np.inf
-        unseen = np.where(has_gaps & ~has_limits, State.UNOBSERVED, State.UNDETECTED)
-        (limit,) = column_quantiles(np.where(real.undetected, real.error, np.nan), [0.5])
-        limit = np.where(limit > 0, limit / np.sqrt(np.median(sky, 0)), np.nan)
+        # A limit is several errors, and must not pass for one.
+        limit = _medians(real.error, real.undetected) / _medians(np.sqrt(sky), real.detected)
+        limit = limit.clip(1, _HIGHEST_THRESHOLD)
+        sky = np.where(
+            real.undetected & (real.error > 0), sky / np.nan_to_num(limit, nan=1) ** 2, sky
+        )
+        threshold, unseen = _detection_rule(real, error)
 
         anchor = _anchor(real.flux / error, rows.feature_set.reference_slot)
         mags = to_magnitude(real.flux, error)
@@ -159,6 +155,32 @@ def first_type(rows: Features) -> Measurements:
     return Measurements(
         every.flux[first], every.error[first], every.state[first], every.invalid[first], every.extra
     )
+
+
+def _medians(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Of each band's `chosen` values. NaN if there are none."""
+    (medians,) = column_quantiles(np.where(chosen, values, np.nan), [0.5])
+    return np.where(medians > 0, medians, np.nan)
+
+
+def _growth_with_flux(flux: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The gain and the floor: each the most that nearly all rows' errors leave room for."""
+    flux = np.where(flux > 0, flux, np.nan)
+    (floor,) = column_quantiles(error / flux, [_LOWEST])
+    (gain,) = column_quantiles((error**2 - (floor * flux) ** 2) / flux, [2 * _LOWEST])
+    return gain.clip(0), floor
+
+
+def _detection_rule(real: Measurements, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each band's threshold, and the state of what lies below it."""
+    (faintest,) = column_quantiles(
+        np.where(real.flux > 0, real.flux / error, np.nan), [_LOWEST / 4]
+    )
+    has_limits, has_gaps = real.undetected.any(0), real.unobserved.any(0)
+    threshold = np.where(has_limits, faintest.clip(max=_HIGHEST_THRESHOLD), 0.0)
+    threshold[(real.flux < 0).any(0)] = -np.inf
+    # With gaps but no limits, a flux that has no magnitude was probably written as a gap.
+    return threshold, np.where(has_gaps & ~has_limits, State.UNOBSERVED, State.UNDETECTED)
 
 
 def _anchor(signal_to_noise: np.ndarray, reference: int) -> int:

@@ -4,6 +4,12 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.selection import DataSummary, describe_cuts
 from photoz_torch.report.results import RunResults, used_settings
 
+_TRUST_IN_WORDS = {
+    0.0: "preferred the calibrated simulation to the spectra themselves",
+    0.5: "preferred a blend of spectra and simulation",
+    1.0: "preferred the spectra to the simulation wherever there are any",
+}
+
 
 def about_data(data: DataSummary) -> list[str]:
     low, high = data.redshift_range
@@ -61,15 +67,13 @@ def _about_tuning(results: RunResults) -> list[str]:
         if "noise" in chosen:
             choices.append(f"chose a noise of {chosen['noise']:g} times the errors")
         if "trust" in chosen:
-            choices.append(
-                f"trusted its spectra over the simulation by {chosen['trust']:g} out of 1"
-            )
+            choices.append(_TRUST_IN_WORDS[chosen["trust"]])
         if "kept_share" in chosen:
             choices.append(f"kept {chosen['kept_share']:.0%} of the change to its weights")
         if chosen["width_factor"] != 1:
             choices.append(f"scaled the widths of p(z) by {chosen['width_factor']:.2f}")
         rows = f"{chosen['rows']:,} training rows that some of its networks held out"
-        lines.append(f"On {rows}, it {' and '.join(choices)}.")
+        lines.append(f"On {rows}, it {', and '.join(choices)}.")
     return lines
 
 

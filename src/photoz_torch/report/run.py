@@ -71,7 +71,12 @@ def _sections(results: RunResults) -> list[Section]:
     lead, *redshift_plots = redshift_plots + _residual_plots(results, rows, known)
 
     return [
-        Section("Summary", prose.about_choices(results), [tables.headline(results)], [lead]),
+        Section(
+            "Summary",
+            simulation.about(results.model) + prose.about_choices(results),
+            [tables.headline(results)],
+            [lead],
+        ),
         Section("What to worry about", results.concerns),
         Section(
             "The data",

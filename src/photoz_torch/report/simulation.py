@@ -1,6 +1,7 @@
 """The part of a report on the simulated objects that a model learned from."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from photoz_torch.photometry import Features
 from photoz_torch.report.page import Plot, Section, Table
 from photoz_torch.report.style import BLUE, RED, finish, literal, panels
 
-_COLUMNS, _MOST_PANELS = 3, 12
+_COLUMNS, _MOST_PANELS, _POINTS = 3, 12, 2000
 
 
-def about(record: SimulationRecord) -> list[str]:
+def about(model: Estimator) -> list[str]:
+    if (record := model.simulation_) is None:
+        return []
     shares = ", ".join(f"{share:.0%} {family}" for family, share in record.families.items())
     spectra = f"{record.spectra:,} spectra" if record.spectra else "no spectra"
     return [
@@ -29,21 +32,37 @@ def zero_points(record: SimulationRecord, bands: Sequence[str]) -> Table:
         rows.append([band, name, f"{centre:,.0f}", f"{offset:+.3f}", f"{scale:.2f}"])
     note = (
         "A zero point is the catalogue's magnitude less the simulation's, from their median. It "
-        "also takes up flaws of the templates. Noise is the scatter found, over the stated errors."
+        "also takes up flaws of the templates. The error scale is the noise found, over the "
+        "stated errors."
     )
     return Table(
-        "Fitted zero points", ["band", "filter", "angstroms", "zero point", "noise"], rows, note
+        "Fitted zero points",
+        ["band", "filter", "angstroms", "zero point", "error scale"],
+        rows,
+        note,
     )
+
+
+def _as_bright_as(real: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """The part of the `sample` that has the real rows' magnitudes, which are the last column."""
+    mags = real[np.isfinite(real[:, -1]), -1]
+    if not len(mags):
+        return sample
+    edges = np.quantile(mags, np.linspace(0, 1, 11))
+    parts = [
+        sample[(sample[:, -1] >= low) & (sample[:, -1] < high)] for low, high in pairwise(edges)
+    ]
+    return np.concatenate([part[: max(len(real), 500) // 10] for part in parts])
 
 
 def colors(record: SimulationRecord, real: Features) -> Plot:
     """Each colour against the next, and the last against the magnitude."""
     names = [literal(name) for name in real.feature_set.coverage_terms]
-    points = real[:: len(real) // len(record.sample) + 1].colors_and_mag
+    points = real[:: len(real) // _POINTS + 1].colors_and_mag
     shown = np.unique(np.linspace(0, len(names) - 2, _MOST_PANELS).round().astype(int))
     columns = 2 if len(shown) == 4 else min(len(shown), _COLUMNS)
     figure, axes = panels(columns, -(-len(shown) // columns), height=2.8)
-    sample = record.sample[: max(len(points), 500)]
+    sample = _as_bright_as(points, record.sample)
     for ax, first in zip(axes, shown, strict=False):
         limits = []
         for column in (first, first + 1):
@@ -59,8 +78,8 @@ def colors(record: SimulationRecord, real: Features) -> Plot:
         ax.set_visible(False)
     axes[0].legend(ncols=2, markerscale=4, loc="lower left", bbox_to_anchor=(0, 1))
     caption = (
-        "The two should overlap. Real objects away from the simulated ones, such as stars, get "
-        "redshifts that mean nothing."
+        "At the same magnitudes, the two should overlap. Real objects away from the simulated "
+        "ones, such as stars, get redshifts that mean nothing."
     )
     return finish(figure, "simulated_colors", "Simulated and real colours", caption)
 
@@ -70,4 +89,4 @@ def sections(model: Estimator, real: Features) -> list[Section]:
     if (record := model.simulation_) is None:
         return []
     table = zero_points(record, model.photometry_.bands)
-    return [Section("The simulation", about(record), [table], [colors(record, real)])]
+    return [Section("The simulation", [], [table], [colors(record, real)])]

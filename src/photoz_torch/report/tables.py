@@ -14,8 +14,8 @@ _DEFINITIONS = (
     f"dz = z_phot - z_spec; outliers have |dz| > {OUTLIER} (1 + z); errors are from the bootstrap."
 )
 _CONTROL = (
-    "The control ignores the photometry: it is calibrated and useless, so judge calibration beside "
-    "accuracy."
+    "The control ignores the photometry: on rows like the training set it is calibrated and "
+    "useless, so judge calibration beside accuracy."
 )
 _TARGET = (
     "Target is what to expect on the {:.0%} of the target catalogue that these rows vouch for, and "

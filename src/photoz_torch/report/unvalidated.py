@@ -90,7 +90,7 @@ def write_unvalidated_report(folder: Path, results: UnvalidatedResults) -> list[
             ),
             Section(
                 "The model",
-                prose.about_model(model),
+                simulation.about(model) + prose.about_model(model),
                 plots=[training_plots.progress(model.stages())],
             ),
         ]

@@ -19,7 +19,7 @@ class LuminosityFunction(NamedTuple):
     Attributes:
         z: The redshifts.
         knee: The absolute AB magnitude at which it turns.
-        log_density: At the knee, as log10 of the number in a cubic megaparsec and a magnitude.
+        log_density: log10 of twice the number in a cubic megaparsec and a magnitude at the knee.
         faint_slope, bright_slope: As Schechter's alpha.
     """
 
@@ -54,6 +54,10 @@ _FUNCTIONS = {
         bright_slope=-3.5,
     ),
 }
+# The mean `ultraviolet_colors` of star-forming galaxies at an absolute magnitude of -20 today, and
+# its change with magnitude and with ln(1 + z); then their spread, and its growth with ln(1 + z).
+_COLOR, _COLOR_BY_MAG, _COLOR_BY_Z = 1.08, -0.085, -0.6
+_SPREAD, _SPREAD_BY_Z = 0.28, 0.08
 _FAINTEST = -12.0  # absolute magnitude: fainter galaxies are too diffuse to be catalogued
 
 
@@ -71,12 +75,11 @@ def _log_shares(absolute: Tensor, z: Tensor) -> Tensor:
     """Each kind's share of its family. Faint and distant galaxies are bluer."""
     color = ultraviolet_colors()
     forming = in_family("star-forming")
-    crowding = ((-0.5 * ((color[:, None] - color[forming]) / 0.2) ** 2).exp()).sum(1)
-    typical = 1.08 - 0.085 * (absolute.clamp(-24, -16) + 20) - 0.6 * z.log1p()
-    width = 0.28 + 0.08 * z.log1p()
-    by_color = (
-        -3 * (((color[:, None] - typical) / width) ** 2 / 5).log1p() - crowding.log()[:, None]
-    )
+    # Kinds of nearly one colour divide its share among them.
+    crowding = (-0.5 * ((color[:, None] - color[forming]) / 0.2) ** 2).exp().sum(1, keepdim=True)
+    typical = _COLOR + _COLOR_BY_MAG * (absolute.clamp(-24, -16) + 20) + _COLOR_BY_Z * z.log1p()
+    deviation = (color[:, None] - typical) / (_SPREAD + _SPREAD_BY_Z * z.log1p())
+    by_color = -3 * (deviation**2 / 5).log1p() - crowding.log()  # Student's t
     latest = torch.tensor([kind.latest_z for kind in KINDS])[:, None]
     unusual = torch.tensor([kind.lines > 1 or kind.reddening >= 0.3 for kind in KINDS])[:, None]
     log_share = by_color * forming[:, None] - ((z / latest) ** 4).log1p() - 1.0 * unusual

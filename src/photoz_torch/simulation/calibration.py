@@ -19,7 +19,7 @@ from photoz_torch.simulation.likelihood import (
     resample,
     search,
 )
-from photoz_torch.simulation.population import Z_STEP, Z_STEPS, Population, dither
+from photoz_torch.simulation.population import Z_STEP, Z_STEPS, Colors, Population, dither
 
 _BATCH = 160  # rows without redshifts, and as many with
 _CANDIDATES, _DIFFERENTIATED = 24, 4  # for each row
@@ -45,6 +45,16 @@ class Redshifts(NamedTuple):
     weight: Tensor
 
 
+class _Batch(NamedTuple):
+    """Some rows and their bins of magnitude; the population's tables; and any further scatter."""
+
+    rows: Observed
+    bins: Tensor
+    colors: Colors
+    log_prior: Tensor
+    blur: float
+
+
 @dataclass(frozen=True)
 class Calibrator:
     """Maximises the likelihood of real rows, by stochastic gradients.
@@ -68,46 +78,54 @@ class Calibrator:
         places = torch.rand(count, generator=self.generator, dtype=torch.float64)
         return torch.searchsorted(self.cumulative_share[:-1], places)
 
-    def _log_likelihood(
-        self, numbers: Tensor, log_prior: Tensor, bins: Tensor, found: Candidates, blur: float
-    ) -> Tensor:
+    def _with_gradient(self, batch: _Batch, found: Candidates) -> Tensor:
         """For each row, a value whose gradient is that of the log of its candidates' sum."""
         chosen = resample(found.log_weight.softmax(1), _DIFFERENTIATED, self.generator)
         kind, step = found.kind.gather(1, chosen), found.step.gather(1, chosen)
         colors = self.population.colors(kind, step)
-        log_p = log_likelihood(self.population, self.rows.take(numbers), colors, blur)
-        return (log_p + log_prior[bins[:, None], kind, step // STRIDE]).mean(1)
+        log_p = log_likelihood(self.population, batch.rows, colors, batch.blur)
+        return (log_p + batch.log_prior[batch.bins[:, None], kind, step // STRIDE]).mean(1)
+
+    def _search(self, batch: _Batch) -> Candidates:
+        tables = batch.colors, batch.log_prior.detach()[batch.bins]
+        return search(self.population, batch.rows, *tables, _CANDIDATES, self.generator, batch.blur)
+
+    def _batch(self, rows: Observed, blur: float = 0.0) -> _Batch:
+        population = self.population
+        with torch.no_grad():
+            colors = population.all_colors()
+        bins = population.magnitude_bins(rows.magnitude, self.generator)
+        return _Batch(rows, bins, colors, population.log_prior(COARSE_STEPS), blur)
+
+    def _spectra_term(self, spectra: Redshifts, tables: _Batch) -> Tensor:
+        """The log likelihood of the redshifts, from one batch of them."""
+        population, generator = self.population, self.generator
+        chosen = resample(spectra.weight[None], min(len(spectra.z), _BATCH), generator)[0]
+        rows = self.rows.take(spectra.rows[chosen])
+        batch = tables._replace(
+            rows=rows, bins=population.magnitude_bins(rows.magnitude, generator)
+        )
+        step = dither(spectra.z[chosen].log1p() / Z_STEP - 0.5, Z_STEPS, generator)
+        known = at_redshift(
+            population, rows, batch.colors, batch.log_prior.detach()[batch.bins], step
+        )
+        anywhere = self._search(batch)
+        of_both, of_fluxes = self._with_gradient(batch, known), self._with_gradient(batch, anywhere)
+
+        log_p = known.log_weight.logsumexp(1) - anywhere.log_weight.logsumexp(1)
+        # The search can miss the true redshift. Counting it in keeps p(z | fluxes) under 1.
+        conditional = torch.sigmoid(-log_p) * (of_both - of_fluxes)
+        believed = torch.sigmoid(log_p - _WRONG_REDSHIFT)
+        count = float(spectra.weight.sum() ** 2 / spectra.weight.square().sum())
+        of_rows = believed * (_CONDITIONAL_WEIGHT * conditional + _JOINT_WEIGHT * of_both)
+        return _capped(count, _MOST_SPECTRA) * of_rows.mean()
 
     def _loss(self, spectra: Redshifts | None = None, blur: float = 0.0) -> Tensor:
         """-log of the posterior, from one batch."""
-        population, generator = self.population, self.generator
-        numbers = self._random_rows()
-        if spectra:
-            batch = resample(spectra.weight[None], min(len(spectra.z), _BATCH), generator)[0]
-            numbers = torch.cat([numbers, spectra.rows[batch]])
-        rows, log_prior = self.rows.take(numbers), population.log_prior(COARSE_STEPS)
-        bins = population.magnitude_bins(rows.magnitude, generator)
-        with torch.no_grad():
-            colors, own_prior = population.all_colors(), log_prior[bins]
-        found = search(population, rows, colors, own_prior, _CANDIDATES, generator, blur)
-        of_fluxes = self._log_likelihood(numbers, log_prior, bins, found, blur)
-        worth = _capped(len(self.rows.flux), _MOST_COLORS)
-        loss = population.penalty() - worth * of_fluxes[:_BATCH].mean()
-        if spectra is None:
-            return loss
-
-        numbers, bins, own_prior = numbers[_BATCH:], bins[_BATCH:], own_prior[_BATCH:]
-        step = dither(spectra.z[batch].log1p() / Z_STEP - 0.5, Z_STEPS, generator)
-        known = at_redshift(population, self.rows.take(numbers), colors, own_prior, step)
-        of_both = self._log_likelihood(numbers, log_prior, bins, known, blur)
-        log_p = known.log_weight.logsumexp(1) - found.log_weight[_BATCH:].logsumexp(1)
-        # The search can miss the true redshift. Counting it in keeps p(z | fluxes) under 1.
-        conditional = _CONDITIONAL_WEIGHT * torch.sigmoid(-log_p) * (of_both - of_fluxes[_BATCH:])
-        believed = torch.sigmoid(log_p - _WRONG_REDSHIFT)
-        worth = _capped(
-            float(spectra.weight.sum() ** 2 / spectra.weight.square().sum()), _MOST_SPECTRA
-        )
-        return loss - worth * (believed * (conditional + _JOINT_WEIGHT * of_both)).mean()
+        batch = self._batch(self.rows.take(self._random_rows()), blur)
+        of_colors = self._with_gradient(batch, self._search(batch)).mean()
+        loss = self.population.penalty() - _capped(len(self.rows.flux), _MOST_COLORS) * of_colors
+        return loss if spectra is None else loss - self._spectra_term(spectra, batch)
 
     def fit(self, steps: int, spectra: Redshifts | None = None) -> None:
         """Fit every correction."""
@@ -140,11 +158,7 @@ class Calibrator:
     @torch.no_grad()
     def log_evidence(self, rows: Observed, blur: float = 0.0) -> Tensor:
         """Each row's log likelihood, but for a constant."""
-        population = self.population
-        bins = population.magnitude_bins(rows.magnitude, self.generator)
-        tables = population.all_colors(), population.log_prior(COARSE_STEPS)[bins]
-        found = search(population, rows, *tables, _CANDIDATES, self.generator, blur)
-        return found.log_weight.logsumexp(1)
+        return self._search(self._batch(rows, blur)).log_weight.logsumexp(1)
 
     def typical_log_evidence(self) -> float:
         return float(self.log_evidence(self.rows.take(self._random_rows(1000))).mean())

@@ -25,7 +25,7 @@ class Observed(NamedTuple):
     """Real rows, in units of each one's flux in the anchor band.
 
     Attributes:
-        flux, variance: (rows, bands). A non-detection is 0, with its limit as the error.
+        flux, variance: (rows, bands).
         seen: (rows, bands), 0 where a band is unobserved and 1 elsewhere.
         magnitude: (rows,), in the anchor band.
     """
@@ -39,7 +39,10 @@ class Observed(NamedTuple):
     def of(cls, survey: Survey) -> Self:
         real, unit = first_type(survey.rows), to_flux(survey.magnitude)[:, None]
         flux = np.nan_to_num(real.flux)
-        variance = survey.random_variance(flux, slice(None)) / unit**2
+        variance = survey.random_variance(flux, slice(None))
+        # A non-detection lies anywhere between 0 and the threshold.
+        span = real.undetected * survey.threshold.clip(0) * np.sqrt(variance)
+        flux, variance = flux + span / 2, (variance + span**2 / 12) / unit**2
         flux, variance = (flux / unit).clip(-_WILDEST, _WILDEST), variance.clip(1e-10, _WILDEST**2)
         parts = flux, variance, ~real.unobserved, survey.magnitude
         return cls(*(torch.tensor(part, dtype=torch.float32) for part in parts))

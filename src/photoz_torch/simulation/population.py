@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from photoz_torch.photometry.filters import Filter
+from photoz_torch.placeholders import STAR_REDSHIFT
 from photoz_torch.simulation import abundance, kinds
 from photoz_torch.simulation.kinds import FAMILIES, KINDS, KNOTS
 
@@ -63,7 +65,8 @@ def _smooth_basis(x: Tensor, length: float) -> Tensor:
 class Population(nn.Module):
     """The colours and the numbers of each kind of object, on a grid of redshifts and magnitudes.
 
-    Each parameter is a correction, in units of its expected size. All start at 0.
+    Each parameter is a correction, in units of its expected size. All start at 0. It is small, and
+    stays on the CPU.
 
     Args:
         filters: The bands.
@@ -131,6 +134,10 @@ class Population(nn.Module):
         self._mode_basis = torch.block_diag(
             doubt[:, None] * smooth, torch.diag(torch.tensor(_SHARP_WIDTHS))
         )
+
+    def copy(self) -> "Population":
+        """With corrections of its own. The large tables are shared."""
+        return deepcopy(self, {id(self._slopes): self._slopes})
 
     def _correction(self, name: str) -> Tensor:
         return _WIDTHS[name] * self.corrections[name]
@@ -226,7 +233,7 @@ class Population(nn.Module):
         log_flux = (
             mean + (within[:, None] - 0.5) * slope + tails * ((scatter * factors).sum(2) + own)
         )
-        return [kind, (Z_STEP * (step + within)).expm1(), log_flux]
+        return [kind, (Z_STEP * (step + within)).expm1().clamp(min=1.1 * STAR_REDSHIFT), log_flux]
 
 
 def dither(place: Tensor, count: int, generator: torch.Generator) -> Tensor:

@@ -1,7 +1,7 @@
 """Simulated galaxies and quasars, as one survey would catalogue them."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -124,6 +124,8 @@ class Simulator:
                 they span eight magnitudes, down to a signal to noise of 10.
             reference_band: By default r, or the middle band.
         """
+        if not isinstance(depths, Mapping):
+            raise PhotozError(f"depths must give each band's by name; got {depths!r}")
         for band, depth in depths.items():
             check_number(f"the depth of {band}", depth, 0, 40)
         band = Photometry(bands=list(depths), reference_band=reference_band).reference
@@ -142,10 +144,8 @@ class Simulator:
         )
 
     def _copy(self) -> Self:
-        """With corrections of its own. The large tables are shared."""
         other = copy(self)
-        tables = [x for x in vars(self.population).values() if isinstance(x, torch.Tensor)]
-        other.population = deepcopy(self.population, {id(table): table for table in tables})
+        other.population = self.population.copy()
         return other
 
     @torch.enable_grad()

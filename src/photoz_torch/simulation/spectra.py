@@ -40,7 +40,7 @@ def bin_means(
     With `shifts` of the bins in ln(wavelength), there is a row for each.
     """
     log_wavelength = np.log(wavelength)
-    points = np.union1d(log_wavelength, np.arange(*log_wavelength[[0, -1]], STEP / 4))
+    points = np.union1d(log_wavelength, np.arange(log_wavelength[0], log_wavelength[-1], STEP / 4))
     area = cumulative_trapezoid(np.interp(points, log_wavelength, values), points, initial=0)
     edges = math.log(_FIRST) + STEP * (np.arange(len(WAVELENGTH) + 1) - 0.5)
     return torch.from_numpy(
@@ -141,6 +141,8 @@ def synthetic_fluxes(
 ) -> np.ndarray:
     """(redshifts, bands): the AB fluxes of a spectrum that is moved to each `z`, but not dimmed.
 
+    A band that the spectrum does not span gets NaN.
+
     Args:
         wavelength: At rest, in angstroms, rising.
         flux: Per unit frequency. The result has the same unit.
@@ -155,10 +157,14 @@ def synthetic_fluxes(
     if not ((redshifts >= 0) & (redshifts <= 15)).all():
         raise PhotozError("redshifts must lie between 0 and 15")
     wavelength, flux = np.asarray(wavelength, float), np.asarray(flux, float)
+    if wavelength.shape != flux.shape or not (np.diff(wavelength, prepend=0) > 0).all():
+        raise PhotozError("a spectrum needs rising wavelengths, and a flux for each")
     unit = np.abs(flux).max() or 1.0  # 1e-30 is usual, and near the end of single precision
     spectrum = bin_means(wavelength, flux / unit)
+    spanned = bin_means(wavelength, np.ones_like(flux))
     bands, parts = load_filters(filters), []
     for some in redshifts.split(1000):
         seen = (-optical_depth(some)).exp() if absorption else torch.ones(1)
-        parts.append(band_fluxes(spectrum, bands, some, seen))
+        is_spanned = band_fluxes(spanned, bands, some, torch.ones(1)) > 0.999
+        parts.append(band_fluxes(spectrum, bands, some, seen).where(is_spanned, math.nan))
     return unit * torch.cat(parts).double().numpy()

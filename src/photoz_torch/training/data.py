@@ -150,7 +150,7 @@ class PhotometryData(LightningDataModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.trust = trust
+        self.trust = float(trust)
         self.features, self.z = features, _tensor(z)
         if self.z.shape != (len(features),) or not self.z.isfinite().all():
             raise PhotozError("PhotometryData needs one finite redshift for each row")
@@ -179,6 +179,11 @@ class PhotometryData(LightningDataModule):
     def encode(self, features: Features) -> Tensor:
         """Any rows as the network's inputs, (rows, inputs)."""
         return torch.from_numpy(self.encoding(features.measurements, features.feature_set))
+
+    def facts(self) -> list[np.ndarray]:
+        """The arrays that decide the batches, by which a checkpoint knows its own fit."""
+        rows = self.features.measurements
+        return [self.noise_levels, rows.flux, rows.error, rows.extra, self.z.numpy(), self.weight]
 
     def noise_shares(self, losses: Sequence[float]) -> np.ndarray:
         """The share of the rows to get each level, given each one's loss on the held-out rows."""

@@ -68,6 +68,9 @@ class SimulatedData(PhotometryData):
         order = np.hstack([order, np.repeat(added, len(order) // len(added), axis=0)])
         return Shown.concatenate(parts), rng.permuted(order, axis=1)
 
+    def facts(self) -> list[np.ndarray]:
+        return [*super().facts(), *(rows.features.measurements.flux for rows in self.simulated)]
+
     def choices(self) -> list[Batch]:
         folds = self.held_out()
         return [fold._replace(trust=torch.tensor(trust)) for trust in TRUSTS for fold in folds]
@@ -90,7 +93,7 @@ class Unreached(NamedTuple):
 
 
 class DimmedData(PhotometryData):
-    """Every other member also meets spectra that are dimmed and degraded to a target's depth.
+    """Half of the members also meet spectra that are dimmed and degraded to a target's depth.
 
     Dimming assumes that colours mean the same at any magnitude, and the other members assume that
     trends go on. Where the two disagree, the ensemble's p(z) is rightly wide.
@@ -117,6 +120,9 @@ class DimmedData(PhotometryData):
         if beyond.mean() < _LEAST_UNREACHED + 3 / count:
             return None
         return Unreached(survey, count + np.flatnonzero(beyond), float(beyond.mean()), faint_limit)
+
+    def facts(self) -> list[np.ndarray]:
+        return [*super().facts(), self._unreached.survey.magnitude, self._unreached.survey.sky]
 
     def _dimmed(
         self, weight: np.ndarray, count: int, rng: np.random.Generator
@@ -148,7 +154,8 @@ class DimmedData(PhotometryData):
     ) -> tuple[Shown, np.ndarray]:
         real, order = super()._rows_of_epoch(rng, shares)
         parts, count = [real], max(1, round(_MOST_DIMMED * self._unreached.share * order.shape[1]))
-        for member in range(0, self.members, 2):
+        # One of each pair: the first and the second in turn, since only the first may be kept.
+        for member in (each for each in range(self.members) if each % 4 in (0, 3)):
             weight = self.training_weights[member * len(self.folds) // self.members]
             places = rng.choice(order.shape[1], count, replace=False)
             order[member, places] = sum(len(part.z) for part in parts) + np.arange(count)
