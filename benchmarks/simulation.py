@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 from common import Scorecard, benchmark_set, deep_set, evenly, grid_metrics, timed, train
+from joblib.externals.loky import get_reusable_executor
 
 from photoz_torch import MixtureEnsemble, Photometry
 from photoz_torch.evaluation.metrics import point_metrics
@@ -133,6 +134,7 @@ def run_task(task, methods):
             each = [scored(run[0], grid, truth) for run in runs]
             best = min(each, key=lambda figures: figures["cde_loss"])
             results["BPZ"] = best | {key: min(x[key] for x in each) for key in FIGURES[1:3]}
+    get_reusable_executor().shutdown(kill_workers=True)  # FlexZBoost's would idle for minutes
     return results
 
 
@@ -164,7 +166,7 @@ def time_without_spectra(card):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=[*TARGETS, *SURVEYS], help="such as vvds/shift")
+    parser.add_argument("tasks", nargs="*", default=[*SURVEYS, *TARGETS], help="such as vvds/shift")
     parser.add_argument("--methods", default="filters,plain,peers,time")
     arguments, card = parser.parse_args(), Scorecard("simulation")
     with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:
