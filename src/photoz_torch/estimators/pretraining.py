@@ -34,7 +34,7 @@ _FEW_SPECTRA = 1000  # with fewer, every one is held out by some team
 _LEAST_STEPS = 20  # about so many in an epoch, however few the spectra
 _REACH = 0.999  # the quantile of the simulated redshifts that a grid for p(z) must cover
 _FULL_PACE_ROWS, _SLOWEST_PACE = 3000, 0.25  # few spectra must not undo the pretraining
-_MOST_TARGET_ROWS = 50_000
+_LEAST_TARGET_ROWS, _MOST_TARGET_ROWS = 200, 50_000  # a smaller target gets less than half
 _SAMPLE_ROWS = 3000
 _WORTH_IN_SPECTRA = 1000  # of the simulation, should the model be fine-tuned
 
@@ -55,8 +55,8 @@ def _simulator(
             "columns as the training set, or train without errors (data.mag_err=null)"
         )
     weight = weight / weight.mean()
-    if 0 < len(target) < len(features):  # many spectra must not crowd the target out
-        weight *= max(len(target), _SAMPLE_ROWS) / max(len(features), _SAMPLE_ROWS)
+    if len(target):  # many spectra must not crowd it out
+        weight *= min(1, max(len(target), _LEAST_TARGET_ROWS) / len(features))
     weight = np.concatenate([weight, np.ones(len(target))])
     log.info("fitting a simulated population to the colours of %s objects", f"{len(rows):,}")
     return Simulator(model.filters, rows, weight=weight).fitted_to_colors(int(model.random_state))

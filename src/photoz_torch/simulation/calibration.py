@@ -65,18 +65,17 @@ class Calibrator:
     Attributes:
         population: It is changed in place.
         rows: All the real rows.
-        cumulative_share: Of their chances of being drawn.
+        share: Their chances of being drawn.
         generator: The source of all randomness.
     """
 
     population: Population
     rows: Observed
-    cumulative_share: Tensor
+    share: Tensor
     generator: torch.Generator
 
     def _random_rows(self, count: int = _BATCH) -> Tensor:
-        places = torch.rand(count, generator=self.generator, dtype=torch.float64)
-        return torch.searchsorted(self.cumulative_share[:-1], places)
+        return self.share.multinomial(count, replacement=True, generator=self.generator)
 
     def _with_gradient(self, batch: _Batch, found: Candidates) -> Tensor:
         """For each row, a value whose gradient is that of the log of its candidates' sum."""
@@ -116,15 +115,14 @@ class Calibrator:
         # The search can miss the true redshift. Counting it in keeps p(z | fluxes) under 1.
         conditional = torch.sigmoid(-log_p) * (of_both - of_fluxes)
         believed = torch.sigmoid(log_p - _WRONG_REDSHIFT)
-        count = float(spectra.weight.sum() ** 2 / spectra.weight.square().sum())
         of_rows = believed * (_CONDITIONAL_WEIGHT * conditional + _JOINT_WEIGHT * of_both)
-        return _capped(count, _MOST_SPECTRA) * of_rows.mean()
+        return _worth(spectra.weight, _MOST_SPECTRA) * of_rows.mean()
 
     def _loss(self, spectra: Redshifts | None = None, blur: float = 0.0) -> Tensor:
         """-log of the posterior, from one batch."""
         batch = self._batch(self.rows.take(self._random_rows()), blur)
         of_colors = self._with_gradient(batch, self._search(batch)).mean()
-        loss = self.population.penalty() - _capped(len(self.rows.flux), _MOST_COLORS) * of_colors
+        loss = self.population.penalty() - _worth(self.share, _MOST_COLORS) * of_colors
         return loss if spectra is None else loss - self._spectra_term(spectra, batch)
 
     def fit(self, steps: int, spectra: Redshifts | None = None) -> None:
@@ -184,5 +182,7 @@ class Calibrator:
             )
 
 
-def _capped(rows: float, most: float) -> float:
+def _worth(weight: Tensor, most: float) -> float:
+    """The effective number of rows, levelling off at `most`."""
+    rows = float(weight.sum() ** 2 / weight.square().sum())
     return rows / (1 + rows / most)

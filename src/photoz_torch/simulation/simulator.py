@@ -139,9 +139,7 @@ class Simulator:
 
     def _calibrator(self, seed: int) -> Calibrator:
         rows, share = Observed.of(self.survey), torch.from_numpy(self.survey.share)
-        return Calibrator(
-            self.population, rows, share.cumsum(0), torch.Generator().manual_seed(seed)
-        )
+        return Calibrator(self.population, rows, share, torch.Generator().manual_seed(seed))
 
     def _copy(self) -> Self:
         other = copy(self)

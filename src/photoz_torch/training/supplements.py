@@ -23,6 +23,7 @@ _MOST_DIMMED = 0.3  # of a member's rows
 # Faint galaxies are more distant. So distant spectra are dimmed most, in proportion to this power
 # of z; and for each magnitude, this share gets another's redshift, raised at this rate.
 _DISTANCE_POWER, _SURPRISES, _REDSHIFT_GROWTH = 1.5, 0.07, 0.2
+_DOUBT = 0.025  # in ln(1 + z), with long tails: faint galaxies are not quite dimmed bright ones
 
 
 class SimulatedRows(NamedTuple):
@@ -147,7 +148,9 @@ class DimmedData(PhotometryData):
         rows.flux[gaps], rows.error[gaps], rows.state[gaps] = np.nan, np.nan, State.UNOBSERVED
 
         surprise = rng.random(count) < _SURPRISES * dimming
-        return rows, np.where(surprise, z[other] * np.exp(_REDSHIFT_GROWTH * dimming), z[sources])
+        z = np.where(surprise, z[other] * np.exp(_REDSHIFT_GROWTH * dimming), z[sources])
+        doubt = is_faint * _DOUBT * rng.standard_t(3, count).clip(-6, 6)
+        return rows, np.abs(z + (1 + z) * doubt)
 
     def _rows_of_epoch(
         self, rng: np.random.Generator, shares: np.ndarray
