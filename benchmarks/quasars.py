@@ -13,11 +13,11 @@ from photoz_torch.catalog import crossmatch, read_table
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.datasets import load_dataset
 from photoz_torch.datasets.download import fetch
+from photoz_torch.datasets.simulated import simulated_quasars
 from photoz_torch.evaluation.grid import GridSearch
 from photoz_torch.evaluation.splits import Fold
 from photoz_torch.papers.genetic import GeneticSearch
 from photoz_torch.photometry import read_features
-from photoz_torch.simulation.quasars import simulated_quasars
 
 PAPER_ROWS = 55_746
 _MANY_QUERIES = """
