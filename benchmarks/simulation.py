@@ -26,7 +26,6 @@ from photoz_torch.photometry import Features, read_features
 class Survey(NamedTuple):
     filters: list
     top: float  # of the grid
-    few: int
     bright: float  # /shift trains on rows brighter than this, and tests on those fainter than that
     faint: float
 
@@ -39,14 +38,14 @@ SURVEYS = {
             *(f"capak_subaru_suprimecam_{band}" for band in "BgVriz"),
             *("capak_ukirt_wfcam_J", "capak_cfht_wircam_Ks"),
         ],
-        3, 100, 21, 22,
+        3, 21, 22,
     ),
-    "vvds": Survey([f"cfht_megacam_{band}" for band in "ugriz"], 5, 200, 22.5, 23),
+    "vvds": Survey([f"cfht_megacam_{band}" for band in "ugriz"], 5, 22.5, 23),
     "jwst": Survey(
         [f"clash_acs_f{band}w" for band in (435, 606, 814)] + [f"jwst_{band}" for band in NIRCAM],
-        14, 300, 24, 25.5,
+        14, 24, 25.5,
     ),
-    "gg": Survey([f"sdss_{band}0" for band in "ugriz"], 1, 200, 17.4, 18.5),
+    "gg": Survey([f"sdss_{band}0" for band in "ugriz"], 1, 17.4, 18.5),
 }  # fmt: skip
 DEVELOPED_ON = ("jwst", "gg")
 # The highest CDE loss, NMAD and share of outliers.

@@ -124,7 +124,7 @@ def _prepare(settings: RunSettings, folder: Path) -> Experiment:
     if sources := settings.find_target(spectra.features.recipe):
         target = read_target(sources, spectra.features, settings.config["seed"])
     if len(unlabelled := spectra.features[spectra.unlabelled]):
-        unlabelled = unlabelled[:: len(unlabelled) // TARGET_ROWS + 1]
+        unlabelled = unlabelled.thinned(TARGET_ROWS)
         target = Features.concatenate([target, unlabelled]) if target else unlabelled
     arguments = trainer.for_other_fits(settings.trainer, folder)
     return Experiment(

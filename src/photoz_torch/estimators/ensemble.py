@@ -268,11 +268,12 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     def _fit_toward(
         self, others: OtherRows, features: Features, z: np.ndarray, weight: np.ndarray
     ) -> None:
-        from photoz_torch.estimators import pretraining
         from photoz_torch.training import DimmedData, EnsembleModule
 
         self.settings_ = asdict(self._adapted(weight)) | {"layers": self.layers}
         if self.filters is not None:
+            from photoz_torch.estimators import pretraining
+
             pretraining.fit_with_spectra(self, others, features, z, weight)
             return
         check_no_empty_column(features)
@@ -395,9 +396,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
 
     def fitted_network(self) -> MixtureNetwork:
         """A copy of the trained networks, which take the inputs that `encoding_` makes."""
-        redshifts = np.array(
-            [0.0 if self.lower_ == 0 else -1.0, 1.0]
-        )  # only the sign is not loaded
+        # Only the sign of these is not loaded.
+        redshifts = np.array([0.0 if self.lower_ == 0 else -1.0, 1.0])
         members, trust = self.settings_["members"], "trust" in self.parameters_
         network = self._new_network(self.inputs_, redshifts, members, trust)
         network.load_state_dict({name: torch.tensor(x) for name, x in self.parameters_.items()})

@@ -44,7 +44,7 @@ def _simulator(
 ) -> Simulator:
     """Fitted to the colours of the `features`, which come first in its rows, and the target's."""
     assert model.filters is not None
-    target = target[:: len(target) // _MOST_TARGET_ROWS + 1]
+    target = target.thinned(_MOST_TARGET_ROWS)
     rows = Features.concatenate([features, target])
     if not len(features):
         raise PhotozError("no row has any usable photometry")
@@ -138,11 +138,9 @@ def _pretrained(model: "MixtureEnsemble", features: Features, z: np.ndarray) -> 
     options = {"batch_size": _ON_SIMULATION["batch_size"], "noise_levels": [0], "trust": 0}
     data = model._data(features, z, None, 1, **options)
     network = model._new_network(data.inputs, z, 1, trust=True)
-    module, epochs = (
-        EnsembleModule(network, _ON_SIMULATION["learning_rate"]),
-        _ON_SIMULATION["epochs"],
-    )
-    model.pretraining_history_ = model._optimize(module, data, int(epochs), "pretraining")
+    module = EnsembleModule(network, _ON_SIMULATION["learning_rate"])
+    epochs = int(_ON_SIMULATION["epochs"])
+    model.pretraining_history_ = model._optimize(module, data, epochs, "pretraining")
     return network
 
 

@@ -5,8 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import logit
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
 
 from photoz_torch.catalog.read import name_file_in_errors, name_line_in_errors, read_chunks
 from photoz_torch.catalog.source import Source
@@ -20,6 +18,7 @@ from photoz_torch.photometry.scaling import column_quantiles, robust_scaling
 
 _NEIGHBORS = 20
 _CAP = 10  # no row counts for more than this many typical ones
+_VOUCHED_RATIO = 10  # spectra speak for a target that is up to this many times as dense
 _LARGEST_WEIGHT = 50
 _FOLDS, _CLASSIFIED_ROWS = 3, 30_000
 _DEPTH_BLUR = 0.25  # in ln(error): so slight a difference does not set two catalogues apart
@@ -56,6 +55,10 @@ def density_ratios(spectra: Features, target: Features) -> tuple[np.ndarray, np.
 
     These are the odds of a classifier that tells the two apart, and has not seen that row.
     """
+    # Imported late, since only a run with a target needs them.
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.linear_model import LogisticRegression
+
     if min(len(spectra), len(target)) < _FOLDS:
         return np.ones(len(spectra)), np.ones(len(target))
     rng = np.random.default_rng(0)
@@ -107,11 +110,11 @@ class Vouching(NamedTuple):
     @classmethod
     def of(cls, spectra: Features, target: Features) -> Self:
         of_spectra, of_target = density_ratios(spectra, target)
-        vouched = of_target <= _CAP
+        vouched = of_target <= _VOUCHED_RATIO
         if spectra.recipe.bands:  # trees that see few spectra cannot tell where they end
             (faintest,) = column_quantiles(spectra.reference_mag[:, None], [1.0])
             vouched &= ~(target.reference_mag > faintest)
-        return cls(np.where(of_spectra <= _CAP, of_spectra, 0), vouched)
+        return cls(np.where(of_spectra <= _VOUCHED_RATIO, of_spectra, 0), vouched)
 
 
 def read_target(sources: Sequence[Source], training: Features, seed: int = 0) -> Features:

@@ -173,6 +173,10 @@ class Features:
             return self
         return replace(self, measurements=self.measurements[rows], inputs=self.inputs[rows])
 
+    def thinned(self, most: int) -> Self:
+        """Evenly spaced rows, at most this many."""
+        return self[:: len(self) // most + 1]
+
     @property
     def recipe(self) -> Photometry:
         return self.feature_set.recipe

@@ -58,7 +58,7 @@ def _as_bright_as(real: np.ndarray, sample: np.ndarray) -> np.ndarray:
 def colors(record: SimulationRecord, real: Features) -> Plot:
     """Each colour against the next, and the last against the magnitude."""
     names = [literal(name) for name in real.feature_set.coverage_terms]
-    points = real[:: len(real) // _POINTS + 1].colors_and_mag
+    points = real.thinned(_POINTS).colors_and_mag
     shown = np.unique(np.linspace(0, len(names) - 2, _MOST_PANELS).round().astype(int))
     columns = 2 if len(shown) == 4 else min(len(shown), _COLUMNS)
     figure, axes = panels(columns, -(-len(shown) // columns), height=2.8)

@@ -44,7 +44,7 @@ class UnvalidatedResults:
     def of(cls, model: Estimator, experiment: Experiment, overrides: dict[str, str]) -> Self:
         spectra = experiment.spectra
         real = experiment.target or spectra.features[spectra.selected]
-        real = real[:: len(real) // _PREDICTED_ROWS + 1]
+        real = real.thinned(_PREDICTED_ROWS)
         columns = model.predict_columns(real)
         flags = count_flags(columns["flags"]) | {Flag.SIMULATION_ONLY.key: 0}  # said at the top
         concerns = [

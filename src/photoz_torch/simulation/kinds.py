@@ -6,6 +6,7 @@ and a few sharp features.
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -110,14 +111,19 @@ def _parts(kind: Kind) -> Tensor:
     return stacked / at(stacked[0], V_BAND)
 
 
+@cache
+def _all_parts() -> Tensor:
+    return torch.stack([_parts(kind) for kind in KINDS])
+
+
 def rest_spectra() -> Tensor:
     """(kinds, wavelengths), each 1 in the V band."""
-    return torch.stack([_parts(kind).sum(0) for kind in KINDS])
+    return torch.stack([parts.sum(0) for parts in _all_parts()])
 
 
 def flux_tables(filters: Sequence[Filter], z: Tensor) -> tuple[Tensor, Tensor]:
     """The log fluxes, (kinds, redshifts, bands); and their slopes in the modes, on a last axis."""
-    parts = torch.stack([_parts(kind) for kind in KINDS])
+    parts = _all_parts()
     whole = parts.sum(1, keepdim=True)
     place = (WAVELENGTH / V_BAND).log().clamp(KNOTS[0], KNOTS[-1])
     after = torch.bucketize(place, KNOTS).clamp(min=1)

@@ -16,7 +16,7 @@ TRUSTS = (0.0, 0.5, 1.0)
 _NEAR_SPECTRA = (0.85, 0.13, 0.02)
 _SIMULATED_A_STEP, _MOST_AN_EPOCH = 256, 10_000
 
-_EDGE = 0.98  # the quantile of the spectra's magnitudes, and of their noise, that they reach
+_EDGE = 0.98  # the quantile of the spectra's magnitudes that they reach
 _NOISIER = 1.3  # a factor on the errors that counts as another depth
 _LEAST_UNREACHED = 0.1  # of a target; with less, it is like the spectra
 _MOST_DIMMED = 0.3  # of a member's rows
