@@ -9,8 +9,10 @@ from conftest import sdss_fluxes
 from numpy.testing import assert_allclose, assert_array_equal
 
 from photoz_torch import NeighborsRegressor, Photometry, PhotozError
+from photoz_torch.draws import Draws
 from photoz_torch.photometry import State, read_features, read_measurements
-from photoz_torch.photometry.augmentation import augmented
+from photoz_torch.photometry.augmentation import Augmenter
+from photoz_torch.photometry.tensors import MeasurementTensors
 
 DETECTED, UNDETECTED, UNOBSERVED = State
 NAN = np.nan
@@ -180,21 +182,20 @@ def test_placeholders_in_an_extra_column():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_augmented_rows_are_valid_measurements_with_honest_noise(seed, galaxies):
-    recipe = Photometry()
-    clean = read_measurements(galaxies.all, recipe)
-    before = clean.flux.copy()
-    rows = augmented(
-        clean, recipe, np.nanmin(clean.error, axis=0), 0.0, np.random.default_rng(seed)
-    )
-    assert_array_equal(clean.flux, before)
-    assert (rows.flux[rows.undetected] == 0).all() and rows.undetected.any(0).all()
-    assert_array_equal(np.isnan(rows.flux), rows.unobserved)
+    features = read_features(galaxies.all, Photometry())
+    clean, tensors = features.measurements, MeasurementTensors.of(features.measurements)
+    augmenter = Augmenter.of(features, np.nanmin(clean.error, axis=0))
+    flux, error, undetected, _ = (x.numpy().T for x in augmenter(tensors, 0.0, Draws(seed)))
+    assert_allclose(tensors.flux.T, clean.flux, rtol=1e-6)
+    assert set(undetected.ravel()) == {0, 1} and undetected.any(0).all()
+    assert (flux[undetected == 1] == 0).all() and np.isnan(error[np.isnan(flux)]).all()
+    assert 0.1 < np.isnan(flux).any(1).mean() < 0.2
     # Where noise was added and no threshold could have cut on it, it is as large as it is said to
     # be.
-    noisier = rows.detected & (rows.error > 3 * clean.error) & (clean.flux > 8 * rows.error)
-    pulls = (rows.flux - clean.flux)[noisier] / np.sqrt(rows.error**2 - clean.error**2)[noisier]
+    noisier = (undetected == 0) & (error > 3 * clean.error) & (clean.flux > 8 * error)
+    pulls = (flux - clean.flux)[noisier] / np.sqrt(error[noisier] ** 2 - clean.error[noisier] ** 2)
     assert len(pulls) > 30 and 0.7 < pulls.std() < 1.3
-    assert (rows.flux < 0).any(0).all()
+    assert (flux < 0).any(0).all()
 
 
 def test_a_band_with_its_own_column_stays_a_magnitude_beside_fluxes():

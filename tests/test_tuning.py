@@ -100,7 +100,7 @@ def test_few_rows_give_a_calibrated_pdf(galaxies):
     model = MixtureEnsemble().fit(train, train["redshift"])
     pit = model.predict_pdf(test).cdf(test["redshift"])
     assert 0.61 < interval_coverage(pit, ONE_SIGMA) < 0.75
-    assert model.chosen_["rows"] == 150 and model.predict_pdf(test).means.shape[1] == 50
+    assert model.chosen_["rows"] == 150 and model.fitted_network().members == 10
     assert_array_equal(np.isfinite(model.history_["val_loss"]), [True] * model.settings_["epochs"])
 
 

@@ -1,6 +1,7 @@
 kind: mixture_ensemble
 layers: 4
 outside_fraction: 0.01
+tolerance: 0.004 # the share of the CDE loss that may be given up for faster prediction
 simulated_rows: 200000 # with data.filters
 # These adapt to the number of training rows.
 members: null

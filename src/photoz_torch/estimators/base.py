@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 
 Columns = dict[str, np.ndarray]
 
+_FIRST_COLUMNS = (Z_PHOT.name, Z_ERR.name, FLAGS.name)
 MIN_ROWS = 3
 MIN_ROWS_OUTSIDE_RANGE = 20  # with fewer, there is no learning what such objects look like
 
@@ -87,7 +88,7 @@ class Estimator(BaseEstimator):
     uses_errors: ClassVar[bool] = False
     handles_missing: ClassVar[bool] = False
     inherited: ClassVar[tuple[str, ...] | None] = None
-    chunk_rows: ClassVar[int] = 1 << 15
+    chunk_rows: ClassVar[int] = 1 << 17
 
     photometry: Photometry | None
     outside_fraction: float
@@ -164,10 +165,13 @@ class Estimator(BaseEstimator):
     def _probability_above(self, features: Features, z: float) -> np.ndarray:
         return 1 - self._estimate(features)[0].cdf(z)
 
-    def _magnitudes(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        """The magnitudes and errors as the method sees them: NaN where it can use none."""
-        errors = features.mag_errors
-        return features.mags, np.where(errors < LARGEST_MAG_ERROR, errors, np.nan)
+    def _smooth_pdf(self, features: Features) -> Mixture:
+        """p(z) without any shortcut that would show in its derivatives by the inputs."""
+        return self._estimate(features)[0]
+
+    def _gaps(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
+        """Where the method can use no magnitude, and where no error."""
+        return np.isnan(features.mags), ~(features.mag_errors < LARGEST_MAG_ERROR)
 
     def _highest_redshift(self) -> float:
         """Where the method's own range ends."""
@@ -516,7 +520,7 @@ class Estimator(BaseEstimator):
         features = self.features(X)
         for start in range(0, max(len(features), 1), self.chunk_rows):
             chunk = features[start : start + self.chunk_rows]
-            out_of_reach = self.coverage_.out_of_reach(chunk)
+            out_of_reach = chunk.once(self.coverage_.out_of_reach)
             yield chunk, self.complete(chunk) & ~out_of_reach, out_of_reach
 
     def _on_usable(self, X: Any, function: Callable[[Features], np.ndarray]) -> np.ndarray:
@@ -528,17 +532,17 @@ class Estimator(BaseEstimator):
 
     def _flags(self, features: Features) -> np.ndarray:
         """The flags that follow from the inputs."""
-        flags = flag_where(self.coverage_.outside(features), Flag.OUTSIDE_COVERAGE)
+        flags = flag_where(features.once(self.coverage_.outside), Flag.OUTSIDE_COVERAGE)
         if self.simulation_:
             flags |= flag_where(self.simulation_.alone(features), Flag.SIMULATION_ONLY)
-        inputs, measurements = features.inputs, features.measurements
+        gaps, measurements = np.isnan(features.inputs), features.measurements
         if self.uses_errors:
-            mags, errors = self._magnitudes(features)
-            inputs = np.hstack([mags, measurements.extra])
-            no_error = np.isnan(errors) & ~np.isnan(mags) & measurements.detected
+            no_mag, no_error = self._gaps(features)
+            gaps[:, : no_mag.shape[1]] = no_mag
+            no_error &= ~no_mag & measurements.detected
             flags |= flag_where(no_error[:, self.error_slots_].any(1), Flag.MISSING_ERROR)
         used = self.feature_set.used_inputs
-        flags |= flag_where(np.isnan(inputs[:, used]).any(1), Flag.MISSING_BAND)
+        flags |= flag_where(gaps[:, used].any(1), Flag.MISSING_BAND)
         slots = [position for position in used if position < features.mags.shape[1]]
         return flags | flag_where(measurements.undetected[:, slots].any(1), Flag.UNDETECTED_BAND)
 
@@ -547,8 +551,7 @@ class Estimator(BaseEstimator):
         pdf, own = self._estimate(features)
         derived = self._summarize(pdf)
         flags = derived["flags"] | own.get("flags", 0)
-        first = dict.fromkeys(("z_phot", "z_err", "flags"), flags)  # only to set the order
-        columns = first | derived | own
+        columns = derived | own
         for boundary, model in self._range_models():
             p_above = model._probability_above(features, boundary.z)
             if boundary.across_is_above:
@@ -562,12 +565,15 @@ class Estimator(BaseEstimator):
     def predict_chunks(self, X: Any) -> Iterator[tuple[Columns, Mixture]]:
         """`predict_all` for consecutive chunks of rows, so that memory stays bounded."""
         for chunk, usable, out_of_reach in self._chunks(X):
-            columns, pdf = self._columns(chunk[usable])
-            flags = spread(columns["flags"], usable, Flag.UNUSABLE) | self._flags(chunk)
+            features = chunk[usable]
+            columns, pdf = self._columns(features)
+            flags = spread(columns.pop("flags") | self._flags(features), usable, Flag.UNUSABLE)
+            if not usable.all():
+                flags[~usable] |= self._flags(chunk[~usable])
             flags |= flag_where(out_of_reach, Flag.NOT_MAGNITUDES | Flag.OUTSIDE_COVERAGE)
             for name, values in columns.items():
-                columns[name] = spread(values.astype(float), usable, np.nan)
-            yield columns | {"flags": flags}, pdf.spread_over(usable)
+                columns[name] = spread(values.astype(float, copy=False), usable, np.nan)
+            yield dict.fromkeys(_FIRST_COLUMNS, flags) | columns, pdf.spread_over(usable)
 
     def predict_redshift(self, X: Any) -> np.ndarray:
         """`z_phot` for every row of `X`, NaN for an unusable one."""

@@ -203,7 +203,7 @@ class BayesianNetwork(NetworkEstimator):
         half = len(root) // 2
 
         def run(block: Tensor) -> list[Tensor]:
-            x = with_ones(block.to(device))
+            x = with_ones(block.T)
             y, s = layers.forward(x)
             if not variance:
                 return [y]
@@ -213,9 +213,8 @@ class BayesianNetwork(NetworkEstimator):
             return [upper.square_().sum(0) + lower.square_().sum(0)]
 
         size = 2048 if variance else 8192  # what fits a CPU's cache
-        if device.type == "cuda":
-            size = 1 << 17
-        return map_blocks(run, [self._scaled(values)], size)[0].astype(np.float64)
+        x = torch.from_numpy(self._scaled(values)).to(device)
+        return map_blocks(run, [x.T], size)[0].cpu().numpy().astype(np.float64)
 
 
 def is_clearly_positive(values: np.ndarray) -> bool:

@@ -132,7 +132,7 @@ class ColorRedshiftRelation(Regressor):
     def _log_likelihood(self, features: Features) -> np.ndarray:
         """(N, bins), up to a constant."""
         size = self.colors_.shape[1]
-        mag_variances = np.nan_to_num(self._magnitudes(features)[1]) ** 2
+        mag_variances = np.where(self._gaps(features)[1], 0, features.mag_errors) ** 2
         # How each magnitude enters each colour. Colours that share a band are anticorrelated.
         each_input = np.eye(features.inputs.shape[1])
         mixing = combine(each_input, features.feature_set.terms)[: mag_variances.shape[1]]

@@ -66,7 +66,7 @@ class SimulationRecord:
         """Which rows are like no spectrum, so that their redshifts rest on simulation alone."""
         if self.spectra_coverage is None:
             return np.ones(len(features), bool)
-        return self.spectra_coverage.outside(features)
+        return features.once(self.spectra_coverage.outside)
 
     def shifted(self, offsets: np.ndarray, feature_set: FeatureSet) -> Self:
         """For a catalogue with these (1, inputs) offsets in its magnitudes."""

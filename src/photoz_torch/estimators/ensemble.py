@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photoz_torch.blocks import map_blocks
 from photoz_torch.errors import PhotozError, check_count, check_number
 from photoz_torch.estimators.arguments import (
     OtherRows,
@@ -25,10 +24,11 @@ from photoz_torch.estimators.networks import NetworkEstimator
 from photoz_torch.nn.device import pick_device
 from photoz_torch.nn.mixture_network import MixtureNetwork, NetworkFactory
 from photoz_torch.outputs import Column, Flag, flag_where, peak_columns
-from photoz_torch.pdf import SECOND_PEAK, Mixture
+from photoz_torch.pdf import SECOND_PEAK, Mixture, as_mixture
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import WEAK_INPUTS, Encoding
+from photoz_torch.photometry.tensors import MeasurementTensors
 
 if TYPE_CHECKING:
     from photoz_torch.estimators.networks import TrainerArguments
@@ -45,12 +45,13 @@ _LARGEST = {
     "batch_size": 10**6,
 }
 _SHAPE = ("members", "components", "layers", "hidden")
-_FEW_ROWS, _VERY_FEW_ROWS = 1000, 500
+_MANY_ROWS, _FEW_ROWS, _VERY_FEW_ROWS = 30_000, 1000, 500
 # An old model needs fewer rows to learn from, and more to be judged on.
 _FINE_TUNING_HELD_OUT = 0.25
 # Where no spectra check it, a simulation is wrong in ways that its own rows cannot show. This
 # factor on the widths made up for that on three surveys.
 _UNVALIDATED_WIDTH = 1.25
+_GAUSSIANS = 12  # of a p(z). Merging 48 into so many changes the CDE loss by about 0.01%
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,14 @@ class AdaptiveSettings:
         """These set the cost of a fit. Its regularisation is chosen on held-out rows."""
         # Few rows support few components, and need more members to hold enough of them out.
         members, components = (10, 5) if rows < _FEW_ROWS else (4, 12)
-        return cls(
-            members=members,
-            components=components,
-            hidden=64 if rows < 200_000 else 128,
-            batch_size=int(2 ** np.clip(np.round(np.log2(2.5 * rows**0.5)), 5, 12)),
-            epochs=max(round(40 * min(1, (100_000 / rows) ** 0.5)), 10),
-            learning_rate=float(np.clip(0.03 * (8000 / rows) ** 0.4, 0.005, 0.03)),
-        )
+        batch_size = 2 ** round(np.log2(2.5 * rows**0.5))
+        epochs = max(round(40 * min(1, (100_000 / rows) ** 0.5)), 10)
+        learning_rate = float(np.clip(0.03 * (8000 / rows) ** 0.4, 0.005, 0.03))
+        if rows >= _MANY_ROWS:  # fewer and bolder steps then do as well
+            batch_size, epochs, learning_rate = 2 * batch_size, min(epochs, 32), 1.7 * learning_rate
+        hidden = 64 if rows < 200_000 else 128
+        batch_size = int(np.clip(batch_size, 32, 4096))
+        return cls(members, components, hidden, batch_size, epochs, learning_rate)
 
 
 class MixtureEnsemble(Regressor, NetworkEstimator):
@@ -86,6 +87,10 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     and it makes use of negative fluxes and limits. p(z) is the mean of the networks' mixtures, and
     `z_phot` its median. Each pair of networks holds out a fold of the rows, on which the fit
     chooses its regularisation and recalibrates p(z). A setting left at None adapts to the rows.
+
+    For speed, the networks' Gaussians are merged into 12, and the fit ends by teaching one network
+    to give the same p(z). If that student is within the `tolerance`, it predicts the ordinary rows:
+    those without gaps, and within the coverage.
 
     With `filters`, it first learns from galaxies and quasars that are simulated to match the
     catalogue. It then needs few spectra or none, and reaches fainter than they do.
@@ -100,6 +105,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         learning_rate: AdamW's, at its peak.
         weight_decay: AdamW's.
         noise: The share of each flux's error that is added to it anew in each epoch.
+        tolerance: The share of the CDE loss that may be given up for faster prediction. With 0,
+            there is no student, and p(z) keeps all the networks' Gaussians.
         filters: For each band, a name that `photoz filters` lists, a file of two columns
             (angstroms, and response per photon), or a `Filter`.
         simulated_rows: With `filters`, how many objects to simulate.
@@ -118,7 +125,10 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     Attributes:
         settings_: The settings that were used, by name.
         chosen_: What was chosen on the held-out rows, by name. After fine-tuning, the calibration
-            is that added to the old one.
+            is that added to the old one. `mismatch` is the share of the CDE loss that the student
+            is expected to give up.
+        gaussians_: The number into which those of all networks are merged, or None.
+        student_: The student's weights, or None if the ensemble predicts all rows.
         history_: The `loss`, the `val_loss` and the best `noise` after each epoch.
 
     Example:
@@ -144,9 +154,10 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     uses_errors = True
     handles_missing = True
     inherited = (*_SHAPE, "network")
-    chunk_rows = 1 << 14
     settings_: dict[str, Any]
     encoding_: Encoding
+    gaussians_: int | None = None
+    student_: dict[str, np.ndarray] | None = None
     pretraining_history_: dict[str, np.ndarray] | None = None
 
     def __init__(
@@ -161,6 +172,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         learning_rate: float | None = None,
         weight_decay: float | None = None,
         noise: float | None = None,
+        tolerance: float = 0.004,
         filters: "Sequence[FilterLike] | str | None" = None,
         simulated_rows: int = 200_000,
         network: NetworkFactory | None = None,
@@ -180,6 +192,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
         self.noise = noise
+        self.tolerance = tolerance
         self.filters = filters
         self.simulated_rows = simulated_rows
         self.network = network
@@ -198,6 +211,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         for name in ("learning_rate", "weight_decay", "noise"):
             if settings[name] is not None:
                 check_number(name, settings[name], 0, 10)
+        check_number("tolerance", self.tolerance, 0, 1)
         check_count("simulated_rows", self.simulated_rows, 1000, 10**7)
         if self.network is not None and not callable(self.network):
             raise PhotozError(
@@ -285,18 +299,18 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             data = self._data(features, z, weight, members, DimmedData, unreached=unreached)
         else:
             data = self._data(features, z, weight, members)
-        network = self._new_network(data.inputs, z, members)
-        self._train(
-            EnsembleModule(network, self.settings_["learning_rate"], self.weight_decay), data
-        )
+        network = self._new_network(data.inputs, z, members=members)
+        module = EnsembleModule(network, self.settings_["learning_rate"], self.weight_decay)
+        self._train(module, data)
+        self._distil([features, others.target])
 
     def _new_network(
-        self, inputs: int, z: np.ndarray, members: int, trust: bool = False
+        self, inputs: int, z: np.ndarray, trust: bool = False, **shape: int
     ) -> MixtureNetwork:
         return MixtureNetwork(
             inputs,
             z,
-            **{name: self.settings_[name] for name in _SHAPE} | {"members": members},
+            **{name: self.settings_[name] for name in _SHAPE} | shape,
             member=self.network,
             # A weak band is a gap until the rows show otherwise.
             silent_inputs=WEAK_INPUTS * len(self.photometry_.slots),
@@ -310,7 +324,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         shape = {name: old.settings_[name] for name in _SHAPE}
         self.settings_ = asdict(self._adapted(weight)) | shape
         self.encoding_ = old.encoding_
-        options = {"held_out": _FINE_TUNING_HELD_OUT, "trust": old.parameters_.get("trust", 1.0)}
+        options: dict[str, Any] = {"held_out": _FINE_TUNING_HELD_OUT}
+        options["trust"] = old.parameters_.get("trust", 1.0)
         if self.noise is None and len(z) < _FEW_ROWS:  # the old rows chose better than these could
             options["noise_levels"] = [old.settings_["noise"]]
         data = self._data(features, z, weight, shape["members"], **options)
@@ -325,6 +340,10 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             self.weight_decay,
         )
         self._train(module, data)
+        if _are_equal(self.parameters_, old.parameters_) and self.tolerance == old.tolerance:
+            self.student_, self.gaussians_ = old.student_, old.gaussians_
+        else:
+            self._distil([features], rehearse=True)
         self.chosen_["kept_share"] = module.kept_share
         if record := old.simulation_:
             region = Coverage.fit(features, self.outside_fraction, self.random_state)
@@ -377,7 +396,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         self.history_ = self._optimize(module, data, self.settings_["epochs"])
         module.calibrate(data.choices(), self.settings_["members"])
         network, self.inputs_ = module.network.float(), data.inputs
-        self.parameters_ = {name: x.cpu().numpy() for name, x in network.state_dict().items()}
+        self.parameters_ = _arrays(network)
         noise = round(float(network.noise), 6)
         self.settings_ |= {
             "epochs": len(module.epoch_figures),
@@ -394,31 +413,69 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             "shift": shift,
         }
 
+    def _distil(self, samples: Sequence[Features], rehearse: bool = False) -> None:
+        """Settle the shortcuts of prediction. The arguments are those of `TransferData`."""
+        from photoz_torch.training.distillation import TransferData, distil
+
+        members, each = self.settings_["members"], self.settings_["components"]
+        if not self.tolerance or members == 1:
+            return
+        self.gaussians_ = min(max(_GAUSSIANS, each), members * each)
+        if self.network is not None:  # a network of the user's own is the one that they want run
+            return
+        network = self.fitted_network().to(pick_device(self.device))
+        rows, epochs = len(samples[0]), self.settings_["epochs"]
+        effort = min(1, epochs / AdaptiveSettings.for_rows(rows).epochs)
+        options = self.gaussians_, effort, rehearse, int(self.random_state)
+        data = TransferData(network, self.encoding_, samples, *options)
+        if data.taught:
+            student, self.chosen_["mismatch"] = distil(data)
+            if self.chosen_["mismatch"] <= self.tolerance:
+                self.student_ = _arrays(student)
+
     def fitted_network(self) -> MixtureNetwork:
         """A copy of the trained networks, which take the inputs that `encoding_` makes."""
+        return self._network_of(self.parameters_, self.settings_["members"])
+
+    def _network_of(self, parameters: dict[str, np.ndarray], members: int) -> MixtureNetwork:
         # Only the sign of these is not loaded.
         redshifts = np.array([0.0 if self.lower_ == 0 else -1.0, 1.0])
-        members, trust = self.settings_["members"], "trust" in self.parameters_
-        network = self._new_network(self.inputs_, redshifts, members, trust)
-        network.load_state_dict({name: torch.tensor(x) for name, x in self.parameters_.items()})
+        shape = {"members": members, "components": len(parameters["start"]) // 3}
+        network = self._new_network(self.inputs_, redshifts, "trust" in parameters, **shape)
+        network.load_state_dict({name: torch.tensor(x) for name, x in parameters.items()})
         return network.eval()
 
-    def _magnitudes(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        return self.encoding_.magnitudes(features.measurements)
+    def _gaps(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
+        flux, errors = self.encoding_.softened(MeasurementTensors.of(features.measurements))
+        return np.isnan(flux.numpy().T), np.isnan(errors.numpy().T)
+
+    def _encoded(self, features: Features) -> Tensor:
+        """The networks' inputs, on the model's device."""
+        return self.encoding_(features.tensors(pick_device(self.device)), features.feature_set)
+
+    def _smooth_pdf(self, features: Features) -> Mixture:
+        x = self._encoded(features)
+        return self._widened(as_mixture(self.fitted_network().to(x.device), x), features)
+
+    def _ensembles_pdf(self, x: Tensor) -> Mixture:
+        return as_mixture(self.fitted_network().to(x.device), x, self.gaussians_)
+
+    def _widened(self, pdf: Mixture, features: Features) -> Mixture:
+        if not self.simulation_:
+            return pdf
+        return pdf.widened(np.where(self.simulation_.alone(features), _UNVALIDATED_WIDTH, 1))
 
     def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
-        device = pick_device(self.device)
-        network = self.fitted_network().to(device)
-
-        def run(block: Tensor) -> list[Tensor]:
-            return network(block.to(device)).averaged()
-
-        encoded = self.encoding_(features.measurements, features.feature_set)
-        block_rows = self.chunk_rows if device.type == "cuda" else 512
-        weights, means, sigmas = map_blocks(run, [encoded], block_rows)
-        if self.simulation_:
-            sigmas[self.simulation_.alone(features)] *= _UNVALIDATED_WIDTH
-        return Mixture(weights, means, sigmas, self.lower_), {}
+        x = self._encoded(features)
+        if self.student_ is None:
+            return self._widened(self._ensembles_pdf(x), features), {}
+        pdf = as_mixture(self._network_of(self.student_, 1).to(x.device), x)
+        # Unusual rows are few, and on them it matters most that the members disagree.
+        outside = torch.from_numpy(features.once(self.coverage_.outside)).to(x.device)
+        unusual = (outside | self.encoding_.has_gaps(x)).nonzero()[:, 0]
+        if len(unusual):
+            pdf.put(unusual, self._ensembles_pdf(x[:, unusual]))
+        return self._widened(pdf, features), {}
 
     def _point(self, features: Features) -> np.ndarray:
         return self._estimate(features)[0].median()
@@ -440,3 +497,11 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             columns[z.name] = peaks.z[:, index]
             columns[probability.name] = peaks.probability[:, index]
         return columns
+
+
+def _arrays(network: MixtureNetwork) -> dict[str, np.ndarray]:
+    return {name: x.cpu().numpy() for name, x in network.state_dict().items()}
+
+
+def _are_equal(some: dict[str, np.ndarray], others: dict[str, np.ndarray]) -> bool:
+    return all(np.array_equal(values, others[name]) for name, values in some.items())

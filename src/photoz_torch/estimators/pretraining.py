@@ -137,7 +137,7 @@ def _pretrained(model: "MixtureEnsemble", features: Features, z: np.ndarray) -> 
     log.info("learning from %s simulated objects", f"{len(z):,}")
     options = {"batch_size": _ON_SIMULATION["batch_size"], "noise_levels": [0], "trust": 0}
     data = model._data(features, z, None, 1, **options)
-    network = model._new_network(data.inputs, z, 1, trust=True)
+    network = model._new_network(data.inputs, z, trust=True, members=1)
     module = EnsembleModule(network, _ON_SIMULATION["learning_rate"])
     epochs = int(_ON_SIMULATION["epochs"])
     model.pretraining_history_ = model._optimize(module, data, epochs, "pretraining")
@@ -201,6 +201,7 @@ def fit_with_spectra(
     model._train(module, data)
 
     simulated, simulated_z, _ = data.simulated[0]
+    model._distil([features, others.target, simulated])
     record = _record(
         simulators, drawn[0], len(z), Coverage.fit(simulated, model.outside_fraction, seed)
     )

@@ -81,7 +81,6 @@ class TwoStepRegressor(Regressor, NetworkEstimator):
     objective = "sigma_3"
     headline = ("sigma_3", "accuracy", "bias", "nmad", "outliers", "coverage_68")
     inherited = ("boundary", "near_range", "far_range", "correction_degrees")
-    chunk_rows = 1 << 16
     trends_: list[dict[str, list[float]]]
 
     def __init__(

@@ -53,7 +53,7 @@ def find_offsets(model: "Estimator", features: Features, z: np.ndarray) -> np.nd
     log_floor = np.log(_STRAY_SHARE / (np.ptp(model.z_quantiles_) + 1e-9))
 
     def log_p(offsets: np.ndarray) -> np.ndarray:
-        pdf = with_offsets(model, offsets)._estimate(features)[0]
+        pdf = with_offsets(model, offsets)._smooth_pdf(features)
         return np.logaddexp(pdf.log_pdf(z), log_floor)
 
     # Without the errors that it expects, the model is a little off in any case.

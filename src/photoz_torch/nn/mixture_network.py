@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from photoz_torch.blocks import exp
 from photoz_torch.errors import PhotozError
 
 # From the numbers of inputs and outputs to a module that maps (rows, inputs) to (rows, outputs).
@@ -18,6 +19,7 @@ NetworkFactory = Callable[[int, int], nn.Module]
 
 _LOG_SIGMA_RANGE = (-7.0, 2.0)  # in units of the spread of the redshifts
 _HEADROOM = 2.0  # no mean lies further than this many spreads above the highest training redshift
+_WIDER_COPY = 0.3  # in log width
 _STRAIGHT = 1e-9  # a curvature that cannot be told from none
 
 # Adam moves every weight at the same pace. These gains make the first layer learn faster, the
@@ -25,10 +27,6 @@ _STRAIGHT = 1e-9  # a curvature that cannot be told from none
 _INPUT_GAIN = 2.0
 _OUTPUT_GAIN = 0.3
 _SHARED_MEAN = 0.8
-
-
-def _exp(x: Tensor) -> Tensor:
-    return torch.exp2(x * math.log2(math.e))  # four times faster than exp on some CPUs
 
 
 class Components(NamedTuple):
@@ -41,7 +39,7 @@ class Components(NamedTuple):
 
     def weights_and_rates(self) -> tuple[Tensor, Tensor]:
         """The weights with which each member has a mass of 1 after the cut, and 1 / sigma."""
-        weights, rates = self.logits.softmax(1), _exp(-self.log_sigmas)
+        weights, rates = self.logits.softmax(1), exp(-self.log_sigmas)
         if self.positive:
             twice_kept = 1 + (self.means * rates * math.sqrt(0.5)).erf()
             weights = 2 * weights / (weights * twice_kept).sum(1, keepdim=True)
@@ -52,7 +50,7 @@ class Components(NamedTuple):
         weights, rates = self.weights_and_rates()
         exponents = -0.5 * ((z[:, None] - self.means) * rates) ** 2
         top = exponents.detach().amax(1, keepdim=True)
-        density = ((weights + 1e-12) * rates * _exp((exponents - top).clamp(min=-50))).sum(1)
+        density = ((weights + 1e-12) * rates * exp((exponents - top).clamp(min=-50))).sum(1)
         return density.log() + top[:, 0] - 0.5 * math.log(2 * math.pi)
 
     def cdf(self, z: Tensor) -> Tensor:
@@ -63,18 +61,20 @@ class Components(NamedTuple):
         )
 
     def averaged(self) -> list[Tensor]:
-        """The weights, means and widths of the members' mean, each (rows, all components)."""
+        """The weights, means and widths of the members' mean, each (all components, rows)."""
+        if len(self.logits) == 1:  # there is nothing to weigh it against
+            return [self.logits[0].softmax(0), self.means[0], exp(self.log_sigmas[0])]
         weights, rates = self.weights_and_rates()
-        return [part.flatten(0, 1).T for part in (weights / len(weights), self.means, 1 / rates)]
+        return [part.flatten(0, 1) for part in (weights / len(weights), self.means, 1 / rates)]
 
     def divergence_to(self, other: "Components") -> Tensor:
         """A bound on the Kullback-Leibler divergence, from pairing the components in order."""
         log_weights = self.logits.log_softmax(1)
         log_ratio = self.log_sigmas - other.log_sigmas
-        distance = (self.means - other.means) * _exp(-other.log_sigmas)
-        of_gaussians = (_exp(2 * log_ratio) + distance**2 - 1) / 2 - log_ratio
+        distance = (self.means - other.means) * exp(-other.log_sigmas)
+        of_gaussians = (exp(2 * log_ratio) + distance**2 - 1) / 2 - log_ratio
         of_weights = log_weights - other.logits.log_softmax(1)
-        return (_exp(log_weights) * (of_weights + of_gaussians)).sum(1)
+        return (exp(log_weights) * (of_weights + of_gaussians)).sum(1)
 
 
 class ResidualMembers(nn.Module):
@@ -108,9 +108,10 @@ class ResidualMembers(nn.Module):
         """From (members, rows, inputs) to (members, rows, outputs)."""
         first, *middle, last = zip(self.weights, self.biases, strict=True)
         # Rows run along the last axis inside, so that sums over components vectorise.
-        x = silu(torch.baddbmm(first[1], _INPUT_GAIN * first[0], x.mT))
+        in_place = not torch.is_grad_enabled()
+        x = silu(torch.baddbmm(first[1], _INPUT_GAIN * first[0], x.mT), in_place)
         for weight, bias in middle:
-            x = x + silu(torch.baddbmm(bias, weight, x))
+            x = silu(torch.baddbmm(bias, weight, x), in_place).add_(x)
         with torch.autocast(x.device.type, enabled=False):  # a redshift needs more than 16 bits
             return torch.baddbmm(last[1], last[0], x.to(last[0].dtype)).mT
 
@@ -119,7 +120,9 @@ class SeparateMembers(nn.ModuleList):
     """Any networks as the members, computed in turn."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.stack([member(rows) for member, rows in zip(self, x, strict=True)])
+        return torch.stack(
+            [member(rows) for member, rows in zip(self, x.contiguous(), strict=True)]
+        )
 
 
 class MixtureNetwork(nn.Module):
@@ -216,6 +219,11 @@ class MixtureNetwork(nn.Module):
             "typical_log_sigma": 0.0,
         }
 
+    @property
+    def lower(self) -> float:
+        """Where p(z) is cut off."""
+        return 0.0 if self.positive else -math.inf
+
     def resize_to(self, members: int) -> None:
         """Keep this many members, evenly spaced. If that is more, they are copies."""
         kept = [place * self.members // members for place in range(members)]
@@ -225,6 +233,20 @@ class MixtureNetwork(nn.Module):
             for parameter in self.body.parameters():
                 parameter.data, parameter.grad = parameter.data[kept], None
         self.members = members
+
+    def split_into(self, count: int) -> None:
+        """Give the built-in network this many components, by copying some. p(z) hardly changes."""
+        assert isinstance(self.body, ResidualMembers)
+        numbers = torch.arange(count, device=self.start.device)
+        origins = numbers % self.components
+        outputs = torch.cat([origins + part * self.components for part in range(3)])
+        for parameter in (self.body.weights[-1], self.body.biases[-1]):
+            parameter.data, parameter.grad = parameter.data[:, outputs], None
+        self.gain, self.start = self.gain[outputs], self.start[outputs]
+        self.start[:count, 0] -= origins.bincount()[origins].log()
+        # Exact copies would learn alike for ever.
+        self.start[2 * count :, 0] += _WIDER_COPY * (numbers // self.components)
+        self.components = count
 
     def make_room_for(self, redshifts: np.ndarray) -> None:
         """Allow means up to these redshifts, for fine-tuning."""
@@ -240,8 +262,8 @@ class MixtureNetwork(nn.Module):
         conditions = [2 * (self.noise if noise is None else noise).sqrt()]
         if self.trust is not None:
             conditions.append(self.trust if trust is None else trust)
-        columns = [condition.expand(x.shape[:2])[..., None] for condition in conditions]
-        raw = self.body(torch.cat([x, *columns], dim=2)).mT.to(x.dtype)
+        added = [condition.expand(x.shape[:2])[:, None] for condition in conditions]
+        raw = self.body(torch.cat([x.mT, *added], dim=1).mT).mT.to(x.dtype)
         if raw.shape != (self.members, 3 * self.components, x.shape[1]):
             got = tuple(raw.mT.shape[1:])
             raise PhotozError(f"the network must give (rows, {3 * self.components}); got {got}")
@@ -256,7 +278,7 @@ class MixtureNetwork(nn.Module):
         log_factor, slope, shift = calibration
         logits, means, log_sigmas, positive = components
         relative_width = (log_sigmas - self.typical_log_sigma).clamp(-2, 2)
-        means = means + shift * _exp(log_sigmas)
+        means = means + shift * exp(log_sigmas)
         log_sigmas = log_sigmas + log_factor + slope * relative_width
         return Components(logits, means.abs() if positive else means, log_sigmas, positive)
 

@@ -1,175 +1,145 @@
-"""Arithmetic on a block of truncated Gaussian mixtures.
+"""A block of truncated Gaussian mixtures, as tensors on any device.
 
-Rows run along the last axis, so that sums over components vectorise. Points are (P, n) or (P, 1).
+Rows run along the last axis, so that sums over components vectorise. The parameters are (K, n), and
+the points at which they are evaluated (P, n) or (P, 1).
 """
 
 import math
 from collections.abc import Callable
-from copy import copy
+from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import gelu
 
-from photoz_torch.blocks import ALIGNMENT
+from photoz_torch.blocks import greater, take
 
-_CACHED = 100_000  # elements of a temporary that stays in the cache
+_CACHED = 200_000  # elements of a temporary that stays in a CPU's cache
 _LOG2_E = math.log2(math.e)
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+_FAR = 30.0  # standard deviations, at which a Gaussian has long ended
+_LARGEST = 1e15  # stands for an infinite redshift
 
 
-def _bell(t: Tensor) -> Tensor:
-    """exp(-t^2), through exp2, which is four times faster on some CPUs."""
-    return (t * t).mul_(-_LOG2_E).exp2_()
+def _exp2_(x: Tensor) -> Tensor:
+    """In place. It stops short of the denormal numbers, on which CPUs are slow."""
+    return x.clamp_(min=0.85 * math.log2(torch.finfo(x.dtype).tiny)).exp2_()
 
 
-def aligned(index: Tensor) -> Tensor:
-    """Row numbers, with the last repeated up to a whole number of vector lanes."""
-    return torch.cat([index, index[-1:].expand(-len(index) % ALIGNMENT)])
+def normal_pdf(t: Tensor) -> Tensor:
+    return _exp2_((t * t).mul_(-_LOG2_E / 2)).div_(_ROOT_TWO_PI)
 
 
+def normal_cdf(t: Tensor) -> Tensor:
+    """For finite t. GELU is t times this function, and on some CPUs far faster than erf."""
+    return gelu(t).div_(t).nan_to_num_(0.5)
+
+
+@dataclass(frozen=True)
 class Gaussians:
-    def __init__(self, weights: Tensor, means: Tensor, sigmas: Tensor, lower: float) -> None:
-        weights, self.means, self.sigmas = (
-            part.T.contiguous() for part in (weights, means, sigmas)
-        )
-        self.lower = lower
-        self.rate = math.sqrt(0.5) / self.sigmas
-        self.edge = ((lower - self.means) * self.rate).clamp_(min=-30)
-        self.edge_erf = self.edge.erf()
-        self.half = weights / (weights * (1 - self.edge_erf)).sum(
-            0
-        )  # half of each normalised weight
-        self.height = self.half * self.rate * (2 / math.sqrt(math.pi))
-        with np.errstate(divide="ignore"):
-            self.log2_height = torch.from_numpy(
-                np.log2(self.height.numpy())
-            )  # NumPy's is the faster
-        self.shift = -self.means * self.rate
-        self.below = (self.half * self.edge_erf).sum(0)
-        self.narrowest = self.sigmas.amin(0)
+    """Build it with `of`. At a point x, each component is taken at t = (x - mean) / sigma.
+
+    Attributes:
+        weights: Scaled so that the mass above `lower` is 1.
+        means, sigmas: Before the cut.
+        rates, shifts: Such that t = x * rate + shift.
+        log2_heights: Of each weighted component, at its mean.
+        cut_shares: The share of each component that lies below `lower`.
+        cut_mass: (n,), the weight that lies there.
+        lower: Where the mixtures are cut off.
+    """
+
+    weights: Tensor
+    means: Tensor
+    sigmas: Tensor
+    rates: Tensor
+    shifts: Tensor
+    log2_heights: Tensor
+    cut_shares: Tensor
+    cut_mass: Tensor
+    lower: float
+
+    @classmethod
+    def of(cls, weights: Tensor, means: Tensor, sigmas: Tensor, lower: float) -> Self:
+        rates = sigmas.reciprocal()
+        cut_shares = normal_cdf(((lower - means) * rates).clamp_(min=-_FAR))
+        weights = weights / (weights * (1 - cut_shares)).sum(0)
+        log2_heights = (weights * rates / _ROOT_TWO_PI).log2_()
+        cut_mass = (weights * cut_shares).sum(0)
+        shifts = -means * rates
+        return cls(weights, means, sigmas, rates, shifts, log2_heights, cut_shares, cut_mass, lower)
 
     def take(self, rows: Tensor) -> Self:
-        """Some rows, with just enough to evaluate the density and the cdf."""
-        subset = copy(self)
-        for name in ("shift", "rate", "half", "log2_height", "below", "narrowest"):
-            setattr(
-                subset,
-                name,
-                torch.from_numpy(getattr(self, name).numpy().take(rows.numpy(), axis=-1)),
-            )
-        return subset
+        """The mixtures with these row numbers."""
+        weights, means, sigmas = (
+            take(part, rows) for part in (self.weights, self.means, self.sigmas)
+        )
+        return self.of(weights, means, sigmas, self.lower)
 
-    def _at(self, x: Tensor, terms: Callable[[Tensor], list[Tensor]]) -> list[Tensor]:
-        """The `terms` of t = (x - mean) / (sigma sqrt 2), each summed over the components."""
-        parts = x.split(max(1, _CACHED // self.rate.numel()))
-        sums = [
-            [term.sum(1) for term in terms(torch.addcmul(self.shift, part[:, None], self.rate))]
-            for part in parts
-        ]
+    @property
+    def edges(self) -> Tensor:
+        """Each component's t at the cut."""
+        return ((self.lower - self.means) * self.rates).clamp_(min=-_FAR)
+
+    def _sums(self, x: Tensor, terms: Callable[[Tensor], list[Tensor]]) -> list[Tensor]:
+        """The `terms` of t at the points x, each summed over the components."""
+        points = max(1, _CACHED // self.rates.numel()) if x.is_cpu else len(x)
+        sums = []
+        for part in x.split(points):
+            t = torch.addcmul(self.shifts, part[:, None], self.rates)
+            sums.append([term.sum(1) for term in terms(t)])
         return [torch.cat(pieces) for pieces in zip(*sums, strict=True)]
 
-    def _density(self, t: Tensor) -> Tensor:
-        return torch.addcmul(self.log2_height, t, t, value=-_LOG2_E).exp2_()
+    def _densities(self, t: Tensor) -> Tensor:
+        exponents = torch.addcmul(self.log2_heights, t, t, value=-_LOG2_E / 2)
+        return _exp2_(exponents)
 
-    def _mass(self, t: Tensor) -> Tensor:
-        """Overwrites t."""
-        return t.erf_().mul_(self.half)
+    def _masses(self, t: Tensor) -> Tensor:
+        return normal_cdf(t).mul_(self.weights)
 
     def pdf(self, x: Tensor) -> Tensor:
         """For x >= lower."""
-        return self._at(x, lambda t: [self._density(t)])[0]
+        return self._sums(x, lambda t: [self._densities(t)])[0]
 
     def log_pdf(self, x: Tensor) -> Tensor:
-        exponents = self.log2_height / _LOG2_E - ((x[:, None] - self.means) * self.rate) ** 2
+        exponents = self.log2_heights / _LOG2_E - ((x[:, None] - self.means) * self.rates) ** 2 / 2
         return exponents.logsumexp(1).masked_fill_(x < self.lower, -math.inf)
 
     def cdf(self, x: Tensor) -> Tensor:
-        return (self._at(x, lambda t: [self._mass(t)])[0] - self.below).masked_fill_(
-            x <= self.lower, 0
-        )
+        x = x.clamp(-_LARGEST, _LARGEST)
+        (mass,) = self._sums(x, lambda t: [self._masses(t)])
+        is_above = greater(x, self.lower) + 0 * x  # NaN at a NaN
+        return mass.sub_(self.cut_mass).mul_(is_above)
 
-    def derivatives(self, x: Tensor) -> list[Tensor]:
-        """The density's first and second derivatives, halved."""
+    def cdf_pdf_and_slope(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The cdf and its first two derivatives, for finite x >= lower."""
 
         def terms(t: Tensor) -> list[Tensor]:
-            scaled = self._density(t).mul_(self.rate)
-            falling = scaled * t
-            return [falling, scaled.addcmul_(falling, t, value=-2).mul_(self.rate)]
+            densities = self._densities(t)
+            return [self._masses(t), densities, t.mul_(self.rates).mul_(densities)]
 
-        return [-total for total in self._at(x, terms)]
+        mass, density, fall = self._sums(x, terms)
+        return mass - self.cut_mass, density, -fall
+
+    def slope_and_curvature(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the density."""
+
+        def terms(t: Tensor) -> list[Tensor]:
+            scaled = self._densities(t).mul_(self.rates)
+            falls = scaled * t
+            return [falls, scaled.addcmul_(falls, t, value=-1).mul_(self.rates)]
+
+        fall, bend = self._sums(x, terms)
+        return -fall, -bend
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """The mean and the standard deviation."""
-        mass = self.half * (1 - self.edge_erf)
-        push = (
-            self.height * self.sigmas**2 * _bell(self.edge)
-        )  # what the truncation adds to the first moment
-        mean = (mass * self.means + push).sum(0)
-        offset = self.means - mean
-        variance = mass * (self.sigmas**2 + offset**2) + push * (self.edge / self.rate + 2 * offset)
-        return mean, variance.sum(0).sqrt()
-
-    def squared_integral(self) -> Tensor:
-        """The integral of p^2, in closed form: the product of two Gaussians is a Gaussian."""
-        variances, total = self.sigmas**2, torch.zeros_like(self.below)
-        for half, mean, variance in zip(self.half, self.means, variances, strict=True):
-            rate = (2 * (variance + variances)).rsqrt()
-            centre = (mean * variances + self.means * variance) / (variance + variances)
-            above = (
-                1
-                + ((centre - self.lower) * self.rate / (rate * (2 * variance).sqrt()))
-                .clamp(max=30)
-                .erf()
-            )
-            total += half * (self.half * rate * _bell((mean - self.means) * rate) * above).sum(0)
-        return total * (2 / math.sqrt(math.pi))
-
-    def crps(self, x: Tensor) -> Tensor:
-        """The integral of (cdf - step at x)^2, by the midpoint rule on points crowded near x."""
-        low, high = self.quantile(x.new_tensor([[1e-3], [1 - 1e-3]]))
-        inside = x.clamp(low, high)
-        total = (x - inside).abs()
-        for t in ((torch.arange(48, dtype=x.dtype)[:, None] + 0.5) / 48).split(8):
-            left = self.cdf(inside - (inside - low) * t**2) ** 2 * (inside - low)
-            right = (1 - self.cdf(inside + (high - inside) * t**2)) ** 2 * (high - inside)
-            total += ((left + right) * (2 * t / 48)).sum(0)
-        return total
-
-    def quantile(self, q: Tensor, moments: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        mean, std = moments or self.moments()
-        reach = 8 * self.sigmas.amax(0)
-        low, high = (self.means.amin(0) - reach).clamp(min=self.lower), self.means.amax(0) + reach
-        x = (mean + std * torch.special.ndtri(q)).clamp(low, high)
-        return self._solve(*torch.broadcast_tensors(x, q, low, high, high - low))
-
-    def _solve(self, x: Tensor, q: Tensor, low: Tensor, high: Tensor, stride: Tensor) -> Tensor:
-        """Newton's method on the logit of the cdf. An unsound step halves the bracket instead."""
-        eps = torch.finfo(x.dtype).eps
-        close = 1e-2 if x.dtype == torch.float32 else 1e-5  # a last step then leaves its square
-        unsolved = torch.ones_like(x, dtype=torch.bool)
-        while True:
-            density, mass = self._at(x, lambda t: [self._density(t), self._mass(t)])
-            mass = (mass - self.below).clamp_(eps, 1 - eps)
-            low, high = torch.where(mass < q, x, low), torch.where(mass < q, high, x)
-            miss = (q * (1 - mass) / (mass * (1 - q))).log_()
-            step = miss * mass * (1 - mass) / density
-            sound = (x + step >= low) & (x + step <= high) & (step.abs() < 0.8 * stride)
-            settled = (mass - q).abs() <= 2 * eps
-            moved = torch.where(
-                unsolved & ~settled, torch.where(sound, x + step, (low + high) / 2), x
-            )
-            x, stride = moved, (moved - x).abs()
-            unsolved &= ~(sound & (stride < close * self.narrowest) & (miss.abs() < close)) & (
-                stride > 2 * eps * (x.abs() + self.narrowest)
-            )
-            left = unsolved.flatten().nonzero()[:, 0]
-            if not len(left):
-                return x
-            if (
-                len(left) + ALIGNMENT < 0.3 * x.numel()
-            ):  # a few hard points should not keep all the others busy
-                left = aligned(left)
-                state = (part.flatten()[left][None] for part in (x, q, low, high, stride))
-                x.view(-1)[left] = self.take(left % x.shape[1])._solve(*state)[0]
-                return x
+        edges = self.edges
+        masses = self.weights * (1 - self.cut_shares)
+        pushes = self.weights * self.sigmas * normal_pdf(edges)  # what the cut adds to the mean
+        mean = (masses * self.means + pushes).sum(0)
+        offsets = self.means - mean
+        variances = masses * (self.sigmas**2 + offsets**2)
+        variances += pushes * (edges * self.sigmas + 2 * offsets)
+        return mean, variances.sum(0).sqrt()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,11 +10,18 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from photoz_torch.blocks import map_blocks
-from photoz_torch.errors import PhotozError
+from photoz_torch.blocks import map_blocks, take
+from photoz_torch.errors import PhotozError, check_count
+from photoz_torch.nn import MixtureNetwork
+from photoz_torch.pdf import scores
 from photoz_torch.pdf.gaussians import Gaussians
+from photoz_torch.pdf.merging import merge
 from photoz_torch.pdf.peaks import find_peaks
+from photoz_torch.pdf.quantiles import find_quantiles
 
+# Of a block. Large ones share out the cost of the few rows that need many steps.
+_BLOCK_GAUSSIANS, _BLOCK_CELLS = 400_000, 1 << 20
+_MERGED_GAUSSIANS, _NETWORK_ROWS = 200_000, 4096
 SECOND_PEAK = 0.1  # the probability from which a second peak counts
 
 
@@ -24,12 +31,12 @@ class Peaks(NamedTuple):
     probability: np.ndarray  # (N, 3): the mass between the neighbouring valleys
 
 
-@dataclass  # not frozen: Lightning could not return that from `predict`
 class Mixture:
     """The p(z) of N objects, each a mixture of K Gaussians. Index it to take some of the rows.
 
     p(z) is proportional to sum_k w_k N(z; mu_k, sigma_k) from `lower` on, and is 0 below. A row of
-    NaN gives NaN throughout.
+    NaN gives NaN throughout. The methods return NumPy arrays; if the parameters are tensors on a
+    GPU, they compute there.
 
     Args:
         weights: (N, K). They need not add up to 1.
@@ -42,49 +49,78 @@ class Mixture:
     (array([1.25]), array([0.75]), array([[ 1.,  2., nan]]))
     """
 
-    weights: np.ndarray
-    means: np.ndarray
-    sigmas: np.ndarray
-    lower: float = 0.0
-
-    def __len__(self) -> int:
-        return len(self.weights)
-
-    def __getitem__(self, rows: int | slice | np.ndarray) -> Self:
-        return self._with(np.atleast_2d(array[rows]) for array in self._arrays)
+    def __init__(
+        self,
+        weights: np.ndarray | Tensor,
+        means: np.ndarray | Tensor,
+        sigmas: np.ndarray | Tensor,
+        lower: float = 0.0,
+    ) -> None:
+        parts = [_components_first(part) for part in (weights, means, sigmas)]
+        is_single = all(part.dtype == torch.float32 for part in parts)
+        self._parts = parts if is_single else [part.double() for part in parts]
+        self.lower = lower
 
     @property
-    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.weights, self.means, self.sigmas
+    def weights(self) -> np.ndarray:
+        return self._parts[0].cpu().numpy().T
 
-    def _with(self, arrays: Iterable[np.ndarray]) -> Self:
-        weights, means, sigmas = arrays
-        return type(self)(weights, means, sigmas, self.lower)
+    @property
+    def means(self) -> np.ndarray:
+        return self._parts[1].cpu().numpy().T
+
+    @property
+    def sigmas(self) -> np.ndarray:
+        return self._parts[2].cpu().numpy().T
+
+    @property
+    def components(self) -> int:
+        return len(self._parts[0])
+
+    def __len__(self) -> int:
+        return self._parts[0].shape[1]
+
+    def __repr__(self) -> str:
+        return f"Mixture({len(self):,} rows of {self.components} Gaussians, lower={self.lower})"
+
+    def __getitem__(self, rows: int | slice | np.ndarray) -> Self:
+        if isinstance(rows, slice) and rows.step is None:
+            return self._with(part[:, rows] for part in self._parts)
+        index = self._tensor(np.atleast_1d(np.arange(len(self))[rows]), torch.int64)
+        return self._with(take(part, index) for part in self._parts)
+
+    def to(self, device: torch.device | str) -> Self:
+        """The same mixtures on another device."""
+        return self._with(part.to(device) for part in self._parts)
+
+    def _with(self, parts: Iterable[Tensor]) -> Self:
+        weights, means, sigmas = parts
+        return type(self)(weights.T, means.T, sigmas.T, self.lower)
+
+    def _tensor(self, values: ArrayLike, dtype: torch.dtype | None = None) -> Tensor:
+        """Like the parameters."""
+        return self._parts[0].new_tensor(np.array(values), dtype=dtype)
 
     def _map(
-        self, function: Callable[..., Sequence[Tensor]], *more: np.ndarray
+        self, function: Callable[..., Sequence[Tensor]], *more: Tensor, points: int = 1
     ) -> list[np.ndarray]:
-        dtype = np.result_type(*self._arrays, np.float32)
+        """`function` of each block's `Gaussians` and its part of `more`, with the rows first."""
 
         def on_block(weights: Tensor, means: Tensor, sigmas: Tensor, *rest: Tensor) -> list[Tensor]:
-            results = function(
-                Gaussians(weights, means, sigmas, self.lower), *(values.T for values in rest)
-            )
-            return [
-                torch.where(weights[:, 0].isnan(), torch.nan, result).movedim(-1, 0)
-                for result in results
-            ]
+            results = function(Gaussians.of(weights, means, sigmas, self.lower), *rest)
+            nan_or_zero = 0 * weights[0]
+            return [result + nan_or_zero for result in results]
 
-        arrays = [array.astype(dtype, copy=False) for array in (*self._arrays, *more)]
-        size = min(16_384, 100_000 // self.weights.shape[1])
-        return [result.astype(np.float64) for result in map_blocks(on_block, arrays, size)]
+        size = min(_BLOCK_GAUSSIANS // self.components, _BLOCK_CELLS // max(points, 8))
+        results = map_blocks(on_block, [*self._parts, *more], size)
+        return [result.cpu().numpy().T.astype(np.float64, copy=False) for result in results]
 
     def _per_row(self, method: Callable[[Gaussians, Tensor], Tensor], z: ArrayLike) -> np.ndarray:
         if np.shape(z) not in ((), (len(self),)):
             raise PhotozError(
                 f"z must be one value or one a row, ({len(self)},); got {np.shape(z)}. See on_grid"
             )
-        return self._map(lambda g, x: [method(g, x)[0]], np.broadcast_to(z, len(self))[:, None])[0]
+        return self._map(lambda g, x: [method(g, x[None])[0]], self._tensor(z).expand(len(self)))[0]
 
     def pdf(self, z: ArrayLike) -> np.ndarray:
         """The density at one redshift, or at one a row."""
@@ -98,32 +134,32 @@ class Mixture:
 
     def crps(self, z: ArrayLike) -> np.ndarray:
         """The continuous ranked probability score, given the true redshift."""
-        return self._per_row(Gaussians.crps, z)
+        return self._per_row(scores.crps, z)
 
     def squared_integral(self) -> np.ndarray:
-        return self._map(lambda g: [g.squared_integral()])[0]
+        return self._map(lambda g: [scores.squared_integral(g)])[0]
 
     def _on_points(self, method: Callable[[Gaussians, Tensor], Tensor], z: ArrayLike) -> np.ndarray:
-        points = torch.tensor(np.asarray(z, float)).reshape(-1, 1)
-        return self._map(lambda g: [method(g, points.to(g.means))])[0]
+        points = self._tensor(z).reshape(-1, 1)
+        return self._map(lambda g: [method(g, points)], points=len(points))[0]
 
     def on_grid(self, grid: ArrayLike) -> np.ndarray:
         """The density of every row at every redshift of `grid`, (N, G)."""
-        return self._on_points(lambda g, x: g.pdf(x) * (x >= self.lower), grid)
+        return self._on_points(lambda g, x: g.pdf(x).mul_((x >= self.lower).to(x)), grid)
 
     def in_bins(self, edges: ArrayLike) -> np.ndarray:
         """The probability of each bin, (N, len(edges) - 1).
 
         Unlike a grid, this cannot miss a narrow peak.
         """
-        return np.diff(self._on_points(Gaussians.cdf, edges)).clip(0)
+        return self._on_points(lambda g, x: g.cdf(x).diff(dim=0).clamp_(min=0), edges)
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """(N,) for one probability, (N, Q) for several."""
         levels = np.asarray(q, float)
         if not ((levels > 0) & (levels < 1)).all():
             raise PhotozError(f"a quantile's probability must lie between 0 and 1; got {levels}")
-        result = self._on_points(Gaussians.quantile, levels)
+        result = self._on_points(find_quantiles, levels)
         return result if levels.ndim else result[:, 0]
 
     def median(self) -> np.ndarray:
@@ -148,10 +184,10 @@ class Mixture:
 
     def summary(self, q: Sequence[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray, Peaks]:
         """The mean, standard deviation, quantiles and peaks, in one pass."""
+        levels = self._tensor(q)[:, None]
 
         def everything(g: Gaussians) -> list[Tensor]:
-            moments = g.moments()
-            return [*moments, g.quantile(g.means.new_tensor(q)[:, None], moments), *find_peaks(g)]
+            return [*g.moments(), find_quantiles(g, levels), *find_peaks(g)]
 
         mean, std, quantiles, *peaks = self._map(everything)
         return mean, std, quantiles, Peaks(*peaks)
@@ -159,22 +195,59 @@ class Mixture:
     def has_several_peaks(self) -> np.ndarray:
         # Most rows are ruled out cheaply: one component has nearly all the weight, or all lie close
         # together.
-        weights, means, sigmas = (np.ascontiguousarray(array.T) for array in self._arrays)
-        rows = (weights.max(0) < (1 - SECOND_PEAK / 2) * weights.sum(0)) & (
-            np.ptp(means, axis=0) > sigmas.min(0)
-        )
+        weights, means, sigmas = self._parts
+        is_shared = weights.amax(0) < (1 - SECOND_PEAK / 2) * weights.sum(0)
+        rows = (is_shared & (means.amax(0) - means.amin(0) > sigmas.amin(0))).cpu().numpy()
         rows[rows] = self[rows].peaks().probability[:, 1] >= SECOND_PEAK
         return rows
 
+    def merged(self, components: int) -> Self:
+        """Nearly the same p(z) in at most this many Gaussians, by merging similar ones."""
+        check_count("components", components)
+        size = _MERGED_GAUSSIANS // self.components
+        return self._with(map_blocks(partial(merge, count=components), self._parts, size))
+
+    def put(self, rows: Tensor, others: Self) -> None:
+        """Replace the rows with these numbers, in place."""
+        for part, other in zip(self._parts, others._parts, strict=True):
+            part[:, rows] = other
+
+    def widened(self, factors: np.ndarray) -> Self:
+        """With each row's Gaussians wider by its factor."""
+        weights, means, sigmas = self._parts
+        return self._with([weights, means, sigmas * self._tensor(factors)])
+
     def spread_over(self, rows: np.ndarray) -> Self:
         """These mixtures where the mask `rows` is set, and NaN elsewhere."""
-        return self._with(spread(array, rows, math.nan) for array in self._arrays)
+        if rows.all():
+            return self
+        index = self._tensor(np.flatnonzero(rows), torch.int64).expand(self.components, -1)
+        blank = self._parts[0].new_full((self.components, len(rows)), math.nan)
+        return self._with(blank.scatter(1, index, part) for part in self._parts)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        return parts[0]._with(
-            np.concatenate(same) for same in zip(*(p._arrays for p in parts), strict=True)
-        )
+        of_each = (mixture._parts for mixture in parts)
+        return parts[0]._with(torch.cat(same, 1) for same in zip(*of_each, strict=True))
+
+
+def _components_first(values: np.ndarray | Tensor) -> Tensor:
+    """From (N, K) to (K, N), with the rows next to each other in memory."""
+    if isinstance(values, Tensor):
+        return values.detach().T if values.stride(0) == 1 else values.detach().T.contiguous()
+    values = np.asarray(values)
+    return torch.from_numpy(np.array(values.T, np.result_type(values, np.float32), order="C"))
+
+
+def as_mixture(network: MixtureNetwork, x: Tensor, components: int | None = None) -> Mixture:
+    """The mean p(z) of a network's members for (inputs, rows), perhaps merged into `components`."""
+
+    def on_block(block: Tensor) -> list[Tensor]:
+        weights, means, sigmas = network(block.T).averaged()
+        return merge(weights, means, sigmas, components or len(weights))
+
+    weights, means, sigmas = (part.T for part in map_blocks(on_block, [x], _NETWORK_ROWS))
+    return Mixture(weights, means, sigmas, network.lower)
 
 
 def spread(values: np.ndarray, rows: np.ndarray, fill: float) -> np.ndarray:

@@ -1,118 +1,116 @@
 """The main peaks of a block of Gaussian mixtures."""
 
 import math
-from itertools import pairwise
+from itertools import chain, pairwise
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from photoz_torch.pdf.gaussians import Gaussians, aligned
+from photoz_torch.blocks import greater, less, padded, take
+from photoz_torch.pdf.gaussians import Gaussians
 
-_VALLEY = (
-    0.5  # a bump is a peak of its own if the density first falls below this share of its height
-)
-_GAPS = 8
+_VALLEY = 0.5  # a bump is a peak of its own if the density first falls below this share of it
 _FAINT = 1e-3  # of the highest peak
-
-
-def _knots(mixture: Gaussians) -> Tensor:
-    """Every peak lies near a mean, and every deep valley in one of the widest gaps between means.
-
-    (G, n), ascending.
-    """
-    means = np.sort(np.ascontiguousarray(mixture.means.numpy().T))
-    gaps = np.diff(means)
-    starts = means[:, :-1]
-    if gaps.shape[1] > _GAPS:
-        widest = gaps.argpartition(-_GAPS)[:, -_GAPS:]
-        starts, gaps = (np.take_along_axis(part, widest, 1) for part in (starts, gaps))
-    pieces = 2 + 24 // means.shape[1]  # few components leave time to look more closely
-    between = [starts + gaps * (piece / pieces) for piece in range(1, pieces)]
-    return torch.from_numpy(np.sort(np.hstack([means, *between]))).T.contiguous()
-
-
-def _separate(density: np.ndarray, top: np.ndarray) -> np.ndarray:
-    """Which knots a deep valley cuts off from the knot `top` of their row."""
-    place = np.arange(len(density), dtype=np.int16)[:, None]
-    cut_off = np.zeros(density.shape, bool)
-    for side, order in ((place < top, slice(None)), (place > top, slice(None, None, -1))):
-        lowest = (density + side * density.dtype.type(1e30))[order]
-        for before, here in pairwise(lowest):  # far faster than an accumulating ufunc
-            np.minimum(before, here, out=here)
-        cut_off |= lowest[order] < _VALLEY * density
-    return cut_off
-
-
-def _highest(density: np.ndarray) -> np.ndarray:
-    """argmax down the columns, which NumPy does slowly."""
-    return ((density == density.max(0)) * np.arange(len(density), dtype=np.int16)[:, None]).max(0)
-
-
-def _climb(
-    mixture: Gaussians, knots: Tensor, places: np.ndarray, direction: Tensor | int
-) -> Tensor:
-    """Newton steps from the knots at `places` to a maximum (direction 1) or minimum (-1)."""
-    index = torch.from_numpy(places).long()
-    x, low, high = (knots.gather(0, (index + step).clamp(0, len(knots) - 1)) for step in (0, -1, 1))
-    # Knots that all but coincide differ in density by rounding alone, so the bracket has a least
-    # width.
-    low, high = (
-        torch.minimum(low, x - mixture.narrowest / 2),
-        torch.maximum(high, x + mixture.narrowest / 2),
-    )
-    for _ in range(4):
-        slope, curvature = mixture.derivatives(x)
-        rising = slope * direction > 0
-        low, high = torch.where(rising, x, low), torch.where(rising, high, x)
-        newton = x - slope / curvature
-        x = torch.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
-    return x.clamp(knots[0], knots[-1])
-
-
-def _three_peaks(
-    mixture: Gaussians, knots: Tensor, density: np.ndarray, first: np.ndarray, rest: np.ndarray
-) -> list[Tensor]:
-    second = _highest(rest)
-    rest = rest * _separate(density, second)
-    third = np.where(
-        rest.any(0), _highest(rest), second
-    )  # a peak that is not there repeats another, and gets no mass
-    top = np.sort([first, second, third], axis=0)
-    place = np.arange(len(density), dtype=np.int16)[:, None]
-    valleys = [
-        _highest(-density - ((place < a) | (place > b)) * density.dtype.type(1e30))
-        for a, b in (top[:2], top[1:])
-    ]
-    turning = _climb(
-        mixture, knots, np.vstack([top, *valleys]), torch.tensor([[1], [1], [1], [-1], [-1]])
-    )
-    z, split, distinct = turning[:3], mixture.cdf(turning[3:]), torch.from_numpy(top[1:] > top[:-1])
-    upper = torch.where(distinct[1], split[1], 1)
-    lower = torch.where(distinct[0], split[0], upper)
-    probability, order = (
-        torch.stack([lower, upper - lower, 1 - upper])
-        .clamp(0, 1)
-        .sort(dim=0, descending=True, stable=True)
-    )
-    mode = z.gather(0, mixture.pdf(z).max(0, keepdim=True).indices)[0]
-    return [mode, z.gather(0, order).masked_fill(probability == 0, math.nan), probability]
+_DIP = 0.9  # a fall to this share, within a component's own width, may lead into a valley
+_ABOVE_ALL = 1e30
 
 
 def find_peaks(mixture: Gaussians) -> list[Tensor]:
     """The mode (n,), and the places and probabilities (3, n) of three peaks, likeliest first."""
-    knots = _knots(mixture)
-    density = mixture.pdf(knots).numpy()
-    first = _highest(density)
-    mode = _climb(mixture, knots, first[None], 1)[0]
+    means, sigmas = mixture.means, mixture.sigmas
+    density = mixture.pdf(means)
+    highest, best = density.max(0, keepdim=True)
+    start, width = means.gather(0, best), sigmas.gather(0, best)
+    mode = _climb(mixture, start, start - width, start + width, 1)[0]
     z, probability = mode.new_full((3, len(mode)), math.nan), mode.new_zeros(3, len(mode))
     z[0], probability[0] = mode, 1
-    rest = density * (_separate(density, first) & (density > _FAINT * density.max(0)))
-    if len(rows := np.flatnonzero(rest.max(0) > 0)):
-        index = aligned(torch.from_numpy(rows))
-        knots_, density, first, rest = (
-            part.take(index.numpy(), axis=-1) for part in (knots.numpy(), density, first, rest)
-        )
-        found = _three_peaks(mixture.take(index), torch.from_numpy(knots_), density, first, rest)
-        mode[index], z[:, index], probability[:, index] = found
+
+    # Most rows have one peak: from each mean, the density only rises towards the mode.
+    towards_mode = mixture.pdf(mode.clamp(means - sigmas, means + sigmas))
+    dips = less(towards_mode, _DIP * density) * greater(density, _FAINT / 2 * highest)
+    rows = _rows_with(dips)
+    if not len(rows):
+        return [mode, z, probability]
+
+    # The others are traced closely, and most of their dips turn out to be shallow.
+    knots = _knots(doubtful := mixture.take(rows))
+    density = doubtful.pdf(knots)
+    highest, first = density.max(0, keepdim=True)
+    apart = density * greater(density, _FAINT * highest) * _cut_off(density, first)
+    if len(kept := _rows_with(apart)):
+        rows = rows[kept]
+        knots, density, first, apart = (take(part, kept) for part in (knots, density, first, apart))
+        found = _three_peaks(mixture.take(rows), knots, density, first, apart)
+        mode[rows], z[:, rows], probability[:, rows] = found
     return [mode, z, probability]
+
+
+def _rows_with(values: Tensor) -> Tensor:
+    """The numbers of the rows in which any value is positive."""
+    rows = (values.amax(0) > 0).nonzero()[:, 0]
+    return padded(rows) if len(rows) else rows
+
+
+def _climb(mixture: Gaussians, x: Tensor, low: Tensor, high: Tensor, sign: Tensor | int) -> Tensor:
+    """Newton's steps from x to a maximum (sign 1) or a minimum (-1) between `low` and `high`."""
+    for _ in range(4):
+        slope, curvature = mixture.slope_and_curvature(x)
+        rising = greater(sign * slope, 0)
+        low, high = low.lerp(x, rising), x.lerp(high, rising)
+        newton = (x - slope / curvature).nan_to_num_(_ABOVE_ALL)
+        inside = newton.clamp(low, high)
+        x = inside.lerp((low + high) / 2, greater((newton - inside).abs(), 0))
+    return x.clamp(mixture.means.amin(0), mixture.means.amax(0))
+
+
+def _knots(mixture: Gaussians) -> Tensor:
+    """(G, n), ascending: the means, near which all peaks lie, and points between them."""
+    means = mixture.means.sort(0).values
+    pieces = 2 + 24 // len(means)  # few components leave time to look more closely
+    shares = torch.arange(pieces, device=means.device)[:, None] / pieces
+    between = means[:-1, None] + shares * means.diff(dim=0)[:, None]
+    return torch.cat([between.flatten(0, 1), means[-1:]])
+
+
+def _places(knots: Tensor) -> Tensor:
+    return torch.arange(len(knots), device=knots.device).to(knots)[:, None].expand_as(knots)
+
+
+def _cut_off(density: Tensor, top: Tensor) -> Tensor:
+    """1 at the knots that a deep valley parts from the knot `top` of their row, and 0 elsewhere."""
+    # The least density on the way from the top to each knot, upwards and downwards.
+    places, top = _places(density), top.to(density)
+    above = density.add(less(places, top), alpha=_ABOVE_ALL)
+    below = density.add(greater(places, top), alpha=_ABOVE_ALL)
+    for before, here in chain(pairwise(above), pairwise(reversed(below.unbind()))):
+        here.clamp_(max=before)  # twenty times faster than cummin
+    return less(above.clamp_(max=below), _VALLEY * density)
+
+
+def _three_peaks(
+    mixture: Gaussians, knots: Tensor, density: Tensor, first: Tensor, apart: Tensor
+) -> list[Tensor]:
+    """`first` is the highest knot, and `apart` the density at those that are cut off from it."""
+    second = apart.max(0, keepdim=True).indices
+    height, third = (apart * _cut_off(density, second)).max(0, keepdim=True)
+    third = torch.where(height > 0, third, second)  # a repeated peak will get no mass
+    top = torch.cat([first, second, third]).sort(0).values
+    valleys, places = [], _places(knots)
+    for left, right in pairwise(top.to(knots)):
+        outside = less(places, left).add_(greater(places, right))
+        valleys.append(density.add(outside, alpha=_ABOVE_ALL).min(0).indices)
+
+    index = torch.cat([top, torch.stack(valleys)])
+    x, low, high = (knots.gather(0, (index + step).clamp(0, len(knots) - 1)) for step in (0, -1, 1))
+    # Knots that all but coincide differ in density by rounding alone.
+    least = mixture.sigmas.amin(0) / 2
+    signs = x.new_tensor([1, 1, 1, -1, -1])[:, None]
+    x = _climb(mixture, x, low.clamp(max=x - least), high.clamp(min=x + least), signs)
+
+    z, splits, distinct = x[:3], mixture.cdf(x[3:]), top[1:] > top[:-1]
+    upper = torch.where(distinct[1], splits[1], 1)
+    lower = torch.where(distinct[0], splits[0], upper)
+    masses = torch.stack([lower, upper - lower, 1 - upper]).clamp(0, 1)
+    probability, order = masses.sort(dim=0, descending=True, stable=True)
+    mode = z.gather(0, mixture.pdf(z).max(0, keepdim=True).indices)[0]
+    return [mode, z.gather(0, order).masked_fill(probability == 0, math.nan), probability]

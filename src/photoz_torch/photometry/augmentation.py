@@ -4,13 +4,19 @@ A network only learns what a gap, a limit or a negative flux means from rows tha
 are made afresh in each epoch, so the training set needs none of its own.
 """
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from photoz_torch.photometry.measurements import MAG_PER_LN, Measurements, State
-from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.draws import Draws
+from photoz_torch.photometry.features import Features
+from photoz_torch.photometry.measurements import MAG_PER_LN
 from photoz_torch.photometry.scaling import robust_scaling
+from photoz_torch.photometry.tensors import MeasurementTensors
 
 # Without these two, the networks memorise bright objects by their exact fluxes and errors.
 _NOISE_FLOOR_MAG = 0.01
@@ -30,124 +36,130 @@ _THRESHOLDS = (1.0, 5.0)  # the S/N below which catalogues call a band undetecte
 _GAPS_CALLED_UNDETECTED = 0.03
 
 
-def augmented(
-    measurements: Measurements,
-    recipe: Photometry,
-    typical_noise: np.ndarray,
-    scatter: float | np.ndarray,
-    rng: np.random.Generator,
-) -> Measurements:
-    """A copy of the training rows for one epoch.
+@dataclass(frozen=True)
+class Augmenter:
+    """Degrades rows at random, on their own device.
 
-    Args:
-        measurements: The training rows.
-        recipe: Says which slots belong to one band.
+    Attributes:
+        band_of_slot: The number of each slot's band.
         typical_noise: (M,), the flux error to assume where a row has none.
-        scatter: The share of each error that is added to its flux as noise: one, or one a row.
-        rng: The source of all randomness.
+        extra_spread: (E,), that of each extra column.
     """
-    rows = replace(
-        measurements,
-        flux=measurements.flux.copy(order="F"),
-        error=measurements.error.copy(order="F"),
-        state=measurements.state.copy(order="F"),
-        extra=measurements.extra.copy(order="F"),
-    )
-    band_of_slot = [recipe.bands.index(slot.band) for slot in recipe.slots]
-    scatter = np.reshape(scatter, (-1, 1)).astype(np.float32)
-    extra_error = _EXTRA_ERROR * robust_scaling(rows.extra[:: len(rows) // 2000 + 1])[1]
-    rows.extra[:] += scatter * extra_error * rng.standard_normal(rows.extra.shape)
-    if recipe.bands:
-        _scatter(rows, scatter, rng)
-        shallow = _make_shallower(rows, band_of_slot, typical_noise, rng)
-        _apply_thresholds(rows, shallow, typical_noise, rng)
-        _lose_errors(rows, rng)
-    _lose_bands(rows, band_of_slot, len(recipe.bands), rng)
-    return rows
+
+    band_of_slot: list[int]
+    typical_noise: np.ndarray
+    extra_spread: np.ndarray
+
+    @classmethod
+    def of(cls, features: Features, typical_noise: np.ndarray) -> Self:
+        recipe, extra = features.recipe, features.thinned(2000).measurements.extra
+        band_of_slot = [recipe.bands.index(slot.band) for slot in recipe.slots]
+        return cls(band_of_slot, typical_noise, robust_scaling(extra)[1])
+
+    @property
+    def bands(self) -> int:
+        return len(set(self.band_of_slot))
+
+    def __call__(
+        self, rows: MeasurementTensors, scatter: Tensor | float, draws: Draws
+    ) -> MeasurementTensors:
+        """A copy of the rows for one epoch.
+
+        Args:
+            rows: They are not changed.
+            scatter: The share of each error that is added to its flux as noise: one, or one a row.
+            draws: The source of all randomness.
+        """
+        rows = self._scattered(rows, scatter, draws)
+        if self.bands:
+            shallow = self._make_shallower(rows, draws)
+            self._apply_thresholds(rows, shallow, draws)
+            _lose_errors(rows, draws)
+        self._lose_bands(rows, draws)
+        return rows
+
+    def _scattered(
+        self, rows: MeasurementTensors, scatter: Tensor | float, draws: Draws
+    ) -> MeasurementTensors:
+        flux, error, undetected, extra = rows
+        floor = _NOISE_FLOOR_MAG / MAG_PER_LN * flux
+        sigma = torch.hypot(error.nan_to_num(0), floor) * (1 - undetected)
+        extra_error = _EXTRA_ERROR * extra.new_tensor(self.extra_spread)[:, None]
+        return MeasurementTensors(
+            flux + scatter * sigma * draws.normal(*flux.shape),
+            error * (scatter * _ERROR_SCATTER * draws.normal(*flux.shape)).exp(),
+            undetected.clone(),
+            extra + scatter * extra_error * draws.normal(*extra.shape),
+        )
+
+    def _sigma(self, error: Tensor) -> Tensor:
+        return torch.where(error.isnan(), error.new_tensor(self.typical_noise)[:, None], error)
+
+    def _make_shallower(self, rows: MeasurementTensors, draws: Draws) -> Tensor:
+        """Add noise to some bands of some rows until little signal is left. Returns those rows.
+
+        The new depth must not betray the band's own flux, so it is set from that of another row.
+        """
+        chosen = _some_rows(rows, _SHALLOWER, draws)
+        flux, error, undetected, _ = rows.take(chosen)
+        several = draws.uniform(len(chosen)) < 0.25
+        bands = _some_bands(several, self.bands, draws)[self.band_of_slot]
+        low, high = map(math.log, _SHALLOW_SIGNAL_TO_NOISE)
+        other_flux = rows.flux[:, draws.integers(rows.rows, len(chosen))]
+        new_error = other_flux / draws.uniform(len(chosen), low=low, high=high).exp()
+        old_error = self._sigma(error)
+        changed = bands & (undetected == 0) & ~flux.isnan() & (new_error > old_error)
+        added = torch.where(changed, new_error**2 - old_error**2, 0).sqrt()
+        rows.flux[:, chosen] = flux + added * draws.normal(*flux.shape)
+        rows.error[:, chosen] = torch.where(changed, new_error, error)
+        return changed.new_zeros(rows.rows).index_put_((chosen,), changed.any(0))
+
+    def _apply_thresholds(self, rows: MeasurementTensors, shallow: Tensor, draws: Draws) -> None:
+        """In some rows, show every band below a random signal-to-noise ratio as undetected."""
+        chosen = _some_rows(rows, _WITH_THRESHOLD, draws)
+        flux, error, undetected, _ = rows.take(chosen)
+        sigma, (low, high) = self._sigma(error), _THRESHOLDS
+        threshold = draws.uniform(len(chosen), low=low, high=high)
+        unseen = (undetected == 0) & (flux < threshold * sigma)
+        # Catalogues give limits at 1 sigma, at their threshold, or not at all. A non-detection
+        # without one is taken to be at the training set's own depth, so a shallower row must give
+        # its limit.
+        has_limit = shallow[chosen] | (draws.uniform(len(chosen)) < 0.5)
+        limit = sigma * torch.where(has_limit, threshold ** draws.uniform(len(chosen)), math.nan)
+        rows.flux[:, chosen] = torch.where(unseen, 0, flux)
+        rows.error[:, chosen] = torch.where(unseen, limit, error)
+        rows.undetected[:, chosen] = undetected + unseen
+
+    def _lose_bands(self, rows: MeasurementTensors, draws: Draws) -> None:
+        """A band goes in all its magnitude types at once; an extra column is a band of its own."""
+        share = _LOSE_ONE_BAND + _LOSE_SEVERAL_BANDS
+        chosen = _some_rows(rows, share, draws)
+        flux, error, undetected, extra = rows.take(chosen)
+        several = draws.uniform(len(chosen), high=share) < _LOSE_SEVERAL_BANDS
+        lost = _some_bands(several, self.bands + len(extra), draws)
+        rows.extra[:, chosen] = torch.where(lost[self.bands :], math.nan, extra)
+
+        lost = lost[self.band_of_slot]
+        as_undetected = draws.uniform(len(chosen)) < _GAPS_CALLED_UNDETECTED
+        rows.flux[:, chosen] = torch.where(lost, torch.where(as_undetected, 0, math.nan), flux)
+        rows.error[:, chosen] = torch.where(lost, math.nan, error)
+        rows.undetected[:, chosen] = torch.where(lost, as_undetected, undetected)
 
 
-def _log_uniform(limits: tuple[float, float], shape: tuple, rng: np.random.Generator) -> np.ndarray:
-    low, high = np.log(limits)
-    return np.exp(rng.uniform(low, high, shape))
+def _some_rows(rows: MeasurementTensors, share: float, draws: Draws) -> Tensor:
+    return (draws.uniform(rows.rows) < share).nonzero()[:, 0]
 
 
-def _some_bands(several: np.ndarray, bands: int, rng: np.random.Generator) -> np.ndarray:
-    """A (rows, bands) mask: one band of each row, and any number more where `several` is set."""
-    chance = several * rng.random(len(several))
-    chosen = rng.random((len(several), bands)) < chance[:, None]
-    chosen[np.arange(len(several)), rng.integers(bands, size=len(several))] = True
-    return chosen
+def _some_bands(several: Tensor, bands: int, draws: Draws) -> Tensor:
+    """A (bands, rows) mask: one band of each row, and any number more where `several` is set."""
+    rows = len(several)
+    chosen = draws.uniform(bands, rows) < several * draws.uniform(rows)
+    return chosen.scatter_(0, draws.integers(bands, rows)[None], True)
 
 
-def _scatter(rows: Measurements, scatter: np.ndarray, rng: np.random.Generator) -> None:
-    noise = rng.standard_normal((2, *rows.flux.shape[::-1]), np.float32).transpose(0, 2, 1)
-    floor = _NOISE_FLOOR_MAG / MAG_PER_LN * rows.flux
-    sigma = np.sqrt(np.fmax(rows.error, 0) ** 2 + floor**2) * rows.detected
-    rows.flux[:] += scatter * sigma * noise[0]
-    rows.error[:] *= np.exp(scatter * _ERROR_SCATTER * noise[1])
-
-
-def _make_shallower(
-    rows: Measurements, band_of_slot: list[int], typical_noise: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Add noise to some bands of some rows until little signal is left. Returns those rows.
-
-    The new depth must not betray the band's own flux, so it is set from that band of another row.
-    """
-    chosen = np.flatnonzero(rng.random(len(rows)) < _SHALLOWER)
-    several = rng.random(len(chosen)) < 0.25
-    bands = _some_bands(several, max(band_of_slot) + 1, rng)[:, band_of_slot]
-    other_flux = rows.flux[rng.integers(len(rows), size=len(chosen))]
-    new_error = other_flux / _log_uniform(_SHALLOW_SIGNAL_TO_NOISE, (len(chosen), 1), rng)
-    flux, error = rows.flux[chosen], rows.error[chosen]
-    old_error = np.where(np.isnan(error), typical_noise, error)
-    changed = bands & rows.detected[chosen] & (new_error > old_error)
-    added = np.sqrt(np.where(changed, new_error**2 - old_error**2, 0))
-    rows.flux[chosen] = flux + added * rng.standard_normal(flux.shape)
-    rows.error[chosen] = np.where(changed, new_error, error)
-    shallow = np.zeros(len(rows), bool)
-    shallow[chosen] = changed.any(1)
-    return shallow
-
-
-def _apply_thresholds(
-    rows: Measurements, shallow: np.ndarray, typical_noise: np.ndarray, rng: np.random.Generator
-) -> None:
-    """In some rows, show every band below a random signal-to-noise ratio as undetected."""
-    chosen = np.flatnonzero(rng.random(len(rows)) < _WITH_THRESHOLD)
-    flux, error = rows.flux[chosen], rows.error[chosen]
-    sigma = np.where(np.isnan(error), typical_noise, error)
-    threshold = rng.uniform(*_THRESHOLDS, (len(chosen), 1))
-    unseen = rows.detected[chosen] & (flux < threshold * sigma)
-    # Catalogues give limits at 1 sigma, at their threshold, or not at all. A non-detection without
-    # one is taken to be at the training set's own depth, so a shallower row must give its limit.
-    limit = sigma * threshold ** rng.random(threshold.shape)
-    limit[~shallow[chosen] & (rng.random(len(chosen)) < 0.5)] = np.nan
-    rows.flux[chosen] = np.where(unseen, 0, flux)
-    rows.error[chosen] = np.where(unseen, limit, error)
-    rows.state[chosen] = np.where(unseen, State.UNDETECTED, rows.state[chosen])
-
-
-def _lose_errors(rows: Measurements, rng: np.random.Generator) -> None:
+def _lose_errors(rows: MeasurementTensors, draws: Draws) -> None:
     """All of a row's errors, or about a quarter of them."""
-    chosen = np.flatnonzero(rng.random(len(rows)) < _LOSE_ERRORS)
-    share = rng.choice([0.25, 1], (len(chosen), 1))
-    lost = rng.random((len(chosen), rows.error.shape[1])) < share
-    rows.error[chosen] = np.where(lost, np.nan, rows.error[chosen])
-
-
-def _lose_bands(
-    rows: Measurements, band_of_slot: list[int], bands: int, rng: np.random.Generator
-) -> None:
-    """A band goes in all its magnitude types at once; an extra column is a band of its own."""
-    fate = rng.random(len(rows))
-    chosen = np.flatnonzero(fate < _LOSE_ONE_BAND + _LOSE_SEVERAL_BANDS)
-    lost = _some_bands(fate[chosen] >= _LOSE_ONE_BAND, bands + rows.extra.shape[1], rng)
-    rows.extra[chosen] = np.where(lost[:, bands:], np.nan, rows.extra[chosen])
-
-    lost = lost[:, band_of_slot]
-    as_undetected = rng.random((len(chosen), 1)) < _GAPS_CALLED_UNDETECTED
-    state = np.where(as_undetected, State.UNDETECTED, State.UNOBSERVED)
-    rows.flux[chosen] = np.where(lost, np.where(as_undetected, 0, np.nan), rows.flux[chosen])
-    rows.error[chosen] = np.where(lost, np.nan, rows.error[chosen])
-    rows.state[chosen] = np.where(lost, state, rows.state[chosen])
+    chosen = _some_rows(rows, _LOSE_ERRORS, draws)
+    error = rows.error[:, chosen]
+    lost = draws.uniform(*error.shape) < draws.choice([0.25, 1], len(chosen))
+    rows.error[:, chosen] = torch.where(lost, math.nan, error)

@@ -134,11 +134,12 @@ class Coverage:
         shift, matrix = whiten[..., -1].reshape(-1, 1), whiten[..., :-1].flatten(0, 1)
 
         def on_block(block: Tensor) -> list[Tensor]:
-            unit_coordinates = torch.addmm(shift, matrix, block.T)
-            distance = unit_coordinates.square_().view(len(whiten), -1, len(block)).sum(1)
+            unit_coordinates = torch.addmm(shift, matrix, block)
+            distance = unit_coordinates.square_().view(len(whiten), -1, block.shape[1]).sum(1)
             return [torch.add(log_height[:, None], distance, alpha=-0.5).amax(0)]
 
-        return map_blocks(on_block, [(x - self.centre).astype(np.float32)], 2048)[0]
+        centred = torch.from_numpy((x - self.centre).astype(np.float32))
+        return map_blocks(on_block, [centred.T], 4096)[0].numpy()
 
     def outside(self, features: Features) -> np.ndarray:
         """Which rows are unlike the training set."""

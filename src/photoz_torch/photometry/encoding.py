@@ -4,21 +4,27 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from photoz_torch.blocks import asinh, finite, greater, map_blocks
 from photoz_torch.photometry.features import Features, FeatureSet, combine
 from photoz_torch.photometry.measurements import (
     LARGEST_MAG_ERROR,
     MAG_PER_LN,
+    ZERO_POINT,
     Measurements,
-    soften,
-    to_magnitude,
+    to_flux,
 )
 from photoz_torch.photometry.scaling import column_quantiles, robust_scaling
+from photoz_torch.photometry.tensors import MeasurementTensors
 
 WEAK_INPUTS = 3  # of each band; they come last
 
 _FIT_ROWS = 100_000
+_BLOCK_VALUES = 400_000
 _WHITENING_FLOOR = 0.02  # directions with less variance than this are not stretched any further
+_ROUNDING = 1e-5  # magnitudes or log errors that vary less than this are constant
 _SQUASH = 3.0  # scaled values are compressed from about here on
 _ALWAYS_PRECISE_MAG = 0.1  # an error below this never makes a band weak
 
@@ -68,25 +74,28 @@ class Encoding:
     @classmethod
     def fit(cls, features: Features, error_slots: list[int]) -> Self:
         features = features[:: max(1, len(features) // _FIT_ROWS)]
-        measurements = features.measurements
+        measurements, slots = features.measurements, len(features.recipe.slots)
+        rows = MeasurementTensors.of(measurements)
         # Each step needs those before it.
-        later = np.empty(0)
-        encoding = cls(
-            typical_noise(measurements), 1.0, later, later, error_slots, later, later, later
-        )
-        mags, errors = encoding.magnitudes(measurements)
+        noise, start, later = typical_noise(measurements), np.full(slots, ZERO_POINT), np.empty(0)
+        encoding = cls(noise, 1.0, later, start, error_slots, later, later, later)
+        mags, errors = (part.numpy().T.astype(float) for part in encoding._magnitudes(rows))
         mags[measurements.undetected] = errors[measurements.undetected] = np.nan
         (large_errors,) = column_quantiles(errors, [0.99])
         weak_error = np.maximum(1.5 * large_errors, _ALWAYS_PRECISE_MAG)
-        encoding = replace(encoding, weak_error=weak_error, typical_mags=robust_scaling(mags)[0])
+        typical_mags = start + robust_scaling(mags)[0]
+        encoding = replace(encoding, weak_error=weak_error, typical_mags=typical_mags)
 
-        filled = encoding._filled(mags)
-        unscaled = encoding._unscaled(filled, errors, measurements.extra, features.feature_set)
-        centre, scale = robust_scaling(unscaled)
+        seen, seen_errors = (_without(part, rows.undetected) for part in encoding._magnitudes(rows))
+        unscaled = encoding._unscaled(_filled(seen), seen_errors, rows.extra, features.feature_set)
+        centre, scale = robust_scaling(unscaled.numpy().T)
+        of_bands = [term.first < slots for term in features.feature_set.terms.values()]
+        scale[np.array(of_bands + [True] * len(error_slots)) & (scale < _ROUNDING)] = 1
         encoding = replace(encoding, centre=centre, scale=scale)
         # Errors follow magnitudes closely. What is left over says how large a galaxy is, and
         # whitening brings it out.
-        variance, axes = np.linalg.eigh(np.atleast_2d(np.cov(encoding._squashed(unscaled))))
+        squashed = encoding._squashed(unscaled).numpy()
+        variance, axes = np.linalg.eigh(np.atleast_2d(np.cov(squashed)))
         return replace(encoding, whitening=axes / np.sqrt(variance + _WHITENING_FLOOR) @ axes.T)
 
     def shifted(self, inputs: np.ndarray, feature_set: FeatureSet) -> Self:
@@ -100,55 +109,95 @@ class Encoding:
             centre=self.centre + np.pad(of_features, (0, len(self.error_slots))),
         )
 
-    def magnitudes(self, measurements: Measurements) -> tuple[np.ndarray, np.ndarray]:
-        """The (N, M) softened magnitudes and their errors, each NaN where it is missing.
+    # From here on, all is (bands or inputs, N) on the rows' device, with NaN for a gap.
+
+    def softened(self, rows: MeasurementTensors) -> tuple[Tensor, Tensor]:
+        """The fluxes whose logarithms are the asinh magnitudes, and the errors of those.
 
         A non-detection has a flux of 0, and so gets the magnitude of its limit.
         """
-        error = measurements.error
-        softening = np.where(np.isnan(error), self.softening, self.error_softening * error)
-        flux = soften(measurements.flux, softening)
-        mag_errors = MAG_PER_LN * error / flux
-        mag_errors[mag_errors >= LARGEST_MAG_ERROR] = np.nan
-        return to_magnitude(flux), mag_errors
+        own = self.error_softening * rows.error.nan_to_num(0)
+        softening = _column(self.softening, own).lerp(own, finite(rows.error))
+        # As `soften`, in a form that loses no digits at a negative flux.
+        twice_squared = 2 * softening**2
+        root = (rows.flux**2 + 2 * twice_squared).sqrt_()
+        flux = rows.flux.clamp(min=0) + twice_squared / (root + rows.flux.abs())
+        flux = _without(flux, 1 - greater(flux, 0))
+        errors = MAG_PER_LN * rows.error / flux
+        return flux, _without(errors, greater(errors, LARGEST_MAG_ERROR))
 
-    def _filled(self, mags: np.ndarray) -> np.ndarray:
-        """Each gap from its neighbour and their typical colour, keeping the colour across it."""
-        mags = mags.copy(order="F")
-        redward = [(slot, slot - 1) for slot in range(1, mags.shape[1])]
-        blueward = [(source, gap) for gap, source in reversed(redward)]
-        for gap, source in redward + blueward:
-            rows = np.flatnonzero(np.isnan(mags[:, gap]))
-            typical_color = self.typical_mags[gap] - self.typical_mags[source]
-            mags[rows, gap] = mags[rows, source] + typical_color
-        return mags
+    def _magnitudes(self, rows: MeasurementTensors) -> tuple[Tensor, Tensor]:
+        """Each magnitude less its band's typical one, and its error."""
+        flux, errors = self.softened(rows)
+        return -MAG_PER_LN * (flux / _column(to_flux(self.typical_mags), flux)).log_(), errors
 
     def _unscaled(
-        self, mags: np.ndarray, errors: np.ndarray, extra: np.ndarray, feature_set: FeatureSet
-    ) -> np.ndarray:
-        values = combine(np.hstack([mags, extra]), feature_set.terms)
-        return np.hstack([values, np.log(errors[:, self.error_slots])])
+        self, mags: Tensor, errors: Tensor, extra: Tensor, feature_set: FeatureSet
+    ) -> Tensor:
+        """The features and the log errors, in double precision."""
+        inputs = [*(mags + _column(self.typical_mags, extra)), *extra]
+        values = []
+        for first, second in feature_set.terms.values():
+            values.append(inputs[first] if second is None else inputs[first] - inputs[second])
+        return torch.cat([torch.stack(values), _of_slots(errors, self.error_slots).log_()])
 
-    def _squashed(self, unscaled: np.ndarray) -> np.ndarray:
-        """(inputs, N), with 0 in the gaps."""
-        scaled = ((unscaled - self.centre) / self.scale).T
-        return _SQUASH * np.arcsinh(np.where(np.isnan(scaled), 0, scaled) / _SQUASH)
+    def _squashed(self, unscaled: Tensor) -> Tensor:
+        """With 0 in the gaps."""
+        centre, scale = _column(self.centre, unscaled), _column(self.scale, unscaled)
+        scaled = ((unscaled - centre) / (_SQUASH * scale)).float().nan_to_num_(0)
+        return asinh(scaled).mul_(_SQUASH)
 
-    def __call__(self, measurements: Measurements, feature_set: FeatureSet) -> np.ndarray:
-        """The (N, inputs) matrix, in single precision."""
-        all_mags, all_errors = self.magnitudes(measurements)
-        weak = measurements.undetected | (all_errors > self.weak_error)
-        mags, errors = np.where(weak, np.nan, all_mags), np.where(weak, np.nan, all_errors)
-        filled = self._filled(mags)
-        squashed = self._squashed(self._unscaled(filled, errors, measurements.extra, feature_set))
-        # Not a BLAS product, whose rounding would depend on the number of rows.
-        whitened = np.einsum("ij,in->jn", self.whitening, squashed, order="C").T
-        missing = np.isnan(np.hstack([mags, measurements.extra]))[:, feature_set.used_inputs]
-        no_error = (np.isnan(errors) & ~np.isnan(mags))[:, self.error_slots]
+    def __call__(self, rows: MeasurementTensors, feature_set: FeatureSet) -> Tensor:
+        """The (inputs, N) matrix, in single precision."""
+
+        def on_block(*parts: Tensor) -> list[Tensor]:
+            return [self._encoded(MeasurementTensors(*parts), feature_set)]
+
+        return map_blocks(on_block, rows, _BLOCK_VALUES // (len(rows.flux) + len(rows.extra)))[0]
+
+    def has_gaps(self, x: Tensor) -> Tensor:
+        """Which of these encoded rows lack an input or an error, or have a weak band."""
+        return x[len(self.centre) :].amax(0) > 0
+
+    def _encoded(self, rows: MeasurementTensors, feature_set: FeatureSet) -> Tensor:
+        all_mags, all_errors = self._magnitudes(rows)
+        is_noisy = greater(all_errors, _column(self.weak_error, all_errors))
+        weak = torch.maximum(rows.undetected, is_noisy)
+        mags, errors = _without(all_mags, weak), _without(all_errors, weak)
+        filled = _filled(mags)
+        squashed = self._squashed(self._unscaled(filled, errors, rows.extra, feature_set))
+        whitened = squashed.new_tensor(self.whitening) @ squashed
+        has_mag, used = finite(mags), feature_set.used_inputs
+        missing = 1 - _of_slots(torch.cat([has_mag, finite(rows.extra).float()]), used)
+        no_error = _of_slots(has_mag * (1 - finite(errors)), self.error_slots)
 
         # Of a weak band: how much fainter it is than its neighbour suggests, and its precision.
-        weak &= np.isin(np.arange(weak.shape[1]), feature_set.used_inputs)
-        deficit, precision = np.zeros_like(filled), np.zeros_like(filled)
-        deficit[weak] = np.nan_to_num(np.arcsinh(all_mags[weak] - filled[weak]))
-        precision[weak] = np.nan_to_num(1 - all_errors[weak])
-        return np.hstack([whitened, missing, no_error, weak, deficit, precision], dtype=np.float32)
+        weak = weak * _column(np.isin(np.arange(len(weak)), used), weak)
+        deficit = weak * asinh((all_mags - filled).nan_to_num_(0))
+        precision = weak * (1 - all_errors).nan_to_num_(0)
+        return torch.cat([whitened, missing, no_error, weak, deficit, precision])
+
+
+def _column(values: np.ndarray, like: Tensor) -> Tensor:
+    return like.new_tensor(values)[:, None]
+
+
+def _of_slots(values: Tensor, slots: list[int]) -> Tensor:
+    return values.index_select(0, values.new_tensor(slots, dtype=torch.int64))
+
+
+def _without(values: Tensor, mask: Tensor) -> Tensor:
+    """With NaN where the mask is 1."""
+    kept = 1 - mask
+    return (values * kept).div_(kept)
+
+
+def _filled(mags: Tensor) -> Tensor:
+    """Each gap from its neighbour and their typical colour, keeping the colour across it."""
+    known, mags = finite(mags), mags.nan_to_num(0)
+    redward = [(slot, slot - 1) for slot in range(1, len(mags))]
+    blueward = [(source, gap) for gap, source in reversed(redward)]
+    for gap, source in redward + blueward:
+        mags[gap] = mags[source].lerp(mags[gap], known[gap])
+        known[gap].clamp_(min=known[source])
+    return _without(mags, 1 - known)

@@ -1,12 +1,13 @@
 """From measurements to the colours and magnitudes that a model takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from sklearn.utils import check_array
 
 from photoz_torch.errors import PhotozError, check_choice
@@ -14,10 +15,12 @@ from photoz_torch.photometry.measurements import (
     LARGEST_MAG_ERROR,
     Measurements,
     flux_per_magnitude,
+    rows_of,
     to_magnitude,
 )
 from photoz_torch.photometry.reading import read_measurements
 from photoz_torch.photometry.recipe import Photometry, Slot
+from photoz_torch.photometry.tensors import MeasurementTensors
 
 
 class Term(NamedTuple):
@@ -169,9 +172,14 @@ class Features:
         return len(self.inputs)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+        if isinstance(rows, slice):
+            is_all = range(len(self))[rows] == range(len(self))
+        else:
+            is_all = np.asarray(rows).dtype == bool and bool(np.all(rows))
+        if is_all:
             return self
-        return replace(self, measurements=self.measurements[rows], inputs=self.inputs[rows])
+        inputs = rows_of(self.inputs, rows)
+        return replace(self, measurements=self.measurements[rows], inputs=inputs)
 
     def thinned(self, most: int) -> Self:
         """Evenly spaced rows, at most this many."""
@@ -201,6 +209,22 @@ class Features:
         """(N, M), NaN where the magnitude or its error is missing."""
         slope = flux_per_magnitude(self.measurements.flux, self.feature_set.softening)
         return self.measurements.error / np.where(np.isnan(self.mags), np.nan, slope)
+
+    @cached_property
+    def _results(self) -> dict[Hashable, Any]:
+        return {}
+
+    def once(self, function: Callable[[Self], np.ndarray]) -> np.ndarray:
+        """`function(self)`, which is kept for the next caller and so must not be changed."""
+        if function not in self._results:
+            self._results[function] = function(self)
+        return self._results[function]
+
+    def tensors(self, device: torch.device) -> MeasurementTensors:
+        """The measurements on a device, to which they go once for all the models that ask."""
+        if device not in self._results:
+            self._results[device] = MeasurementTensors.of(self.measurements, device)
+        return self._results[device]
 
     def slots_with_errors(self) -> list[int]:
         """The magnitudes that the features use, and that some row has an error for."""

@@ -85,7 +85,7 @@ class Inspector:
         return Inspection(
             Census.take(features, table, self.recipe),
             Subsample.take(features, table, self.recipe),
-            int(self.coverage.out_of_reach(features).sum()),
+            int(features.once(self.coverage.out_of_reach).sum()),
         )
 
     def mismatches(self, subsample: Subsample) -> list[str]:

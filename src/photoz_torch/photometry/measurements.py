@@ -45,7 +45,7 @@ class Measurements:
         return len(self.flux)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return type(self)(*(rows_of(getattr(self, field.name), rows) for field in fields(self)))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -65,6 +65,14 @@ class Measurements:
     @property
     def unobserved(self) -> np.ndarray:
         return self.state == State.UNOBSERVED.value
+
+
+def rows_of(matrix: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """`matrix[rows]`, with each column still in one piece, since all work is on whole columns."""
+    if isinstance(rows, slice) or not matrix.flags.f_contiguous:
+        return matrix[rows]
+    numbers = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else rows
+    return matrix.T.take(numbers, axis=1).T
 
 
 def soften(flux: np.ndarray, softening: np.ndarray | float) -> np.ndarray:

@@ -1,18 +1,22 @@
 """The data modules: all rows at once for the Bayesian networks, and batches for the ensemble."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities import move_data_to_device
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from photoz_torch.draws import Draws
 from photoz_torch.errors import PhotozError
-from photoz_torch.photometry import Features, Measurements
-from photoz_torch.photometry.augmentation import augmented
+from photoz_torch.photometry import Features
+from photoz_torch.photometry.augmentation import Augmenter
 from photoz_torch.photometry.encoding import Encoding
+from photoz_torch.photometry.tensors import MeasurementTensors
 
 # In units of each flux's error, which may overstate the scatter many times.
 NOISE_LEVELS = (0.0, 0.06, 0.15, 0.4, 1.0)
@@ -117,6 +121,8 @@ class PhotometryData(LightningDataModule):
     Each training row gets one of the `noise_levels`, and there is a validation loader for each. The
     better a level did in the last validation, the more rows get it in the next epoch.
 
+    With a trainer on a GPU, the rows go there once, and each epoch is made there.
+
     Args:
         features: The rows, from `read_features` or a model's `features`. Each needs some band.
         z: Their redshifts, all valid.
@@ -157,7 +163,9 @@ class PhotometryData(LightningDataModule):
         self.weight = np.ones(len(features)) if weight is None else np.asarray(weight, float)
         self.members, self.noise_levels, self.seed = members, np.array(noise_levels, float), seed
         self.encoding = encoding or Encoding.fit(features, features.slots_with_errors())
+        self.augmenter = Augmenter.of(features, self.encoding.softening)
         self.inputs = self.encode(features[:1]).shape[1]
+        self.device = torch.device("cpu")
 
         teams = 1 if members % 2 else members // 2
         size = int(np.clip(min(held_out, 1 / teams) * len(features), 1, _MOST_HELD_OUT))
@@ -178,7 +186,29 @@ class PhotometryData(LightningDataModule):
 
     def encode(self, features: Features) -> Tensor:
         """Any rows as the network's inputs, (rows, inputs)."""
-        return torch.from_numpy(self.encoding(features.measurements, features.feature_set))
+        rows = MeasurementTensors.of(features.measurements)
+        return self.encoding(rows, features.feature_set).T.contiguous()
+
+    def setup(self, stage: str) -> None:
+        assert self.trainer is not None
+        device = self.trainer.strategy.root_device
+        self.device = device if device.type == "cuda" else torch.device("cpu")
+
+    def teardown(self, stage: str) -> None:
+        self.device = torch.device("cpu")
+        vars(self).pop("_on_device", None)
+
+    @cached_property
+    def _on_device(self) -> list[tuple[MeasurementTensors, Tensor]]:
+        """The rows and the redshifts of each of the `sources`."""
+        return [
+            (MeasurementTensors.of(features.measurements, self.device), _tensor(z).to(self.device))
+            for features, z in self.sources()
+        ]
+
+    def sources(self) -> list[tuple[Features, ArrayLike]]:
+        """The rows that epochs are made of, with their redshifts. The spectra come first."""
+        return [(self.features, self.z)]
 
     def facts(self) -> list[np.ndarray]:
         """The arrays that decide the batches, by which a checkpoint knows its own fit."""
@@ -193,42 +223,42 @@ class PhotometryData(LightningDataModule):
         shares = np.maximum(shares / shares.sum(), _LEAST_SHARE)
         return shares / shares.sum()
 
-    def _shown(
-        self, rows: Measurements, z: ArrayLike, levels: np.ndarray, rng: np.random.Generator
-    ) -> Shown:
+    def _shown(self, rows: MeasurementTensors, z: Tensor, levels: Tensor, draws: Draws) -> Shown:
         """Any rows with these levels of noise, and with new gaps and limits."""
-        rows = augmented(rows, self.features.recipe, self.encoding.softening, levels, rng)
-        x = torch.from_numpy(self.encoding(rows, self.features.feature_set)).contiguous()
-        return Shown(x, _tensor(z), _tensor(levels), torch.full([len(x)], self.trust))
+        x = self.encoding(self.augmenter(rows, levels, draws), self.features.feature_set)
+        return Shown(x.T.contiguous(), z, levels, torch.full_like(z, self.trust))
 
-    def _rows_of_epoch(
-        self, rng: np.random.Generator, shares: np.ndarray
-    ) -> tuple[Shown, np.ndarray]:
+    def _rows_of_epoch(self, draws: Draws, shares: np.ndarray) -> tuple[Shown, Tensor]:
         """The rows, and (members, visits): the order in which each member meets them."""
-        levels = rng.choice(self.noise_levels, len(self.features), p=shares)
-        shown, order = self._shown(self.features.measurements, self.z, levels, rng), []
-        for weight in self.training_weights:
+        levels = draws.choice(self.noise_levels, len(self.features), shares)
+        shown, order = self._shown(*self._on_device[0], levels, draws), []
+        count = self._rows_an_epoch
+        for totals in torch.as_tensor(self.training_weights, device=self.device).cumsum(1):
             # Evenly spaced draws: with equal weights, each row exactly once.
-            places = (
-                np.arange(self._rows_an_epoch) + rng.uniform(0.01, 0.99)
-            ) / self._rows_an_epoch
-            visits = np.searchsorted(np.cumsum(weight), places * weight.sum())
-            order += [rng.permutation(visits) for _ in range(self.members // len(self.folds))]
-        return shown, np.array(order)
+            places = torch.arange(count, dtype=totals.dtype, device=self.device)
+            places += draws.uniform(1, low=0.01, high=0.99)
+            visits = torch.searchsorted(totals, places / count * totals[-1])
+            order += [draws.shuffled(visits) for _ in range(self.members // len(self.folds))]
+        return shown, torch.stack(order)
 
     def epoch(self, number: int, losses: Sequence[float] = ()) -> Iterator[Batch]:
         """One epoch's batches, with rows of its own for each member."""
-        rng = np.random.default_rng([self.seed, number])
-        shown, order = self._rows_of_epoch(rng, self.noise_shares(losses))
+        draws = Draws([self.seed, number], self.device)
+        shown, order = self._rows_of_epoch(draws, self.noise_shares(losses))
         rank, processes = 0, 1
         if self.trainer is not None:
             rank, processes = self.trainer.global_rank, self.trainer.world_size
         if order.shape[1] // self.steps < processes:
             raise PhotozError(f"a batch has too few rows to share among {processes} processes")
-        for batch in torch.from_numpy(order).tensor_split(self.steps, dim=1):
+        # A few rows come twice, so that all batches have one size and a GPU can replay a step.
+        order = torch.cat([order, order[:, : -order.shape[1] % self.steps]], 1)
+        for batch in order.chunk(self.steps, dim=1):
             batch = batch[:, rank::processes]
-            inputs = shown.x.index_select(0, batch.flatten()).unflatten(0, batch.shape)
-            yield Batch(inputs, shown.z[batch], None, shown.noise[batch], shown.trust[batch])
+            rows = batch.flatten()
+            x, z, noise, trust = (
+                part.index_select(0, rows).unflatten(0, batch.shape) for part in shown
+            )
+            yield Batch(x, z, None, noise, trust)
 
     def held_out(self) -> list[Batch]:
         """The folds as they were measured, once for each level of noise that may be assumed."""
@@ -247,7 +277,7 @@ class PhotometryData(LightningDataModule):
         return _Epochs(self)
 
     def val_dataloader(self) -> list["_OneBatch"]:
-        return [_OneBatch(batch) for batch in self.held_out()]
+        return [_OneBatch(move_data_to_device(batch, self.device)) for batch in self.held_out()]
 
 
 class _Epochs:

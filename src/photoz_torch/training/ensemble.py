@@ -11,12 +11,13 @@ from lightning.pytorch.callbacks import Timer
 from torch import Tensor
 
 from photoz_torch.errors import PhotozError
-from photoz_torch.nn.mixture_network import MixtureNetwork
-from photoz_torch.pdf import Mixture
+from photoz_torch.nn.mixture_network import MixtureNetwork, ResidualMembers
+from photoz_torch.pdf import Mixture, as_mixture
 from photoz_torch.training import calibration
 from photoz_torch.training.calibration import for_members, with_teams
 from photoz_torch.training.data import Batch
 from photoz_torch.training.history import RecordedModule
+from photoz_torch.training.replay import ReplayedLoss
 
 LEARNING_RATE = 0.03
 _WARM_UP = 0.1  # of the run; then the learning rate falls linearly to zero
@@ -42,9 +43,12 @@ class EnsembleModule(RecordedModule):
     Attributes:
         validation_losses: The latest loss on each validation loader; `val_loss` is the least.
         seed: If set, each epoch seeds torch, so that dropout is the same in a resumed fit.
+        replayable: Whether a GPU may replay `batch_loss` as a CUDA graph. Each subclass must say so
+            anew.
     """
 
     state_names = (*RecordedModule.state_names, "validation_losses", "weight_decay")
+    replayable = True
 
     def __init__(
         self,
@@ -59,32 +63,50 @@ class EnsembleModule(RecordedModule):
         self.validation_losses: list[float] = []
         self.seed: int | None = None
         self._losses: list[Tensor] = []
+        self._replayed: ReplayedLoss | None = None
         self._validation_sums: dict[int, list[Tensor]] = defaultdict(list)
         self._validation_noise: dict[int, float] = {}
 
     def forward(self, x: Tensor) -> Mixture:
         """The ensemble's p(z), for inputs of the shape (rows, inputs)."""
-        parts = self.network(x).averaged()
-        weights, means, sigmas = (part.detach().cpu().numpy() for part in parts)
-        return Mixture(weights, means, sigmas, 0.0 if self.network.positive else -math.inf)
+        return as_mixture(self.network, x.T)
 
     def predict_step(self, batch: Tensor | Sequence[Tensor]) -> Mixture:
         return self(batch if isinstance(batch, Tensor) else batch[0])
 
     # Training
 
-    def batch_loss(self, batch: Batch) -> Tensor:
+    def batch_loss(self, batch: Sequence[Any]) -> Tensor:
         members = self.network.members
-        x, z, weight, noise, trust = with_teams(batch)
+        x, z, weight, noise, trust = with_teams(Batch(*batch))
         assert weight is not None
         components = self.network.uncalibrated(for_members(x, members), noise, trust)
         log_p = components.log_prob(for_members(z, members))
         return -(log_p * for_members(weight, members)).mean()
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
-        loss = self.batch_loss(Batch(*batch))
+        if self._replayed is None and self._can_replay():
+            self._replayed = ReplayedLoss(self.batch_loss, self.network, batch)
+        loss = (self._replayed or self.batch_loss)(batch)
         self._losses.append(loss.detach())  # logging each step would cost a tenth of the time
         return loss
+
+    def _can_replay(self) -> bool:
+        """Only the plain case: code of the user's own may do what a CUDA graph cannot hold."""
+        if self.device.type != "cuda" or not vars(type(self)).get("replayable"):
+            return False
+        trainer = self.trainer
+        is_plain = trainer.world_size == trainer.accumulate_grad_batches == 1
+        is_ours = isinstance(self.network.body, ResidualMembers)
+        return (
+            is_plain
+            and is_ours
+            and trainer.precision == "32-true"
+            and not torch.is_anomaly_enabled()
+        )
+
+    def on_train_end(self) -> None:
+        self._replayed = None
 
     def on_train_epoch_start(self) -> None:
         if self.seed is not None:

@@ -1,10 +1,13 @@
 """Teaching a trained ensemble new rows, without its forgetting the old ones."""
 
+from collections.abc import Sequence
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from photoz_torch.draws import Draws
 from photoz_torch.nn.mixture_network import MixtureNetwork
 from photoz_torch.training import calibration
 from photoz_torch.training.data import Batch
@@ -56,16 +59,16 @@ class FineTuningModule(EnsembleModule):
 
     def _forgetting(self, like: Tensor) -> Tensor:
         """How far the answers have moved, for made-up rows like the old ones."""
-        generator = torch.Generator().manual_seed(self.global_step)
-        x = torch.zeros(like.shape[-2:])
-        x[:, : self.main_inputs].normal_(generator=generator)
-        x = x.to(like)
+        x = like.new_zeros(like.shape[-2:])
+        x[:, : self.main_inputs] = Draws(self.global_step, x.device).normal(
+            len(x), self.main_inputs
+        )
         with torch.no_grad():
             before = self.old.uncalibrated(x)
         return before.divergence_to(self.network.uncalibrated(x)).log1p().mean()
 
-    def batch_loss(self, batch: Batch) -> Tensor:
-        return super().batch_loss(batch) + self.rehearsal_weight * self._forgetting(batch.x)
+    def batch_loss(self, batch: Sequence[Any]) -> Tensor:
+        return super().batch_loss(batch) + self.rehearsal_weight * self._forgetting(batch[0])
 
     @torch.no_grad()
     def _keep(self, share: float, trained: list[Tensor]) -> None:

@@ -5,10 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
 
+from photoz_torch.draws import Draws
 from photoz_torch.photometry import Features, Measurements, State
 from photoz_torch.photometry.measurements import MAG_PER_LN
 from photoz_torch.photometry.survey import Survey, first_type
+from photoz_torch.photometry.tensors import MeasurementTensors
+from photoz_torch.training.calibration import for_members
 from photoz_torch.training.data import Batch, PhotometryData, Shown
 
 TRUSTS = (0.0, 0.5, 1.0)
@@ -47,27 +52,28 @@ class SimulatedData(PhotometryData):
 
     simulated: Sequence[SimulatedRows] = ()
 
-    def _rows_of_epoch(
-        self, rng: np.random.Generator, shares: np.ndarray
-    ) -> tuple[Shown, np.ndarray]:
-        real, order = super()._rows_of_epoch(rng, shares)
-        parts = [real._replace(trust=_drawn(rng, TRUSTS[1:], len(real.z)))]
+    def sources(self) -> list[tuple[Features, ArrayLike]]:
+        return [*super().sources(), *((rows.features, rows.z) for rows in self.simulated)]
+
+    def _rows_of_epoch(self, draws: Draws, shares: np.ndarray) -> tuple[Shown, Tensor]:
+        real, order = super()._rows_of_epoch(draws, shares)
+        parts = [real._replace(trust=draws.choice(TRUSTS[1:], len(real.z)))]
         count = min(_SIMULATED_A_STEP * self.steps, _MOST_AN_EPOCH)
-        for features, z, near_spectra in self.simulated:
-            rows = rng.integers(len(z), size=count)
-            shown = self._shown(features.measurements[rows], z[rows], np.zeros(count), rng)
+        for team, (objects, z) in zip(self.simulated, self._on_device[1:], strict=True):
+            rows = draws.integers(len(z), count)
+            shown = self._shown(objects.take(rows), z[rows], z.new_zeros(count), draws)
             trust = torch.where(
-                torch.from_numpy(near_spectra[rows]),
-                _drawn(rng, TRUSTS, count, _NEAR_SPECTRA),
-                _drawn(rng, TRUSTS, count),
+                torch.as_tensor(team.near_spectra, device=self.device)[rows],
+                draws.choice(TRUSTS, count, _NEAR_SPECTRA),
+                draws.choice(TRUSTS, count),
             )
             # They have the right noise already, whichever level is assumed.
-            parts.append(
-                shown._replace(noise=_drawn(rng, self.noise_levels, count, shares), trust=trust)
-            )
-        added = len(real.z) + np.arange(len(self.simulated) * count).reshape(-1, count)
-        order = np.hstack([order, np.repeat(added, len(order) // len(added), axis=0)])
-        return Shown.concatenate(parts), rng.permuted(order, axis=1)
+            noise = draws.choice(self.noise_levels, count, shares)
+            parts.append(shown._replace(noise=noise, trust=trust))
+        added = len(real.z) + torch.arange(len(self.simulated) * count, device=self.device)
+        added = for_members(added.view(-1, count), len(order))
+        shuffled = [draws.shuffled(visits) for visits in torch.cat([order, added], 1)]
+        return Shown.concatenate(parts), torch.stack(shuffled)
 
     def facts(self) -> list[np.ndarray]:
         return [*super().facts(), *(rows.features.measurements.flux for rows in self.simulated)]
@@ -152,20 +158,18 @@ class DimmedData(PhotometryData):
         doubt = is_faint * _DOUBT * rng.standard_t(3, count).clip(-6, 6)
         return rows, np.abs(z + (1 + z) * doubt)
 
-    def _rows_of_epoch(
-        self, rng: np.random.Generator, shares: np.ndarray
-    ) -> tuple[Shown, np.ndarray]:
-        real, order = super()._rows_of_epoch(rng, shares)
-        parts, count = [real], max(1, round(_MOST_DIMMED * self._unreached.share * order.shape[1]))
+    def _rows_of_epoch(self, draws: Draws, shares: np.ndarray) -> tuple[Shown, Tensor]:
+        real, order = super()._rows_of_epoch(draws, shares)
+        visits, rng = order.shape[1], np.random.default_rng(draws.generator.initial_seed())
+        parts, count = [real], max(1, round(_MOST_DIMMED * self._unreached.share * visits))
         # One of each pair: the first and the second in turn, since only the first may be kept.
         for member in (each for each in range(self.members) if each % 4 in (0, 3)):
             weight = self.training_weights[member * len(self.folds) // self.members]
-            places = rng.choice(order.shape[1], count, replace=False)
-            order[member, places] = sum(len(part.z) for part in parts) + np.arange(count)
-            levels = rng.choice(self.noise_levels, count, p=shares)
-            parts.append(self._shown(*self._dimmed(weight, count, rng), levels, rng))
+            numbers = torch.arange(visits, device=self.device)
+            places = draws.shuffled(numbers)[:count]
+            order[member, places] = sum(len(part.z) for part in parts) + numbers[:count]
+            dimmed, z = self._dimmed(weight, count, rng)  # the survey's model works on the CPU
+            rows = MeasurementTensors.of(dimmed, self.device)
+            levels = draws.choice(self.noise_levels, count, shares)
+            parts.append(self._shown(rows, levels.new_tensor(z), levels, draws))
         return Shown.concatenate(parts), order
-
-
-def _drawn(rng: np.random.Generator, values: Any, count: int, chances: Any = None) -> torch.Tensor:
-    return torch.from_numpy(rng.choice(values, count, p=chances)).float()
