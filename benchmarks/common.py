@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from copy import copy
 from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
@@ -111,6 +112,14 @@ def grid_metrics(density, grid, z):
     return metrics, [np.trapezoid(density * grid, grid), median, grid[density.argmax(1)]]
 
 
+def given_up(model, X, z):
+    """The share of the whole ensemble's CDE loss that the model's shortcuts cost, and its error."""
+    pdfs = model.predict_pdf(X), copy(model).set_params(tolerance=0).predict_pdf(X)
+    ours, whole = (pdf.squared_integral() - 2 * pdf.pdf(z) for pdf in pdfs)
+    excess = (ours - whole)[np.isfinite(whole)] / abs(np.nanmean(whole))
+    return excess.mean(), excess.std() / len(excess) ** 0.5
+
+
 def resampled(rows, count, rng):
     """`count` rows drawn with replacement, with each magnitude's own noise added."""
     drawn = rows.where(rng.integers(len(rows.z), size=count))
@@ -182,6 +191,14 @@ class Scorecard:
         print(f"{label:<62}{value:>12.5g}  {target}{'' if met else '  MISSED'}", flush=True)
         self.figures[label] = float(value)
         self.missed += [] if met else [label]
+
+    def add_shortcuts(self, label, model, X, z):
+        share, error = given_up(model, X, z)
+        self.add(
+            f"{label}: % that the student expects to give up", 100 * (model.mismatch_ or np.nan)
+        )
+        self.add(f"{label}: % of the CDE loss given up", 100 * share, most=0.5)
+        self.add(f"{label}: its error", 100 * error)
 
     def finish(self):
         """Save the figures, and exit with 1 if a target was missed."""

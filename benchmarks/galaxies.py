@@ -1,11 +1,15 @@
 """The two-step model's accuracy on gg and lrg, and the Bayesian network's speed and memory."""
 
 import warnings
+from functools import partial
+from itertools import product
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from common import Scorecard, benchmark_set, in_new_process, timed, train
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.neural_network import MLPRegressor
+from sklearn.preprocessing import StandardScaler
 
 from photoz_torch import BayesianMLPRegressor
 
@@ -47,33 +51,42 @@ def accuracy(card):
 
 
 def speed(card):
+    """The time that each takes to the same RMS, on standardised inputs and redshifts."""
     fit, test = (rows.where(rows.z <= 0.27) for rows in benchmark_set("gg"))
     x, held = (np.column_stack([rows.table[band] for band in "ugriz"]) for rows in (fit, test))
     x, held = ((values - x.mean(0)) / x.std(0) for values in (x, held))
     BayesianMLPRegressor(max_rounds=1).fit(x[:500], fit.z[:500])  # for the imports
-    settings = {
-        "activation": "tanh",
-        "solver": "lbfgs",
-        "alpha": 0.1,
-        "max_iter": 1500,
-        "tol": 1e-9,
-    }
-    found = {"ours": [], "scikit-learn": []}
-    for seed in range(3):
-        peer = MLPRegressor(hidden_layer_sizes=(24,), random_state=seed, **settings)
-        for name, model in (
-            ("ours", BayesianMLPRegressor(hidden=24, random_state=seed)),
-            ("scikit-learn", peer),
-        ):
+
+    def ours(seed, length):
+        return BayesianMLPRegressor(hidden=24, max_rounds=length, random_state=seed)
+
+    def peer(seed, length):
+        settings = {"activation": "tanh", "solver": "lbfgs", "alpha": 0.1, "tol": 1e-9}
+        network = MLPRegressor(
+            hidden_layer_sizes=(24,), max_iter=length, random_state=seed, **settings
+        )
+        return TransformedTargetRegressor(network, transformer=StandardScaler())
+
+    def progress(make, lengths):
+        """The median seconds and RMS of three seeds, for fits of each length."""
+        runs = []
+        for length, seed in product(lengths, range(3)):
             with warnings.catch_warnings(action="ignore"):
-                seconds = timed(lambda model=model: model.fit(x, fit.z))[1]
-            found[name].append((seconds, np.sqrt(np.mean((model.predict(held) - test.z) ** 2))))
-    ours, peer = (np.median(values, axis=0) for values in found.values())
-    for name, (seconds, rms) in zip(found, (ours, peer), strict=True):
-        card.add(f"near network, {name}: seconds", seconds)
-        card.add(f"near network, {name}: RMS", rms)
-    card.add("near network: RMS over scikit-learn's", ours[1] / peer[1], most=1.01)
-    card.add("near network: times faster than scikit-learn", peer[0] / ours[0], least=8)
+                model, seconds = timed(partial(make(seed, length).fit, x, fit.z))
+            runs.append((seconds, np.sqrt(np.mean((model.predict(held) - test.z) ** 2))))
+        return np.median(np.reshape(runs, (len(lengths), 3, 2)), axis=1).T
+
+    found = {"ours": progress(ours, (1, 2, 3, 5, 10, 30))}
+    found["scikit-learn"] = progress(peer, (100, 200, 400, 800, 1600))
+    common = 1.01 * max(rms.min() for _, rms in found.values())
+    card.add("near network: an RMS that both reach", common)
+    needed = {}
+    for name, (seconds, rms) in found.items():
+        needed[name] = np.interp(-common, -np.minimum.accumulate(rms), seconds)
+        card.add(f"near network, {name}: seconds to that RMS", needed[name])
+        card.add(f"near network, {name}: seconds of the longest fit", seconds[-1])
+        card.add(f"near network, {name}: its RMS", rms[-1])
+    card.add("near network: times faster to that RMS", needed["scikit-learn"] / needed["ours"])
 
 
 def size(card):

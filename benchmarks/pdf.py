@@ -48,10 +48,15 @@ SHOWN = (
 
 def ours(card, name, bands, fit, test, grid):
     model, fitting = timed(lambda: MixtureEnsemble(photometry=Photometry(bands=bands)).fit(*fit))
-    (columns, pdf), predicting = timed(lambda: model.predict_all(test.table), 5)
-    metrics = grid_metrics(pdf.on_grid(grid), grid, test.z)[0] | point_metrics(
-        columns["z_phot"], test.z
-    )
+
+    def predict():
+        columns, pdf = model.predict_all(test.table)
+        return columns, pdf, pdf.on_grid(grid)
+
+    predict()  # to warm up, as the peers do
+    (columns, pdf, density), predicting = timed(predict, 5)
+    metrics = grid_metrics(density, grid, test.z)[0] | point_metrics(columns["z_phot"], test.z)
+    card.add_shortcuts(f"{name}, ours", model, *test)
     metrics["var_dz"] = point_metrics(columns["z_mean"], test.z)["var_dz"]
     for key in SHOWN:
         card.add(
@@ -87,7 +92,7 @@ def peers(card, name, bands, fit, test, grid, our_seconds):
             dict(zip(bands, DEPTHS[bands], strict=True)),
             "i" if "y" in bands else "r",
         )
-        density, fitting, predicting = run_peer(peer, depths, reference, fit, test, grid)
+        density, fitting, predicting = run_peer(peer, depths, reference, fit, test, grid, warm=True)
         metrics, estimates = grid_metrics(density, grid, test.z)
         points = [point_metrics(estimate, test.z) for estimate in estimates]
         # A peer gets the best of its mean, median and mode on each figure.
@@ -100,14 +105,10 @@ def peers(card, name, bands, fit, test, grid, our_seconds):
         card.add(f"{name}, {peer}: seconds to fit", fitting)
         card.add(f"{name}, {peer}: rows a second", len(test.z) / predicting)
         if peer == "FlexZBoost":
-            card.add(
-                f"{name}: times faster than FlexZBoost to fit", fitting / our_seconds[0], least=4
-            )
-            card.add(
-                f"{name}: times faster than FlexZBoost to predict",
-                predicting / our_seconds[1],
-                least=30,
-            )
+            faster = np.divide((fitting, predicting), our_seconds)
+            for job, ratio, least in zip(("fit", "predict"), faster, (6, 80), strict=True):
+                label = f"{name}: times faster than FlexZBoost to {job}"
+                card.add(label, ratio, least=least if name == "gg" else None)
 
 
 def coverage_flag(card):

@@ -45,7 +45,7 @@ def as_magnitudes(features, z):
     return Rows(table, z), depths
 
 
-def _run(informer, estimator, depths, reference, fit, test, grid, **more):
+def _run(informer, estimator, depths, reference, fit, test, grid, warm=False, **more):
     options = {
         "hdf5_groupname": "",
         "bands": list(depths),
@@ -74,21 +74,25 @@ def _run(informer, estimator, depths, reference, fit, test, grid, **more):
         model, fitting = timed(
             lambda: stage(informer, model="model.pkl").inform(copied(fit) | {"redshift": fit.z})
         )
-        density, predicting = timed(
-            lambda: stage(estimator, model=model).estimate(copied(test)).data.pdf(grid)
-        )
+
+        def predict(rows):
+            return stage(estimator, model=model).estimate(copied(rows)).data.pdf(grid)
+
+        if warm:
+            predict(test.where(slice(500)))
+        density, predicting = timed(lambda: predict(test))
     density = np.nan_to_num(density).clip(0) + 1e-300
     return density / np.trapezoid(density, grid)[:, None], fitting, predicting
 
 
-def run_peer(name, depths, reference, fit, test, grid):
+def run_peer(name, depths, reference, fit, test, grid, warm=False):
     """The densities on `grid`, the seconds to fit, and the seconds to predict them."""
 
     def without_gaps(rows):  # these two know only non-detections
         table = {key: np.where(x == -99, 99.0, x) for key, x in rows.table.items()}
         return Rows(table, rows.z)
 
-    return _run(*PEERS[name], depths, reference, without_gaps(fit), without_gaps(test), grid)
+    return _run(*PEERS[name], depths, reference, without_gaps(fit), without_gaps(test), grid, warm)
 
 
 def run_bpz(filters, depths, reference, test, grid, floors):

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
-from common import Scorecard, benchmark_set, deep_set, evenly, grid_metrics, timed, train
+from common import Scorecard, benchmark_set, deep_set, evenly, given_up, grid_metrics, timed, train
 from joblib.externals.loky import get_reusable_executor
 
 from photoz_torch import MixtureEnsemble, Photometry
@@ -109,7 +109,9 @@ def run_task(task, methods):
     def ours(filters, X, y, **more):
         model, seconds = timed(lambda: MixtureEnsemble(filters=filters).fit(X, y, **more))
         columns, pdf = model.predict_all(target)
-        return scored(pdf.on_grid(grid), grid, truth, columns["z_phot"]) | {"seconds": seconds}
+        costs = {"seconds": seconds, "% given up": 100 * given_up(model, target, truth)[0]}
+        costs["% that the student expects to"] = 100 * (model.mismatch_ or np.nan)
+        return scored(pdf.on_grid(grid), grid, truth, columns["z_phot"]) | costs
 
     if "filters" in methods:
         rows = (features, z) if len(z) else (target, None)
@@ -148,7 +150,8 @@ def record(card, task, results):
             limits["coverage_68"] = {"least": low, "most": high}
         elif method == "filters" and "no filters" in results:
             limits["cde_loss"] = {"most": 0.99 * results["no filters"]["cde_loss"]}
-        for key in (*FIGURES, "seconds"):
+        limits["% given up"] = {"most": 0.5}
+        for key in (*FIGURES, "seconds", "% that the student expects to", "% given up"):
             if key in figures:
                 card.add(f"{task}, {method}: {key}", figures[key], **limits.get(key, {}))
 

@@ -54,6 +54,7 @@ def deep_sets(card):
         for key in ("exact coverage_68", "nmad", "outliers"):
             card.add(f"{task}: {key}", figures[key])
         card.add(f"{task}: noise chosen", model.settings_["noise"])
+        card.add_shortcuts(task, model, *test)
 
 
 def overstated_errors(card):

@@ -33,7 +33,9 @@ if __name__ == "__main__":
     pretrained = MixtureEnsemble(
         2, layers=2, hidden=16, epochs=4, filters=filters, simulated_rows=9000
     )
-    for kind, model in (small_models() | {"with_filters": pretrained}).items():
+    distilled = MixtureEnsemble(4, components=5, layers=2, hidden=16, epochs=4, tolerance=1)
+    others = {"with_filters": pretrained, "with_student": distilled}
+    for kind, model in (small_models() | others).items():
         if (folder / f"{kind}.photoz").exists():
             continue
         save(model.fit(train, train["redshift"]), folder / f"{kind}.photoz")

@@ -106,3 +106,58 @@ def test_misuse_is_explained():
         random_mixtures(2).pdf(GRID)
     with pytest.raises(PhotozError, match="between 0 and 1"):
         random_mixtures(2).quantile(50)
+
+
+def test_crps_where_the_cut_takes_much():
+    rng = np.random.default_rng(0)
+    parts = (
+        rng.dirichlet(np.ones(3), 40),
+        rng.uniform(0, 0.1, (40, 3)),
+        rng.uniform(0.03, 0.5, (40, 3)),
+    )
+    pdf, z = Mixture(*parts), rng.uniform(-0.1, 0.5, 40)
+    cdf = cumulative_trapezoid(dense(pdf), GRID, initial=0)
+    expected = np.trapezoid((cdf - (z[:, None] <= GRID)) ** 2, GRID) + (-z).clip(0)
+    assert_allclose(pdf.crps(z), expected, rtol=0.02)
+    # Without a cut, a Gaussian's is known (Gneiting & Raftery 2007).
+    single = Mixture(np.ones((40, 1)), *(part[:, :1] for part in parts[1:]), -np.inf)
+    t = (z - single.means[:, 0]) / single.sigmas[:, 0]
+    known = t * (2 * norm.cdf(t) - 1) + 2 * norm.pdf(t) - np.pi**-0.5
+    assert_allclose(single.crps(z), single.sigmas[:, 0] * known, rtol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_merging_keeps_the_moments_and_the_shape_of_an_ensemble(seed):
+    rng, member = np.random.default_rng(seed), random_mixtures(6)
+    weights, means, sigmas = (
+        np.tile(part, 4) for part in (member.weights, member.means, member.sigmas)
+    )
+    means = 1 + means + 0.2 * sigmas * rng.normal(size=means.shape)
+    whole = Mixture(weights, means, sigmas * rng.uniform(0.9, 1.1, means.shape), -np.inf)
+    merged = whole.merged(12)
+    assert merged.components == 12
+    assert_allclose(merged.moments(), whole.moments(), rtol=1e-9)
+    density = dense(whole)
+    mismatch = np.square(dense(merged) - density).sum(1) / np.square(density).sum(1)
+    assert mismatch.mean() < 5e-4 and mismatch.max() < 0.01
+
+
+def test_merging_copes_with_repeats_and_gaps():
+    weights = np.array([[0.5, 0.5, 0, 0], [np.nan] * 4])
+    merged = Mixture(weights, np.ones((2, 4)), np.full((2, 4), 0.1)).merged(3)
+    assert_allclose(merged.quantile([0.5, norm.cdf(1)]), [[1, 1.1], [np.nan] * 2])
+    assert_allclose(merged.peaks().probability, [[1, 0, 0], [np.nan] * 3])
+
+
+def test_a_row_of_nan_gives_nan_throughout():
+    pdf = random_mixtures(3).spread_over(np.arange(41) != 7)
+    results = pdf.cdf(1), pdf.pdf(1), pdf.crps(1), pdf.squared_integral(), pdf.std(), pdf.mode()
+    on_points = (
+        pdf.on_grid([-1, 1]),
+        pdf.in_bins([0, 1, np.inf]),
+        pdf.quantile([0.1]),
+        pdf.peaks()[2],
+    )
+    is_nan = np.isnan(np.column_stack([*results, *on_points]))
+    assert is_nan[7].all() and not np.delete(is_nan, 7, 0).any()
+    assert_allclose(np.delete(on_points[1], 7, 0).sum(1), 1)

@@ -16,16 +16,16 @@ from conftest import rows_of
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from photoz_torch import Flag, NeighborsRegressor, Photometry, PhotozError, save
+from photoz_torch import Flag, Mixture, NeighborsRegressor, Photometry, PhotozError, save
 from photoz_torch.catalog import read_table, stripe
-from photoz_torch.predict import job, parts
+from photoz_torch.predict import job, parts, plan
 
 FORMATS = ["parquet", "fits", "hdf5", "csv"]
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(parts, "PART_ROWS", 256)
+    monkeypatch.setattr(plan, "PART_ROWS", 256)
     monkeypatch.setattr(parts, "CHUNK_ROWS", 100)
     monkeypatch.setattr("photoz_torch.catalog.streams.BLOCK", 20_000)
 
@@ -212,7 +212,7 @@ def test_a_short_grid_says_what_it_cuts_off(photoz, model, fitted, catalogue, ga
 def test_threads_keep_the_order_and_the_answers(
     kind, fitted, catalogue, galaxies, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(parts, "PART_ROWS", 10**6)
+    monkeypatch.setattr(plan, "PART_ROWS", 10**6)
     monkeypatch.setattr(job, "chunk_threads", lambda: nullcontext(4))
     job.predict_files(
         fitted[kind], catalogue("in.parquet", galaxies.train), tmp_path / "out.parquet"
@@ -279,6 +279,27 @@ def test_the_pdf_file(photoz, model, fitted, catalogue, galaxies):
     assert "yvals" not in read_table("out.fits").column_names
 
 
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("kind", ["mixture_ensemble", "mlp"])
+def test_the_mixture_comes_back(suffix, kind, photoz, model_files, fitted, catalogue, galaxies):
+    table = rows_of(galaxies.test, slice(None))
+    for band in "ugriz":
+        table[band][5] = np.nan
+    path = catalogue("in.parquet", table)
+    photoz("predict", model_files[kind], path, "-o", f"out.{suffix}", "--mixture")
+    expected, grid = fitted[kind].predict_pdf(table), np.linspace(0, 0.3, 7)
+    for stored in (f"out.{suffix}", read_table(f"out.{suffix}").to_pandas()):
+        pdf = Mixture.read(stored)
+        assert_allclose(pdf.on_grid(grid), expected.on_grid(grid), rtol=1e-4, atol=1e-9)
+    with pytest.raises(PhotozError, match="--mixture"):
+        Mixture.read(path)
+
+
+def test_a_mixture_without_a_cut_comes_back():
+    pdf = Mixture(np.ones((2, 1)), np.zeros((2, 1)), np.ones((2, 1)), -np.inf)
+    assert_allclose(Mixture.read(pdf.to_columns()).cdf(0), 0.5)
+
+
 def test_refusals(photoz, model, catalogue, galaxies):
     path = catalogue("in.hdf5", galaxies.test)
     Path("old.csv").write_text("mine")
@@ -309,13 +330,13 @@ def test_a_stopped_job_resumes_with_the_same_model_only(
     photoz("predict", model, *files, "-o", "expected.csv")
     started = []
 
-    def fill_the_disk_once(part, *arguments):
-        started.append(part.source.path.stem)
+    def fill_the_disk_once(part, *arguments, write=parts._write):
+        started.append(part.spans[0].source.path.stem)
         if len(started) == 3:
             raise OSError(errno.ENOSPC, "No space left on device")
-        parts.run_part(part, *arguments)
+        write(part, *arguments)
 
-    monkeypatch.setattr(job, "run_part", fill_the_disk_once)
+    monkeypatch.setattr(parts, "_write", fill_the_disk_once)
     assert "the disk is full" in photoz.fails("predict", model, *files, "-o", "out.csv")
     assert not Path("out.csv").exists()
     assert "different model" in photoz.fails("predict", model_files["mlp"], *files, "-o", "out.csv")
@@ -332,7 +353,7 @@ def test_a_stopped_job_resumes_with_the_same_model_only(
     ("command", "absent"),
     [
         ("help", ["numpy", "torch", "hydra"]),
-        ("predict", ["lightning", "hydra", "matplotlib", "faiss"]),
+        ("predict", ["lightning", "hydra", "matplotlib", "faiss", "astropy", "h5py", "jinja2"]),
     ],
 )
 def test_commands_import_only_what_they_need(command, absent, model, catalogue, galaxies, tmp_path):

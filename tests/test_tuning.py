@@ -18,14 +18,19 @@ def test_overstated_errors_get_less_noise(galaxies):
         return table | {f"err_{band}": 10 * table[f"err_{band}"] for band in "ugriz"}
 
     train, test = overstated(galaxies.train), overstated(galaxies.test)
-    chosen, fixed = (
-        MixtureEnsemble(2, components=4, layers=2, epochs=20, noise=noise).fit(train, galaxies.z)
-        for noise in (None, 0.4)
-    )
-    assert chosen.settings_["noise"] == chosen.chosen_["noise"] < 0.1
-    assert fixed.settings_["noise"] == 0.4 and "noise" not in fixed.chosen_
-    log_p = [model.predict_pdf(test).log_pdf(galaxies.z_test).mean() for model in (chosen, fixed)]
-    assert log_p[0] > log_p[1] + 0.1
+    levels, gains = [], []
+    for seed in range(3):  # one fit of this size varies by as much as the gain
+        options = {"components": 4, "layers": 2, "epochs": 20, "tolerance": 0, "random_state": seed}
+        chosen, fixed = (
+            MixtureEnsemble(2, noise=noise, **options).fit(train, galaxies.z)
+            for noise in (None, 0.4)
+        )
+        assert fixed.settings_["noise"] == 0.4 and "noise" not in fixed.chosen_
+        assert chosen.settings_["noise"] == chosen.chosen_["noise"]
+        log_p = [each.predict_pdf(test).log_pdf(galaxies.z_test).mean() for each in (chosen, fixed)]
+        levels.append(chosen.chosen_["noise"])
+        gains.append(log_p[0] - log_p[1])
+    assert max(levels) < 0.1 < np.mean(gains)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -1,7 +1,7 @@
 """Arithmetic on many rows at once, on any device. The rows run along a tensor's last axis."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -30,10 +30,10 @@ def take(values: Tensor, rows: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def map_blocks(
+def in_blocks(
     function: Callable[..., Sequence[Tensor]], tensors: Sequence[Tensor], size: int
-) -> list[Tensor]:
-    """Apply `function` to a block of rows of the `tensors` at a time, and join its results.
+) -> Iterator[tuple[slice, list[Tensor]]]:
+    """Apply `function` to a block of rows at a time, and yield those rows with its results.
 
     Args:
         function: Takes a block of each tensor, and gives tensors with as many rows.
@@ -41,17 +41,24 @@ def map_blocks(
         size: About how many rows suit a CPU's cache.
     """
     rows = tensors[0].shape[-1]
-    size = max(1, size // ALIGNMENT) * ALIGNMENT * (1 if tensors[0].is_cpu else _GPU_BLOCKS)
-    if rows <= size:
-        return [part[..., :rows] for part in function(*map(padded, tensors))]
-    results: list[Tensor] = []
-    for start in range(0, rows, size):
+    # An odd multiple: rows that lie a power of two apart would compete for the same cache lines.
+    size = (size // ALIGNMENT | 1) * ALIGNMENT * (1 if tensors[0].is_cpu else _GPU_BLOCKS)
+    for start in range(0, max(rows, 1), size):
         block = slice(start, start + size)
         parts = function(*(padded(tensor[..., block]) for tensor in tensors))
-        results = results or [part.new_empty(*part.shape[:-1], rows) for part in parts]
-        for result, part in zip(results, parts, strict=True):
-            result[..., block] = part[..., : rows - start]
-    return results
+        yield block, [part[..., : rows - start] for part in parts]
+
+
+def map_blocks(
+    function: Callable[..., Sequence[Tensor]], tensors: Sequence[Tensor], size: int
+) -> list[Tensor]:
+    """The results of `in_blocks`, joined."""
+    blocks = [parts for _, parts in in_blocks(function, tensors, size)]
+    return (
+        blocks[0]
+        if len(blocks) == 1
+        else [torch.cat(same, -1) for same in zip(*blocks, strict=True)]
+    )
 
 
 # On a CPU, torch takes Boolean masks an element at a time, and `where` costs thirty products. So
@@ -71,6 +78,13 @@ def greater(a: Tensor, b: Tensor | float) -> Tensor:
 def finite(a: Tensor) -> Tensor:
     """1 where `a` is a finite number, and 0 elsewhere."""
     return less(a.abs(), math.inf)
+
+
+def highest(values: Tensor) -> Tensor:
+    """(1, n): the place of each row's largest value. `argmax` is as slow as `where`."""
+    places = torch.arange(len(values), dtype=values.dtype, device=values.device)[:, None]
+    is_top = torch.eq(values, values.amax(0), out=torch.empty_like(values))
+    return is_top.mul_(places).amax(0, keepdim=True).long()
 
 
 def exp(x: Tensor) -> Tensor:

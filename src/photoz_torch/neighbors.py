@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.spatial import KDTree
+from torch import Tensor
 
 from photoz_torch.errors import PhotozError, check_choice
 from photoz_torch.nn.device import pick_device
@@ -23,7 +24,8 @@ METHODS = ("auto", "tree", "faiss", "torch")
 _TREE_DIMENSIONS = 8  # up to here the tree beats brute force on a CPU
 _SPARE = 8
 
-Engine = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+# From (N, D) queries and k to the squared distances and row numbers, all on one device.
+Engine = Callable[[Tensor, int], tuple[Tensor, Tensor]]
 
 
 # faiss's GPU resources serve one thread at a time, even for searching.
@@ -57,7 +59,12 @@ def _faiss(points: np.ndarray, device: torch.device) -> Engine:
             )
         index = faiss.index_cpu_to_gpu(_gpu_resources(), device.index or 0, index)
     index.add(points)
-    return index.search
+
+    def search(queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        squared, rows = index.search(queries.cpu().numpy(), k)
+        return torch.from_numpy(squared).to(device), torch.from_numpy(rows).to(device)
+
+    return search
 
 
 def _torch(points: np.ndarray, device: torch.device) -> Engine:
@@ -66,13 +73,14 @@ def _torch(points: np.ndarray, device: torch.device) -> Engine:
     norms = reference.square().sum(1)
     rows = max(1, (1 << 28 if device.type == "cuda" else 1 << 22) // len(reference))
 
-    def search(queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def search(queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        queries = queries.to(dtype)
         found = [
             torch.addmm(norms, block, reference.T, alpha=-2).topk(k, largest=False)
-            for block in torch.from_numpy(queries).to(reference).split(rows)
+            for block in queries.split(rows)
         ]
-        squared, index = (torch.cat(parts).cpu().numpy() for parts in zip(*found, strict=True))
-        return squared + np.square(queries).sum(1, keepdims=True), index
+        squared, index = (torch.cat(parts) for parts in zip(*found, strict=True))
+        return squared + queries.square().sum(1, keepdim=True), index
 
     return search
 
@@ -108,6 +116,12 @@ class NeighborSearch:
         build = _faiss if self.method == "faiss" else _torch
         return build((self.reference - self.centre).astype(np.float32), self.device)
 
+    @cached_property
+    def _on_device(self) -> tuple[Tensor, Tensor]:
+        """The reference and its centre."""
+        reference, centre = torch.tensor(self.reference), torch.tensor(self.centre)
+        return reference.to(self.device), centre.to(self.device)
+
     def query(self, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """The distances and row numbers (N, k) of each point's neighbours, nearest first."""
         if k > len(self.reference):
@@ -118,7 +132,8 @@ class NeighborSearch:
             raise PhotozError("a neighbour search needs finite values")
         distance, index = np.empty((len(points), k)), np.empty((len(points), k), np.intp)
         search = self._by_tree if self.method == "tree" else self._by_brute_force
-        size = max(256, (1 << 22) // ((k + _SPARE) * points.shape[1]))
+        values = 1 << (26 if self.device.type == "cuda" else 22)
+        size = max(256, values // ((k + _SPARE) * points.shape[1]))
         for start in range(0, len(points), size):  # never with no points: that kills faiss
             rows = slice(start, start + size)
             distance[rows], index[rows] = search(np.ascontiguousarray(points[rows]), k)
@@ -129,25 +144,24 @@ class NeighborSearch:
         return distance.reshape(-1, k), index.reshape(-1, k)
 
     def _by_brute_force(self, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        centred = points - self.centre
+        reference, centre = self._on_device
+        queries = torch.tensor(points, dtype=torch.float64).to(self.device)
+        centred, candidates = queries - centre, min(k + _SPARE, len(reference))
         with _GPU_LOCK if self.device.type == "cuda" else nullcontext():
-            rough, index = self._engine(
-                centred.clip(-1e15, 1e15).astype(np.float32), min(k + _SPARE, len(self.reference))
-            )
-        index.sort()  # so that equally distant rows come in one order
-        offsets = self.reference.take(index, axis=0)
-        offsets -= points[:, None]
-        squared = np.einsum("nkd,nkd->nk", offsets, offsets)
-        order = squared.argsort(kind="stable")[:, :k]
-        distance, index = (
-            np.sqrt(np.take_along_axis(squared, order, 1)),
-            np.take_along_axis(index, order, 1),
-        )
+            rough, found = self._engine(centred.clamp(-1e15, 1e15).float(), candidates)
+        found = found.sort().values  # so that equally distant rows come in one order
+        squared, order = (reference[found] - queries[:, None]).square_().sum(2).sort(stable=True)
+        nearest = squared[:, :k].sqrt()
         # A row left out looked no nearer than the last candidate. If it were in truth among the k
         # nearest, its norm would be at most |q| + d_k, which bounds its rounding error.
-        reach = 2 * np.linalg.norm(centred, axis=1) + distance[:, -1]
-        slack = (points.shape[1] + 4) * np.finfo(np.float32).eps * reach**2
-        doubtful = ~(distance[:, -1] ** 2 < rough[:, -1] - slack)
+        reach = 2 * centred.norm(dim=1) + nearest[:, -1]
+        slack = (points.shape[1] + 4) * torch.finfo(torch.float32).eps * reach**2
+        results = (
+            nearest,
+            found.gather(1, order[:, :k]),
+            ~(squared[:, k - 1] < rough[:, -1] - slack),
+        )
+        distance, index, doubtful = (part.cpu().numpy() for part in results)
         if doubtful.any():
             distance[doubtful], index[doubtful] = self._by_tree(points[doubtful], k)
         return distance, index

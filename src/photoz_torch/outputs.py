@@ -132,3 +132,9 @@ FLAGS = Column("flags", "0 is clean; " + ", ".join(f"{flag.value} {flag.key}" fo
 P_FAR = Column("p_far", "probability of lying beyond the near/far boundary")
 P_BEYOND = Column("p_beyond", "probability of lying beyond the model's redshift range")
 P_BELOW = Column("p_below", "probability of lying below the model's redshift range")
+MIXTURE_COLUMNS = (
+    Column("pdf_weights", "relative weights of the Gaussians of p(z)"),
+    Column("pdf_means", "means of the Gaussians of p(z)"),
+    Column("pdf_sigmas", "standard deviations of the Gaussians of p(z)"),
+    Column("pdf_lower", "where p(z) is cut off, if not at 0"),
+)

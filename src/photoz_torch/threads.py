@@ -1,7 +1,7 @@
 """Working on several chunks of a catalogue at once."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -31,13 +31,26 @@ def chunk_threads() -> Iterator[int]:
 
 def map_in_order(
     function: Callable[[Chunk], Result], chunks: Iterable[Chunk], threads: int
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Like `Executor.map`, which would read the whole input ahead."""
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Result]] = deque()
-        for chunk in chunks:
-            running.append(pool.submit(function, chunk))
-            if len(running) > threads:
+        for future in _submitted(pool, function, chunks):
+            running.append(future)
+            if len(running) > threads + 1:
                 yield running.popleft().result()
-        for future in running:
-            yield future.result()
+        while running:
+            yield running.popleft().result()
+
+
+def _submitted(
+    pool: ThreadPoolExecutor, function: Callable[[Chunk], Result], chunks: Iterable[Chunk]
+) -> Iterator[Future[Result]]:
+    """A failure to make a chunk takes its turn, so that the results before it are not lost."""
+    try:
+        for chunk in chunks:
+            yield pool.submit(function, chunk)
+    except Exception as error:
+        failure: Future[Result] = Future()
+        failure.set_exception(error)
+        yield failure

@@ -11,7 +11,6 @@ from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from astropy import units
 
 from photoz_torch.errors import PhotozError
 
@@ -90,6 +89,10 @@ def plain_types(table: pa.Table) -> pa.Table:
 def _shared_unit(versions: Sequence[pa.Field]) -> str:
     """The unit of a column that several files have."""
     stated = sorted({unit_of(field) for field in versions} - {""})
+    if len(stated) < 2:
+        return "".join(stated)
+    from astropy import units  # late: it is slow to import
+
     with warnings.catch_warnings(action="ignore"):
         parsed = [units.Unit(text, parse_strict="silent") for text in stated]
     if any(unit != parsed[0] for unit in parsed[1:]):
@@ -97,7 +100,7 @@ def _shared_unit(versions: Sequence[pa.Field]) -> str:
             f"the column {versions[0].name!r} has different units in different files: "
             f"{', '.join(stated)}; convert them to one"
         )
-    return stated[0] if stated else ""
+    return stated[0]
 
 
 def _tidy(text: ArrowColumn, null_words: Sequence[str] = NULL_WORDS) -> ArrowColumn:
@@ -148,6 +151,16 @@ def text_to_floats(text: ArrowColumn, name: str) -> ArrowColumn:
             "its numbers without that"
         )
     return values
+
+
+def with_floats(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    """These columns alone, with any text among them parsed."""
+    table = table.select(names)
+    for place, field in enumerate(table.schema):
+        if is_text(field.type):
+            values = text_to_floats(table[place], field.name)
+            table = table.set_column(place, field.with_type(values.type), values)
+    return table
 
 
 class _TypeFinder:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -136,6 +138,16 @@ def numbers(table: Any, wanted: str) -> np.ndarray:
             "one value a band"
         )
     return values[:, index]
+
+
+def vectors(table: Any, name: str) -> np.ndarray:
+    """A vector column as (rows, values). Text files hold it as `NAME[0]`, `NAME[1]` and so on."""
+    names = column_names(table) or []
+    if has_column(names, name):
+        values = _floats(table[locate(names, name)[0]], name)
+        return values[:, None] if values.ndim == 1 else values
+    elements = takewhile(partial(has_column, names), (f"{name}[{index}]" for index in count(1)))
+    return np.column_stack([numbers(table, element) for element in (f"{name}[0]", *elements)])
 
 
 def vector_width(table: Any, wanted: str) -> int:

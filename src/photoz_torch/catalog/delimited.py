@@ -62,7 +62,7 @@ def read_with_lines(
 ) -> Iterator[tuple[pa.Table, np.ndarray]]:
     """Each chunk with the line numbers of its rows."""
     assert source.layout is not None
-    for rows in RowFinder(source.path, source.layout).rows():
+    for rows in RowFinder(source.path, source.layout).rows(source.stretch):
         table = _parse(rows, source.layout, columns)
         cells = {name: _decoded(table[name], name, rows) for name in columns}
         yield untyped(pa.table(cells)), rows.numbers

@@ -5,6 +5,7 @@ Files are read forwards and not mapped, so that memory stays flat and compressed
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -79,6 +80,15 @@ def _names(header: fits.Header) -> list[str]:
     return [header.get(f"TTYPE{n}") or f"col{n}" for n in range(1, header["TFIELDS"] + 1)]
 
 
+@contextmanager
+def _damage_explained() -> Iterator[None]:
+    try:
+        yield
+    except fits.VerifyError as error:
+        raise PhotozError(f"cannot be read: {error}") from error
+
+
+@_damage_explained()
 def describe(path: Path) -> list[Source]:
     sources = []
     with open_bytes(path) as file:
@@ -97,10 +107,10 @@ def describe(path: Path) -> list[Source]:
 def read(
     source: Source, columns: Sequence[str], start: int, stop: int | None
 ) -> Iterator[pa.Table]:
-    with open_bytes(source.path) as file:
+    with open_bytes(source.path) as file, _damage_explained():
         header = next(h for index, h in enumerate(_headers(file)) if str(index) == source.part)
-        width = header["NAXIS1"]
-        numbers = [_names(header).index(name) + 1 for name in columns]
+        width, names = header["NAXIS1"], _names(header)
+        numbers = [names.index(name) + 1 for name in columns]
         decode = _ascii_columns if header["XTENSION"] == "TABLE" else _binary_columns
         _skip(file, start * width)
         stop = header["NAXIS2"] if stop is None else stop

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from photoz_torch.catalog import astropy_text
 from photoz_torch.catalog.streams import open_bytes
@@ -60,6 +62,11 @@ class FileOptions:
             raise PhotozError(f"column names are for delimited text; {self.format} has its own")
         listed = self.names if isinstance(self.names, list | tuple) else str(self.names).split(",")
         object.__setattr__(self, "names", tuple(str(name).strip() for name in listed))
+
+
+def module_for(name: str) -> ModuleType:
+    """That of a binary format. It loads only now, since its library may be slow to import."""
+    return import_module(f"photoz_torch.catalog.{name}")
 
 
 def _head(path: Path) -> bytes:

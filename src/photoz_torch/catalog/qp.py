@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from photoz_torch.catalog.column_types import Chunks
-from photoz_torch.catalog.hdf5 import add_columns, created
 from photoz_torch.files import atomic
 
 # For a row without a redshift. RAIL's bins leave it out, whereas NaN would ruin its statistics.
@@ -29,6 +28,8 @@ def write_qp(
     provenance: Mapping,
 ) -> None:
     """Stream chunks whose p(z) is in `yvals`. Other columns are ancillary, `identifier` as `id`."""
+    from photoz_torch.catalog.hdf5 import add_columns, created  # late: h5py is slow to import
+
     special = {"yvals": "data/yvals", identifier: "ancil/id"}
     path.parent.mkdir(parents=True, exist_ok=True)
     # The provenance stays at the root: qp would pass anything under /meta to its constructor.

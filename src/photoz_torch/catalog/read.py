@@ -15,9 +15,8 @@ from types import ModuleType
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from astropy.io.fits import VerifyError
 
-from photoz_torch.catalog import astropy_text, delimited, feather, fits, hdf5, parquet, votable
+from photoz_torch.catalog import astropy_text, delimited
 from photoz_torch.catalog.column_types import (
     NotANumberError,
     renamed,
@@ -27,7 +26,7 @@ from photoz_torch.catalog.column_types import (
 )
 from photoz_torch.catalog.columns import has_column, locate
 from photoz_torch.catalog.folders import tables_in_folder
-from photoz_torch.catalog.formats import FileOptions, recognise
+from photoz_torch.catalog.formats import SIGNATURES, FileOptions, module_for, recognise
 from photoz_torch.catalog.paths import expand, partition_keys
 from photoz_torch.catalog.source import Source
 from photoz_torch.catalog.streams import compression
@@ -35,18 +34,11 @@ from photoz_torch.catalog.text_layout import find_layout
 from photoz_torch.errors import PhotozError
 
 MAX_COLUMNS = 10_000
-Paths = str | PathLike | Sequence[str | PathLike]
+Paths = str | PathLike | Sequence[str | PathLike | Source]
 
-_SELF_DESCRIBING = {
-    "fits": fits,
-    "hdf5": hdf5,
-    "parquet": parquet,
-    "feather": feather,
-    "votable": votable,
-}
 _PARSER_ERRORS = (
     *(ValueError, LookupError, OSError, EOFError, ImportError),
-    *(csv.Error, lzma.LZMAError, UnpicklingError, pa.ArrowException, VerifyError),
+    *(csv.Error, lzma.LZMAError, UnpicklingError, pa.ArrowException),
 )
 
 
@@ -91,8 +83,8 @@ def _tables(path: Path, needs: Sequence[str], options: FileOptions) -> list[Sour
     format = recognise(path, options)
     if format in ("hdf5", "parquet", "feather") and compression(path):
         raise PhotozError(f"{format} cannot be read inside {compression(path)}; unpack the file")
-    if format in _SELF_DESCRIBING:
-        return [_with_masks_applied(table) for table in _SELF_DESCRIBING[format].describe(path)]
+    if format in SIGNATURES:
+        return [_with_masks_applied(table) for table in module_for(format).describe(path)]
     if format in astropy_text.FORMATS:
         return [astropy_text.describe(path, format)]
     layout = find_layout(path, format, options.names, needs)
@@ -133,12 +125,17 @@ def find_sources(
     """The tables at `paths`.
 
     Args:
-        paths: Files, globs or folders. `FILE#PART` picks one of several tables in a file.
+        paths: Files, globs or folders. `FILE#PART` picks one of several tables in a file. Tables
+            that were found earlier are kept as they are.
         needs: Columns that will be read. They pick the table, and the header of a text file.
         options: What text files fail to say of themselves.
     """
     sources, options = [], options or FileOptions()
-    for name in map(str, paths if isinstance(paths, list | tuple) else [paths]):
+    for given in paths if isinstance(paths, list | tuple) else [paths]:
+        if isinstance(given, Source):
+            sources.append(given)
+            continue
+        name = str(given)
         files, part, root, is_folder = expand(name)
         open_file = partial(_open, part=part, needs=needs, options=options)
         if is_folder:
@@ -183,7 +180,9 @@ def with_gaps(sources: Sequence[Source], names: Sequence[str]) -> list[Source]:
 
 
 def _reader(source: Source) -> ModuleType:
-    return _SELF_DESCRIBING.get(source.format) or (delimited if source.layout else astropy_text)
+    if source.format in SIGNATURES:
+        return module_for(source.format)
+    return delimited if source.layout else astropy_text
 
 
 def _hidden(column: pa.ChunkedArray, mask: pa.ChunkedArray) -> pa.Array:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from astropy import units
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -27,6 +26,8 @@ class Matches(NamedTuple):
 
 def _degrees_per(unit: str) -> float:
     """Degrees are taken for granted if there is no unit, or none that astropy knows."""
+    from astropy import units  # late: it is slow to import
+
     spelled = {"h": "hourangle", "hour": "hourangle", "hours": "hourangle", "radians": "rad"}
     text = unit.strip().lower()
     parsed = units.Unit(spelled.get(text, text), parse_strict="silent")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from photoz_torch.catalog.text_layout import Layout
 
 CHUNK_ROWS = 1 << 17
+
+
+class Stretch(NamedTuple):
+    """Whole lines of a text file: a range of bytes, and the number of the first line."""
+
+    start: int
+    stop: int
+    first_line: int
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Source:
         block: The most rows that must be decoded to reach a given one.
         units: Of the columns that have one.
         layout: Of delimited text.
+        stretch: The part of such text that is read, if not all.
         masked: The columns whose mask astropy has saved beside them, as `NAME.mask`.
         constants: Columns that the file does not hold, and their value in every row: the keys of
             a partitioned folder, or None for a gap.
@@ -44,6 +53,7 @@ class Source:
     block: int = 0
     units: Mapping[str, str] = field(default_factory=dict)
     layout: "Layout | None" = None
+    stretch: Stretch | None = None
     masked: tuple[str, ...] = ()
     constants: Mapping[str, str | None] = field(default_factory=dict)
     counters: Mapping[str, range] = field(default_factory=dict)
@@ -53,8 +63,15 @@ class Source:
         """The unit of each column, empty where it has none."""
         return {name: self.units.get(name, "") for name in self.names}
 
+    @property
+    def header(self) -> tuple:
+        """Equal for tables whose columns are read alike, so that a check of one serves all."""
+        return self.format, *self.column_units.items()
+
     def with_constants(self, values: Mapping[str, str | None]) -> Self:
         """With these columns added, unless the table has them."""
+        if not values:
+            return self
         known = {name.lower() for name in self.names}
         unknown = [name for name in values if name.lower() not in known]
         added = {name: values[name] for name in unknown if not has_column(self.names, name)}
@@ -72,6 +89,14 @@ class Source:
     def with_gaps(self, names: Sequence[str]) -> Self:
         """With empty columns for those of `names` that the table lacks."""
         return self.with_constants(dict.fromkeys(names))
+
+
+def distinct(sources: Sequence[Source]) -> list[Source]:
+    """The first table with each header."""
+    first: dict[tuple, Source] = {}
+    for source in sources:
+        first.setdefault(source.header, source)
+    return list(first.values())
 
 
 def row_ranges(start: int, stop: int, step: int = CHUNK_ROWS) -> list[tuple[int, int]]:

@@ -43,9 +43,18 @@ def open_bytes(path: Path) -> IO[bytes]:
     return io.BufferedReader(pa.input_stream(path, compression=kind))
 
 
-def open_text(path: Path) -> IO[str]:
+def _as_text(file: IO[bytes]) -> IO[str]:
     """As UTF-8. Other bytes are carried along, since they only matter in a column that is read."""
-    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig", errors="surrogateescape")
+    return io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+
+
+def open_text(path: Path) -> IO[str]:
+    return _as_text(open_bytes(path))
+
+
+def open_stretch(path: Path, start: int, stop: int) -> IO[str]:
+    """A range of the bytes of a file that is not compressed."""
+    return _as_text(io.BufferedReader(pa.OSFile(str(path)).get_stream(start, stop - start)))
 
 
 def to_bytes(text: str) -> bytes:

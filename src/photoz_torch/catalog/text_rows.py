@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from photoz_torch.catalog import streams
+from photoz_torch.catalog.source import Stretch
 from photoz_torch.catalog.streams import refuse_line, to_bytes, to_text
 from photoz_torch.catalog.text_layout import Layout
 from photoz_torch.catalog.text_lines import (
@@ -73,6 +74,12 @@ def _quoting_patterns(delimiter: str) -> tuple[str, str]:
     return rf"^{plain}([{delimiter}]{plain})*$", rf"^{padded}([{delimiter}]{padded})*$"
 
 
+def has_open_quotes(lines: list[bytes], delimiter: str) -> bool:
+    """Whether any of these lines could begin a row that goes on in the next."""
+    with_quotes = pa.array([line for line in lines if b'"' in line], pa.binary())
+    return not _matching(with_quotes, _quoting_patterns(delimiter)[1]).all()
+
+
 class RowFinder:
     """Tells the rows of one file from its other lines."""
 
@@ -94,18 +101,23 @@ class RowFinder:
         no_values = f"{EMPTY_LINE}|{RULE_CHARACTERS}|{lone_cell}"
         self.odd = rf"^(({no_values})$|\s*#|\xef\xbb\xbf|{self.summary})"
 
-    def rows(self) -> Iterator[Rows]:
-        """A block at a time, and at least one."""
-        with streams.open_text(self.path) as file:
-            for _ in range(self.layout.skip):
+    def rows(self, stretch: Stretch | None = None) -> Iterator[Rows]:
+        """Of the whole file or a stretch of it: a block at a time, and at least one."""
+        if stretch is None:
+            file, first = streams.open_text(self.path), 1
+        else:
+            file, first = streams.open_stretch(self.path, *stretch[:2]), stretch.first_line
+        with file:
+            while first <= self.layout.skip:
                 file.readline()
-            first, unfinished = self.layout.skip + 1, b""
+                first += 1
+            unfinished = b""
             for block in streams.blocks(file):
                 content = unfinished + to_bytes(block)
                 lines = pc.split_pattern(pa.array([content]), "\n").flatten()
                 rows, used = self._sort(lines, first, has_quotes=b'"' in content)
                 unfinished = b"".join(line + b"\n" for line in lines[used:].to_pylist())
-                if first == self.layout.skip + 1 and len(block) < streams.BLOCK:
+                if not stretch and first == self.layout.skip + 1 and len(block) < streams.BLOCK:
                     self._check_last_row(rows)
                 first += used
                 yield rows

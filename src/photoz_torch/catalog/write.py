@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from photoz_torch.catalog import fits_writer, hdf5, parquet
 from photoz_torch.catalog.column_types import NUMBER, ArrowColumn, Chunks
+from photoz_torch.catalog.formats import module_for
 from photoz_torch.errors import PhotozError
 from photoz_torch.files import atomic
 from photoz_torch.threads import map_in_order
@@ -69,14 +69,15 @@ def _write_csv(
             file.writelines([lines, b"\n"])
 
 
+# The module that writes each, if not this one.
 _WRITERS = {
-    ".parquet": parquet.write,
-    ".pq": parquet.write,
-    ".fits": fits_writer.write,
-    ".fit": fits_writer.write,
-    ".hdf5": hdf5.write,
-    ".h5": hdf5.write,
-    ".csv": _write_csv,
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".fits": "fits_writer",
+    ".fit": "fits_writer",
+    ".hdf5": "hdf5",
+    ".h5": "hdf5",
+    ".csv": "",
 }
 
 
@@ -112,10 +113,11 @@ def write_chunks(
 ) -> None:
     """Stream to `path`. FITS and HDF5 call `chunks` twice: first to learn the widths."""
     check_format(path)
+    write = _write_csv if is_csv(path) else module_for(_WRITERS[path.suffix.lower()]).write
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with atomic(path) as scratch:
-            _WRITERS[path.suffix.lower()](scratch, schema, chunks, descriptions, provenance)
+            write(scratch, schema, chunks, descriptions, provenance)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         raise PhotozError(
             f"a column does not fit a {path.suffix} file ({error}); write Parquet instead"

@@ -53,6 +53,12 @@ def _model_and_catalogue(command: ArgumentParser) -> None:
     command.add_argument(
         "--id", metavar="COL", help="the ID column; by default the training set's, if it is there"
     )
+    command.add_argument(
+        "--tolerance",
+        type=float,
+        metavar="SHARE",
+        help="the share of the CDE loss that an ensemble may give up for speed; 0 for none",
+    )
     command.add_argument("--device", default="cpu", help="cpu (default), cuda, cuda:N or auto")
     _text_files(command)
     _other_columns(command)
@@ -162,6 +168,11 @@ def _predict(command: ArgumentParser) -> None:
         default=[],
         metavar="COL,...",
         help="columns to copy",
+    )
+    command.add_argument(
+        "--mixture",
+        action="store_true",
+        help="add p(z) to the output, as its Gaussians' parameters",
     )
     command.add_argument(
         "--pdf", type=Path, metavar="FILE.hdf5", help="also write p(z), as a qp ensemble"

@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from photoz_torch.cli import console
+from photoz_torch.cli import console, imports
 from photoz_torch.cli.overrides import with_quotes
 from photoz_torch.errors import PhotozError, check_options, nearest, require_extra
 
@@ -52,7 +52,7 @@ def task(config: DictConfig) -> float | None:
         The objective on the validation rows, for a sweeper such as Optuna's. Its sign is turned if
         the sweeper's direction would otherwise find the worst run.
     """
-    from photoz_torch.cli.train import train  # late, so that a mistyped option is reported at once
+    train = imports.load("train").train  # late, so that a mistyped option is reported at once
 
     console.show_progress()
     state = HydraConfig.get()

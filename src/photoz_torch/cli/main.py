@@ -4,8 +4,8 @@ import errno
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
+from photoz_torch.cli import imports
 from photoz_torch.cli.arguments import parser
 from photoz_torch.errors import PhotozError
 
@@ -26,11 +26,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if argv[:1] == ["train"]:
-            import_module("photoz_torch.cli.hydra_app").run(argv[1:])
+            imports.load("hydra_app").run(argv[1:])
         else:
             arguments = parser().parse_args(argv)
-            import_module("photoz_torch.cli.console").show_progress()
-            import_module(f"photoz_torch.cli.{arguments.command}").run(arguments)
+            imports.load("console").show_progress()
+            imports.load(arguments.command).run(arguments)
     except BrokenPipeError:  # whoever read the output, such as head, has had enough
         return 1
     except (PhotozError, OSError, MemoryError) as error:

@@ -25,12 +25,13 @@ def run(arguments: Namespace) -> None:
     with console.progress_bar("predicting") as progress:
         summary = predict_files(
             model,
-            arguments.inputs,
+            sources,
             arguments.output,
             Request(
                 id=arguments.id,
                 keep=arguments.keep,
                 grid=grid,
+                mixture=arguments.mixture,
                 position=position,
                 photometry=recipe,
                 absent=arguments.absent,

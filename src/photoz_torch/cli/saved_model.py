@@ -5,9 +5,9 @@ from typing import Any
 
 from photoz_torch.catalog.formats import FileOptions
 from photoz_torch.catalog.read import name_file_in_errors
-from photoz_torch.catalog.source import Source
+from photoz_torch.catalog.source import Source, distinct
 from photoz_torch.cli import console
-from photoz_torch.errors import PhotozError
+from photoz_torch.errors import PhotozError, check_number
 from photoz_torch.estimators import Estimator
 from photoz_torch.modelfile import load
 from photoz_torch.photometry import Photometry
@@ -90,12 +90,15 @@ def _changes(recipe: Photometry, arguments: Namespace) -> dict[str, Any]:
 def open_model(arguments: Namespace) -> tuple[Estimator, list[Source], Photometry]:
     """The model, the input tables, and how the options say that those are written."""
     model = load(arguments.model, arguments.device)
+    if arguments.tolerance is not None:
+        check_number("--tolerance", arguments.tolerance, 0, 1)
+        model.set_if_known(tolerance=arguments.tolerance)
     changes = _changes(model.photometry_, arguments)
     recipe = model.photometry_.respelled(**changes)
     model.check_can_lack(arguments.absent)
     options = FileOptions(arguments.format, arguments.names)
     sources = find_photometry(arguments.inputs, recipe, options, arguments.absent)
-    for source in sources:
+    for source in distinct(sources):
         # Errors that the user names must be there, even if the model could do without.
         read = recipe if "mag_err" in changes else model.recipe_for(source.names, recipe)
         with name_file_in_errors(source.path):

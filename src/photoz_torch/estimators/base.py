@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -88,7 +87,7 @@ class Estimator(BaseEstimator):
     uses_errors: ClassVar[bool] = False
     handles_missing: ClassVar[bool] = False
     inherited: ClassVar[tuple[str, ...] | None] = None
-    chunk_rows: ClassVar[int] = 1 << 17
+    chunk_rows: ClassVar[int] = 1 << 16
 
     photometry: Photometry | None
     outside_fraction: float
@@ -618,6 +617,8 @@ class Regressor(RegressorMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2 on the rows that have both a prediction and a valid redshift."""
+        from sklearn.metrics import r2_score  # late: prediction has no need of it
+
         predicted = self.predict(X)
         truth = self._known_redshifts(y, len(predicted))
         return self._score(r2_score, predicted, truth, sample_weight)

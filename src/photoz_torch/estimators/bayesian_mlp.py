@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from photoz_torch.errors import PhotozError, check_number
@@ -304,7 +303,7 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
         """The accuracy on the usable rows that have a label. `y` is as in `fit`."""
 
         def accuracy(truth: np.ndarray, p: np.ndarray, sample_weight: np.ndarray) -> float:
-            return accuracy_score(truth > self.boundary, p > 0.5, sample_weight=sample_weight)
+            return np.average((truth > self.boundary) == (p > 0.5), weights=sample_weight)
 
         p = self.predict_proba(X)[:, 1]
         if self.threshold is None:

@@ -12,6 +12,19 @@ from photoz_torch.photometry.features import combine
 
 
 @dataclass(frozen=True)
+class Student:
+    """One network that stands in for several.
+
+    Attributes:
+        mismatch: The share of the CDE loss that it is expected to give up.
+        is_used: Whether that is within the model's tolerance.
+    """
+
+    mismatch: float
+    is_used: bool
+
+
+@dataclass(frozen=True)
 class Stage:
     """The record of one trained network.
 
@@ -22,6 +35,7 @@ class Stage:
         log_evidence, gamma, beta: A Bayesian network's final values.
         relevance: Each feature's share of 1 / alpha.
         chosen: What the network chose on rows that it held out, by name.
+        student: Its faster stand-in, if it has one.
     """
 
     step_name: str
@@ -32,6 +46,7 @@ class Stage:
     beta: float | None = None
     relevance: dict[str, float] | None = None
     chosen: dict[str, float] | None = None
+    student: Student | None = None
 
 
 @dataclass(frozen=True)

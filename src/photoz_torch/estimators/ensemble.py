@@ -19,7 +19,7 @@ from photoz_torch.estimators.arguments import (
     target_rows,
 )
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
-from photoz_torch.estimators.declarations import Stage
+from photoz_torch.estimators.declarations import Stage, Student
 from photoz_torch.estimators.networks import NetworkEstimator
 from photoz_torch.nn.device import pick_device
 from photoz_torch.nn.mixture_network import MixtureNetwork, NetworkFactory
@@ -105,8 +105,9 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         learning_rate: AdamW's, at its peak.
         weight_decay: AdamW's.
         noise: The share of each flux's error that is added to it anew in each epoch.
-        tolerance: The share of the CDE loss that may be given up for faster prediction. With 0,
-            there is no student, and p(z) keeps all the networks' Gaussians.
+        tolerance: The share of the CDE loss that may be given up for faster prediction. With 0, the
+            fit makes no student, and p(z) keeps all the networks' Gaussians. A fitted model follows
+            a change of it.
         filters: For each band, a name that `photoz filters` lists, a file of two columns
             (angstroms, and response per photon), or a `Filter`.
         simulated_rows: With `filters`, how many objects to simulate.
@@ -125,10 +126,10 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     Attributes:
         settings_: The settings that were used, by name.
         chosen_: What was chosen on the held-out rows, by name. After fine-tuning, the calibration
-            is that added to the old one. `mismatch` is the share of the CDE loss that the student
-            is expected to give up.
+            is that added to the old one.
         gaussians_: The number into which those of all networks are merged, or None.
-        student_: The student's weights, or None if the ensemble predicts all rows.
+        student_: The student's weights, or None.
+        mismatch_: The share of the CDE loss that the student is expected to give up.
         history_: The `loss`, the `val_loss` and the best `noise` after each epoch.
 
     Example:
@@ -158,6 +159,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     encoding_: Encoding
     gaussians_: int | None = None
     student_: dict[str, np.ndarray] | None = None
+    mismatch_: float | None = None
     pretraining_history_: dict[str, np.ndarray] | None = None
 
     def __init__(
@@ -226,10 +228,17 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         return self.settings_
 
     def _own_stages(self) -> dict[str, Stage]:
-        stages = {"network": Stage("epoch", self.history_, chosen=self.chosen_ or None)}
+        student = self._student() if self.student_ else None
+        stages = {
+            "network": Stage("epoch", self.history_, chosen=self.chosen_ or None, student=student)
+        }
         if self.pretraining_history_:
             return {"pretraining": Stage("epoch", self.pretraining_history_)} | stages
         return stages
+
+    def _student(self) -> Student:
+        assert self.mismatch_ is not None
+        return Student(self.mismatch_, self.tolerance > 0 and self.mismatch_ <= self.tolerance)
 
     def _range_model(self, z: float) -> Estimator:
         """One small network for all redshifts, which copes with gaps as this model does."""
@@ -340,8 +349,9 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             self.weight_decay,
         )
         self._train(module, data)
-        if _are_equal(self.parameters_, old.parameters_) and self.tolerance == old.tolerance:
-            self.student_, self.gaussians_ = old.student_, old.gaussians_
+        if _are_equal(self.parameters_, old.parameters_):
+            self.gaussians_, self.student_ = old.gaussians_, old.student_
+            self.mismatch_ = old.mismatch_
         else:
             self._distil([features], rehearse=True)
         self.chosen_["kept_share"] = module.kept_share
@@ -429,9 +439,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         options = self.gaussians_, effort, rehearse, int(self.random_state)
         data = TransferData(network, self.encoding_, samples, *options)
         if data.taught:
-            student, self.chosen_["mismatch"] = distil(data)
-            if self.chosen_["mismatch"] <= self.tolerance:
-                self.student_ = _arrays(student)
+            student, self.mismatch_ = distil(data)
+            self.student_ = _arrays(student)
 
     def fitted_network(self) -> MixtureNetwork:
         """A copy of the trained networks, which take the inputs that `encoding_` makes."""
@@ -458,7 +467,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         return self._widened(as_mixture(self.fitted_network().to(x.device), x), features)
 
     def _ensembles_pdf(self, x: Tensor) -> Mixture:
-        return as_mixture(self.fitted_network().to(x.device), x, self.gaussians_)
+        gaussians = self.gaussians_ if self.tolerance else None
+        return as_mixture(self.fitted_network().to(x.device), x, gaussians)
 
     def _widened(self, pdf: Mixture, features: Features) -> Mixture:
         if not self.simulation_:
@@ -467,7 +477,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
 
     def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
         x = self._encoded(features)
-        if self.student_ is None:
+        if not self.student_ or not self._student().is_used:
             return self._widened(self._ensembles_pdf(x), features), {}
         pdf = as_mixture(self._network_of(self.student_, 1).to(x.device), x)
         # Unusual rows are few, and on them it matters most that the members disagree.

@@ -7,6 +7,7 @@ the points at which they are evaluated (P, n) or (P, 1).
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -43,8 +44,7 @@ class Gaussians:
     Attributes:
         weights: Scaled so that the mass above `lower` is 1.
         means, sigmas: Before the cut.
-        rates, shifts: Such that t = x * rate + shift.
-        log2_heights: Of each weighted component, at its mean.
+        rates: 1 / sigma.
         cut_shares: The share of each component that lies below `lower`.
         cut_mass: (n,), the weight that lies there.
         lower: Where the mixtures are cut off.
@@ -54,8 +54,6 @@ class Gaussians:
     means: Tensor
     sigmas: Tensor
     rates: Tensor
-    shifts: Tensor
-    log2_heights: Tensor
     cut_shares: Tensor
     cut_mass: Tensor
     lower: float
@@ -65,10 +63,7 @@ class Gaussians:
         rates = sigmas.reciprocal()
         cut_shares = normal_cdf(((lower - means) * rates).clamp_(min=-_FAR))
         weights = weights / (weights * (1 - cut_shares)).sum(0)
-        log2_heights = (weights * rates / _ROOT_TWO_PI).log2_()
-        cut_mass = (weights * cut_shares).sum(0)
-        shifts = -means * rates
-        return cls(weights, means, sigmas, rates, shifts, log2_heights, cut_shares, cut_mass, lower)
+        return cls(weights, means, sigmas, rates, cut_shares, (weights * cut_shares).sum(0), lower)
 
     def take(self, rows: Tensor) -> Self:
         """The mixtures with these row numbers."""
@@ -76,6 +71,16 @@ class Gaussians:
             take(part, rows) for part in (self.weights, self.means, self.sigmas)
         )
         return self.of(weights, means, sigmas, self.lower)
+
+    @cached_property
+    def shifts(self) -> Tensor:
+        """Such that t = x * rate + shift."""
+        return (self.means * self.rates).neg_()
+
+    @cached_property
+    def log2_heights(self) -> Tensor:
+        """Of each weighted component, at its mean."""
+        return (self.weights * self.rates).div_(_ROOT_TWO_PI).log2_()
 
     @property
     def edges(self) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from photoz_torch.blocks import greater, less
+from photoz_torch.blocks import greater, highest, less
 
 _WIDTH_WEIGHT = 2.0  # of a difference in log width, beside one of the means in widths
 
@@ -36,7 +36,7 @@ def _groups(weights: Tensor, means: Tensor, variances: Tensor, count: int) -> Te
     log_widths = variances.log() * (_WIDTH_WEIGHT**0.5 / 2)
     groups, nearest = torch.zeros_like(weights), torch.full_like(weights, 1e20)
     for group in range(count):
-        leader = (weights * nearest).max(0, keepdim=True).indices
+        leader = highest(weights * nearest)
         distance = (means - means.gather(0, leader)).square_()
         distance /= variances + variances.gather(0, leader)
         width_gap = log_widths - log_widths.gather(0, leader)

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from photoz_torch.blocks import map_blocks, take
+from photoz_torch.blocks import in_blocks, map_blocks, take
+from photoz_torch.catalog.columns import column_names, has_column, numbers, vectors
+from photoz_torch.catalog.read import find_sources, read_whole
 from photoz_torch.errors import PhotozError, check_count
 from photoz_torch.nn import MixtureNetwork
+from photoz_torch.outputs import MIXTURE_COLUMNS, descriptions
 from photoz_torch.pdf import scores
 from photoz_torch.pdf.gaussians import Gaussians
 from photoz_torch.pdf.merging import merge
@@ -20,7 +23,7 @@ from photoz_torch.pdf.peaks import find_peaks
 from photoz_torch.pdf.quantiles import find_quantiles
 
 # Of a block. Large ones share out the cost of the few rows that need many steps.
-_BLOCK_GAUSSIANS, _BLOCK_CELLS = 400_000, 1 << 20
+_BLOCK_GAUSSIANS, _BLOCK_CELLS = 400_000, 400_000
 _MERGED_GAUSSIANS, _NETWORK_ROWS = 200_000, 4096
 SECOND_PEAK = 0.1  # the probability from which a second peak counts
 
@@ -106,14 +109,18 @@ class Mixture:
     ) -> list[np.ndarray]:
         """`function` of each block's `Gaussians` and its part of `more`, with the rows first."""
 
-        def on_block(weights: Tensor, means: Tensor, sigmas: Tensor, *rest: Tensor) -> list[Tensor]:
-            results = function(Gaussians.of(weights, means, sigmas, self.lower), *rest)
-            nan_or_zero = 0 * weights[0]
-            return [result + nan_or_zero for result in results]
+        def on_block(
+            weights: Tensor, means: Tensor, sigmas: Tensor, *rest: Tensor
+        ) -> Sequence[Tensor]:
+            return function(Gaussians.of(weights, means, sigmas, self.lower), *rest)
 
         size = min(_BLOCK_GAUSSIANS // self.components, _BLOCK_CELLS // max(points, 8))
-        results = map_blocks(on_block, [*self._parts, *more], size)
-        return [result.cpu().numpy().T.astype(np.float64, copy=False) for result in results]
+        results: list[np.ndarray] = []
+        for rows, parts in in_blocks(on_block, [*self._parts, *more], size):
+            results = results or [np.empty((*part.shape[:-1], len(self))) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[..., rows] = part.cpu().numpy()
+        return [result.T for result in results]
 
     def _per_row(self, method: Callable[[Gaussians, Tensor], Tensor], z: ArrayLike) -> np.ndarray:
         if np.shape(z) not in ((), (len(self),)):
@@ -145,7 +152,9 @@ class Mixture:
 
     def on_grid(self, grid: ArrayLike) -> np.ndarray:
         """The density of every row at every redshift of `grid`, (N, G)."""
-        return self._on_points(lambda g, x: g.pdf(x).mul_((x >= self.lower).to(x)), grid)
+        density = self._on_points(Gaussians.pdf, grid)
+        density[:, np.ravel(grid) < self.lower] *= 0
+        return density
 
     def in_bins(self, edges: ArrayLike) -> np.ndarray:
         """The probability of each bin, (N, len(edges) - 1).
@@ -198,7 +207,8 @@ class Mixture:
         weights, means, sigmas = self._parts
         is_shared = weights.amax(0) < (1 - SECOND_PEAK / 2) * weights.sum(0)
         rows = (is_shared & (means.amax(0) - means.amin(0) > sigmas.amin(0))).cpu().numpy()
-        rows[rows] = self[rows].peaks().probability[:, 1] >= SECOND_PEAK
+        doubtful = self._with(part.float() for part in self[rows]._parts)  # which is twice as fast
+        rows[rows] = doubtful.peaks().probability[:, 1] >= SECOND_PEAK
         return rows
 
     def merged(self, components: int) -> Self:
@@ -224,6 +234,31 @@ class Mixture:
         index = self._tensor(np.flatnonzero(rows), torch.int64).expand(self.components, -1)
         blank = self._parts[0].new_full((self.components, len(rows)), math.nan)
         return self._with(blank.scatter(1, index, part) for part in self._parts)
+
+    def to_columns(self) -> dict[str, np.ndarray]:
+        """The parameters as columns of a table, for `read`."""
+        values = [self.weights, self.means, self.sigmas]
+        if self.lower != 0:
+            values.append(np.full(len(self), self.lower))
+        return dict(zip(descriptions(MIXTURE_COLUMNS), values, strict=False))
+
+    @classmethod
+    def read(cls, table: Any) -> Self:
+        """The p(z) that `photoz predict --mixture` wrote.
+
+        Args:
+            table: Its output file or files, or any table with those rows and columns.
+        """
+        *names, lower = descriptions(MIXTURE_COLUMNS)
+        if column_names(table) is None:
+            sources = find_sources(table)
+            stored = [name for name in sources[0].names if name.lower().startswith("pdf_")]
+            table = read_whole(sources, stored) if stored else {}
+        if not has_column(column_names(table) or [], f"{names[0]}[0]"):
+            raise PhotozError(f"there is no column {names[0]}; predict with --mixture")
+        weights, means, sigmas = (vectors(table, name).astype(np.float32) for name in names)
+        has_lower = len(weights) and has_column(column_names(table) or [], lower)
+        return cls(weights, means, sigmas, float(numbers(table, lower)[0]) if has_lower else 0.0)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

@@ -6,7 +6,7 @@ from itertools import chain, pairwise
 import torch
 from torch import Tensor
 
-from photoz_torch.blocks import greater, less, padded, take
+from photoz_torch.blocks import greater, highest, less, padded, take
 from photoz_torch.pdf.gaussians import Gaussians
 
 _VALLEY = 0.5  # a bump is a peak of its own if the density first falls below this share of it
@@ -19,15 +19,17 @@ def find_peaks(mixture: Gaussians) -> list[Tensor]:
     """The mode (n,), and the places and probabilities (3, n) of three peaks, likeliest first."""
     means, sigmas = mixture.means, mixture.sigmas
     density = mixture.pdf(means)
-    highest, best = density.max(0, keepdim=True)
+    best = highest(density)
     start, width = means.gather(0, best), sigmas.gather(0, best)
     mode = _climb(mixture, start, start - width, start + width, 1)[0]
-    z, probability = mode.new_full((3, len(mode)), math.nan), mode.new_zeros(3, len(mode))
-    z[0], probability[0] = mode, 1
+    zero = 0 * mixture.cut_mass  # but NaN for a row of NaN
+    mode += zero
+    z = torch.stack([mode, zero + math.nan, zero + math.nan])
+    probability = torch.stack([zero + 1, zero, zero])
 
     # Most rows have one peak: from each mean, the density only rises towards the mode.
     towards_mode = mixture.pdf(mode.clamp(means - sigmas, means + sigmas))
-    dips = less(towards_mode, _DIP * density) * greater(density, _FAINT / 2 * highest)
+    dips = less(towards_mode, _DIP * density) * greater(density, _FAINT / 2 * density.amax(0))
     rows = _rows_with(dips)
     if not len(rows):
         return [mode, z, probability]
@@ -35,8 +37,8 @@ def find_peaks(mixture: Gaussians) -> list[Tensor]:
     # The others are traced closely, and most of their dips turn out to be shallow.
     knots = _knots(doubtful := mixture.take(rows))
     density = doubtful.pdf(knots)
-    highest, first = density.max(0, keepdim=True)
-    apart = density * greater(density, _FAINT * highest) * _cut_off(density, first)
+    first = highest(density)
+    apart = density * greater(density, _FAINT * density.amax(0)) * _cut_off(density, first)
     if len(kept := _rows_with(apart)):
         rows = rows[kept]
         knots, density, first, apart = (take(part, kept) for part in (knots, density, first, apart))
@@ -91,16 +93,18 @@ def _three_peaks(
     mixture: Gaussians, knots: Tensor, density: Tensor, first: Tensor, apart: Tensor
 ) -> list[Tensor]:
     """`first` is the highest knot, and `apart` the density at those that are cut off from it."""
-    second = apart.max(0, keepdim=True).indices
-    height, third = (apart * _cut_off(density, second)).max(0, keepdim=True)
-    third = torch.where(height > 0, third, second)  # a repeated peak will get no mass
+    second = highest(apart)
+    apart = apart * _cut_off(density, second)
+    third = torch.where(
+        apart.amax(0) > 0, highest(apart), second
+    )  # a repeated peak will get no mass
     top = torch.cat([first, second, third]).sort(0).values
     valleys, places = [], _places(knots)
     for left, right in pairwise(top.to(knots)):
         outside = less(places, left).add_(greater(places, right))
-        valleys.append(density.add(outside, alpha=_ABOVE_ALL).min(0).indices)
+        valleys.append(highest(outside.mul_(-_ABOVE_ALL).sub_(density)))
 
-    index = torch.cat([top, torch.stack(valleys)])
+    index = torch.cat([top, *valleys])
     x, low, high = (knots.gather(0, (index + step).clamp(0, len(knots) - 1)) for step in (0, -1, 1))
     # Knots that all but coincide differ in density by rounding alone.
     least = mixture.sigmas.amin(0) / 2
@@ -112,5 +116,5 @@ def _three_peaks(
     lower = torch.where(distinct[0], splits[0], upper)
     masses = torch.stack([lower, upper - lower, 1 - upper]).clamp(0, 1)
     probability, order = masses.sort(dim=0, descending=True, stable=True)
-    mode = z.gather(0, mixture.pdf(z).max(0, keepdim=True).indices)[0]
+    mode = z.gather(0, highest(mixture.pdf(z)))[0]
     return [mode, z.gather(0, order).masked_fill(probability == 0, math.nan), probability]

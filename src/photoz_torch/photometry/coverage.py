@@ -131,15 +131,15 @@ class Coverage:
         """Of the likeliest component, up to a constant."""
         whiten = torch.tensor(self.whiten, dtype=torch.float32)
         log_height = torch.tensor(self.log_height, dtype=torch.float32)
-        shift, matrix = whiten[..., -1].reshape(-1, 1), whiten[..., :-1].flatten(0, 1)
+        matrix = whiten.transpose(0, 1).flatten(0, 1)
 
         def on_block(block: Tensor) -> list[Tensor]:
-            unit_coordinates = torch.addmm(shift, matrix, block)
-            distance = unit_coordinates.square_().view(len(whiten), -1, block.shape[1]).sum(1)
+            distance = (matrix @ block).square_().view(-1, len(whiten), block.shape[1]).sum(0)
             return [torch.add(log_height[:, None], distance, alpha=-0.5).amax(0)]
 
-        centred = torch.from_numpy((x - self.centre).astype(np.float32))
-        return map_blocks(on_block, [centred.T], 4096)[0].numpy()
+        centred = np.ones((x.shape[1] + 1, len(x)), np.float32)
+        centred[:-1] = (x - self.centre).T
+        return map_blocks(on_block, [torch.from_numpy(centred)], 4096)[0].numpy()
 
     def outside(self, features: Features) -> np.ndarray:
         """Which rows are unlike the training set."""

@@ -1,6 +1,7 @@
 """What can be told of a catalogue as a whole. No row's result depends on it."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -10,13 +11,11 @@ import pyarrow as pa
 
 from photoz_torch.catalog.read import name_file_in_errors
 from photoz_torch.errors import PhotozError
-from photoz_torch.files import atomic
 from photoz_torch.photometry.census import ENOUGH_ROWS, Census
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.features import Features, FeatureSet, combine
 from photoz_torch.photometry.mismatch import miscalibrations, repeated_values
 from photoz_torch.photometry.recipe import Photometry
-from photoz_torch.photometry.scaling import column_quantiles
 from photoz_torch.photometry.subsample import Subsample
 
 _FILES_COMPARED = 5  # a comparison takes a fraction of a second, and a job may have many files
@@ -37,19 +36,17 @@ class Inspection:
             self.rows_out_of_reach + other.rows_out_of_reach,
         )
 
-    def save(self, path: Path) -> None:
-        arrays: dict[str, Any] = {"rows_out_of_reach": self.rows_out_of_reach}
+    def to_arrays(self, prefix: str) -> dict[str, Any]:
+        arrays: dict[str, Any] = {f"{prefix}rows_out_of_reach": self.rows_out_of_reach}
         for record in (self.census, self.subsample):
-            arrays |= {field.name: getattr(record, field.name) for field in fields(record)}
-        with atomic(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, **arrays)
+            arrays |= {prefix + field.name: getattr(record, field.name) for field in fields(record)}
+        return arrays
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        with np.load(path) as arrays:
-            census = Census(*(arrays[field.name][()] for field in fields(Census)))
-            subsample = Subsample(*(arrays[field.name] for field in fields(Subsample)))
-            return cls(census, subsample, int(arrays["rows_out_of_reach"]))
+    def from_arrays(cls, arrays: Mapping[str, Any], prefix: str) -> Self:
+        census = Census(*(arrays[prefix + field.name][()] for field in fields(Census)))
+        subsample = Subsample(*(arrays[prefix + field.name] for field in fields(Subsample)))
+        return cls(census, subsample, int(arrays[f"{prefix}rows_out_of_reach"]))
 
 
 @dataclass(frozen=True)
@@ -88,22 +85,56 @@ class Inspector:
             int(features.once(self.coverage.out_of_reach).sum()),
         )
 
-    def mismatches(self, subsample: Subsample) -> list[str]:
-        found = repeated_values(subsample, self.recipe)
-        return found + miscalibrations(subsample, self.coverage, self.feature_set, self.recipe)
+    def inspect_files(
+        self, features: Features, table: pa.Table, lengths: Mapping[int, int]
+    ) -> dict[int, Inspection]:
+        """For rows of several whole files, whose `lengths` are given by their numbers.
 
-    def judge(self, files: Iterable[tuple[Path, Inspection]]) -> Findings:
+        The few that `judge` could single out get an inspection each. The rest share that under -1.
+        """
+        if len(lengths) == 1:
+            return dict.fromkeys(lengths, self.inspect(features, table))
+        spans, start = {}, 0
+        for number, length in lengths.items():
+            if length >= ENOUGH_ROWS:
+                spans[number] = slice(start, start + length)
+            start += length
+        oddity = {
+            number: self._oddity(features[rows], table[rows]) for number, rows in spans.items()
+        }
+        inspections, is_rest = {}, np.ones(len(features), bool)
+        for number in sorted(oddity, key=lambda number: -oddity[number])[:_FILES_COMPARED]:
+            inspections[number] = self.inspect(features[spans[number]], table[spans[number]])
+            is_rest[spans[number]] = False
+        return inspections | {-1: self.inspect(features[is_rest], table.filter(is_rest))}
+
+    def _oddity(self, features: Features, table: pa.Table) -> float:
+        """Of one file. It is infinite if the file will be refused."""
+        try:
+            Census.take(features, table, self.recipe).check(self.recipe, self.needs_errors)
+        except PhotozError:
+            return math.inf
+        return self._distance(features.mags)
+
+    def mismatches(self, subsample: Subsample, peers: float = 1) -> list[str]:
+        found = repeated_values(subsample, self.recipe)
+        return found + miscalibrations(
+            subsample, self.coverage, self.feature_set, self.recipe, peers
+        )
+
+    def judge(self, files: Iterable[tuple[Path | None, Inspection]]) -> Findings:
         """Refuse a file, or all of them, that cannot be what it is read as.
 
         A few of its rows might look plausible by chance, and get redshifts that mean nothing.
+        An inspection without a path only counts towards the whole.
         """
         total, most_unusual = None, []
         for path, inspection in files:
-            with name_file_in_errors(path):
-                inspection.census.check(self.recipe, self.needs_errors)
             total = inspection if total is None else total + inspection
-            if inspection.census.rows >= ENOUGH_ROWS:
-                most_unusual.append((self._distance(inspection.subsample), path, inspection))
+            if path and inspection.census.rows >= ENOUGH_ROWS:
+                with name_file_in_errors(path):
+                    inspection.census.check(self.recipe, self.needs_errors)
+                most_unusual.append((self._distance(inspection.subsample.mags), path, inspection))
                 most_unusual.sort(key=lambda entry: -entry[0])
                 del most_unusual[_FILES_COMPARED:]
         assert total is not None, "a job has at least one file"
@@ -120,16 +151,17 @@ class Inspector:
         by_file = {}
         for _, path, inspection in most_unusual:
             if inspection.census.rows < rows:
-                by_file[path] = self.mismatches(inspection.subsample)
+                by_file[path] = self.mismatches(inspection.subsample, rows / inspection.census.rows)
         if any(by_file.values()) and not (mismatches and all(by_file.values())):
             mismatches = [f"{path}: {text}" for path, found in by_file.items() for text in found]
         return Findings(total.census.by_column(self.recipe), mismatches)
 
-    def _distance(self, subsample: Subsample) -> float:
+    def _distance(self, mags: np.ndarray) -> float:
         """Of some rows' median colours from the training set's."""
         if not self.recipe.bands:
             return 0.0
-        (medians,) = column_quantiles(
-            combine(subsample.mags, self.feature_set.coverage_terms), [0.5]
-        )
+        # NaN sorts last. For a small file this is ten times faster than nanmedian.
+        ordered = np.sort(combine(mags, self.feature_set.coverage_terms), axis=0)
+        middle = np.isfinite(ordered).sum(0, keepdims=True) // 2
+        medians = np.nan_to_num(np.take_along_axis(ordered, middle, 0)[0])
         return float(np.linalg.norm((medians - self.coverage.centre)[:-1]))

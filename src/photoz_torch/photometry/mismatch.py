@@ -289,7 +289,11 @@ def offsets_by_colors(features: Features, coverage: Coverage) -> np.ndarray:
 
 
 def miscalibrations(
-    subsample: Subsample, coverage: Coverage, feature_set: FeatureSet, recipe: Photometry
+    subsample: Subsample,
+    coverage: Coverage,
+    feature_set: FeatureSet,
+    recipe: Photometry,
+    peers: float = 1,
 ) -> list[str]:
     """Names an offset band, swapped bands or Vega magnitudes, if there are the rows to tell.
 
@@ -297,6 +301,7 @@ def miscalibrations(
         subsample: Of the catalogue.
         coverage, feature_set: The model's.
         recipe: How the catalogue was read.
+        peers: If it was picked as the oddest of several files, about how many those were.
     """
     first_type = subsample.mags[:, : len(recipe.bands)]
     if (comparable := _comparable(first_type, coverage)) is None:
@@ -307,5 +312,8 @@ def miscalibrations(
     training_rows = ROWS_PER_COMPONENT * len(coverage.centre) * len(coverage.log_height)
     effective_rows = 1 / (1 / len(mags) + 1 / training_rows)
     (noise,) = column_quantiles(subsample.mag_errors[:, bands], [0.5])
+    effective_rows /= (
+        1 + np.log(peers) / _SIGNIFICANT
+    )  # the oddest of many files looks odd by chance
     verdict = _verdict(_best_of_each_kind(mags, gaussians, names), effective_rows, names, noise)
     return [_with_advice(verdict, recipe)] if verdict else []

@@ -46,4 +46,4 @@ def find_photometry(
     slots = _slots_of(recipe, absent)
     needs = [name for position, name in enumerate(recipe.mag_columns) if position not in slots]
     sources = find_sources(paths, needs, options)
-    return [with_absent_bands(source, recipe, absent) for source in sources]
+    return [with_absent_bands(each, recipe, absent) for each in sources] if absent else sources

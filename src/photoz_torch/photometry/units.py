@@ -1,34 +1,17 @@
 """What a table's own units say of its photometry."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
-
-import numpy as np
-from astropy import units
 
 from photoz_torch.catalog.columns import locate
 from photoz_torch.errors import PhotozError
-from photoz_torch.photometry.measurements import ZERO_POINT
 from photoz_torch.photometry.recipe import Photometry
 
 STATED = ("flux_zero_point", "flux_ivar", "mag_ivar", "mag_err")  # what `check_stated` checks
 
-_NANOMAGGY = (ZERO_POINT * units.ABmag).to(units.Jy)
 _ZERO_POINT_TOLERANCE = 0.01  # mag: stated zero points are rounded
-_SPELLINGS = {
-    r"(?i)nanomagg(ies|ys?)|nmgy": "nmgy",
-    r"(?i)\bmagg(ies|ys?)": "mgy",
-    r"(?i)(micro|mu|\N{MICRO SIGN}|\N{GREEK SMALL LETTER MU})-?(jy|janskys?)|ujy": "uJy",
-    r"(?i)^(ab|vega)?[ _]?mag(nitude)?s?[ _]?\(?(ab|vega)?\)?$": "mag",
-    r"\bnjy\b": "nJy",
-    r"\bmjy\b": "mJy",
-    r"\bjy\b": "Jy",
-    r"[{}]| ?/ ?beam": "",
-}
 
 
 @dataclass(frozen=True)
@@ -46,63 +29,8 @@ class ColumnForm:
     error_scale: float = 1.0
 
 
-@cache
-def _parse(text: str | None) -> Any:
-    """An astropy unit, with maggies as janskys; None if `text` is empty or not understood."""
-    text = (text or "").strip()
-    for pattern, spelling in _SPELLINGS.items():
-        text = re.sub(pattern, spelling, text)
-    with warnings.catch_warnings(action="ignore"):
-        unit = units.Unit(text, parse_strict="silent")
-    if not isinstance(unit, units.UnitBase) or isinstance(unit, units.UnrecognizedUnit):
-        return None
-    if unit.is_equivalent(units.one):
-        return None
-    for power in (1, -2):
-        if unit.is_equivalent(units.mgy**power):
-            return units.Unit(unit.to(units.nmgy**power) * _NANOMAGGY**power)
-    return unit
-
-
-def _unit(column_units: Mapping[str, str], column: str | None) -> tuple[Any, str]:
-    """A column's unit, and a phrase about it for messages."""
-    text = None
-    if column is not None and column_units:
-        text = column_units[locate(list(column_units), column)[0]]
-    return _parse(text), f"the column {column!r} has the unit {text}"
-
-
-def _form(recipe: Photometry, position: int, column_units: Mapping[str, str]) -> ColumnForm:
-    zero_point = recipe.zero_point(recipe.slots[position].band)
-    unit, about = _unit(column_units, recipe.mag_columns[position])
-    if unit == units.mag:
-        zero_point = None
-    elif unit is not None and unit.is_equivalent(units.Jy):
-        if zero_point is None and recipe.ab_offset(recipe.slots[position].band):
-            raise PhotozError(
-                f"{about}, but the AB offsets were given for magnitudes; state the fluxes' zero "
-                "point (--flux-zero-point), and the model's own offsets are dropped"
-            )
-        zero_point = float(ZERO_POINT - 2.5 * np.log10((1 * unit / _NANOMAGGY).to_value(units.one)))
-    elif unit is not None and zero_point is None:
-        raise PhotozError(f"{about}, which is no magnitude; if it is a flux, give its zero point")
-    form = ColumnForm(zero_point, recipe.mag_ivar if zero_point is None else recipe.flux_ivar)
-
-    error_unit, about = _unit(column_units, recipe.error_columns.get(position))
-    if error_unit is None:
-        return form
-    if zero_point is None:
-        unit = units.mag
-    elif unit is None:
-        unit = units.Unit(_NANOMAGGY * 10 ** (0.4 * (ZERO_POINT - zero_point)))
-    if error_unit.is_equivalent(unit):
-        return ColumnForm(zero_point, False, float(error_unit.to(unit)))
-    if error_unit.is_equivalent(unit**-2):
-        return ColumnForm(zero_point, True, float(error_unit.to(unit**-2)) ** -0.5)
-    raise PhotozError(
-        f"{about}, which does not go with the {'magnitudes' if zero_point is None else 'fluxes'} "
-        f"in {recipe.mag_columns[position]!r}; name their own errors, or say none"
-    )
+def _has_units(recipe: Photometry, column_units: Mapping[str, str]) -> bool:
+    return recipe.use_units and any(column_units.values())
 
 
 def column_forms(recipe: Photometry, column_units: Mapping[str, str]) -> list[ColumnForm]:
@@ -112,9 +40,16 @@ def column_forms(recipe: Photometry, column_units: Mapping[str, str]) -> list[Co
         recipe: The columns to read.
         column_units: The unit of every column of the table, empty where it has none.
     """
-    if not recipe.use_units or not any(column_units.values()):
-        column_units = {}
-    return [_form(recipe, position, column_units) for position in range(len(recipe.slots))]
+    if _has_units(recipe, column_units):
+        from photoz_torch.photometry.unit_parsing import form_by_units  # late: astropy is slow
+
+        return [form_by_units(recipe, slot, column_units) for slot in range(len(recipe.slots))]
+    forms = []
+    for slot in recipe.slots:
+        zero_point = recipe.zero_point(slot.band)
+        is_ivar = recipe.mag_ivar if zero_point is None else recipe.flux_ivar
+        forms.append(ColumnForm(zero_point, is_ivar))
+    return forms
 
 
 def check_stated(
@@ -136,7 +71,8 @@ def check_stated(
         given = recipe.zero_point(slot.band)
         if "flux_zero_point" in stated and not _same_zero_point(given, form.zero_point):
             meaning = f"a zero point of {form.zero_point:.2f}" if is_flux else "magnitudes"
-            about = _unit(column_units, column)[1]
+            unit = column_units[locate(list(column_units), column)[0]]
+            about = f"the column {column!r} has the unit {unit}"
             raise PhotozError(
                 f"{about}, which means {meaning}, but the zero point was given as {given}; {remedy}"
             )
@@ -183,5 +119,8 @@ def with_units(recipe: Photometry, column_units: Mapping[str, str]) -> Photometr
 
 def extinction_scale(recipe: Photometry, column_units: Mapping[str, str], column: str) -> float:
     """The magnitudes in one unit of an extinction column."""
-    unit = _unit(column_units, column)[0] if recipe.use_units else None
-    return float(unit.to(units.mag)) if unit is not None and unit.is_equivalent(units.mag) else 1.0
+    if not _has_units(recipe, column_units):
+        return 1.0
+    from photoz_torch.photometry.unit_parsing import in_magnitudes
+
+    return in_magnitudes(column_units, column)

@@ -15,7 +15,8 @@ from photoz_torch.catalog.qp import write_qp
 from photoz_torch.catalog.write import check_free, is_csv, write_chunks
 from photoz_torch.errors import PhotozError
 from photoz_torch.predict.chunk import GRID_COLUMNS, Request
-from photoz_torch.predict.parts import read_back
+from photoz_torch.predict.parts import read_back, schemas_of
+from photoz_torch.predict.plan import Part
 
 _STRIPE_FILE = re.compile(r"stripe_(\d+|none)\.fits")
 _GROUP_ROWS = 1 << 16
@@ -72,7 +73,7 @@ def _write_stripes(
 
 
 def assemble(
-    files: Sequence[Path],
+    parts: Sequence[Part],
     output: Path,
     pdf: Path | None,
     request: Request,
@@ -80,7 +81,8 @@ def assemble(
     provenance: Mapping,
 ) -> None:
     """The table is built in the work folder and moved last, so it exists only once all is done."""
-    schemas = [next(read_back(file)).schema for file in files]
+    files = [part.file for part in parts]
+    schemas = [schema for part in parts for schema in schemas_of(part)]
     identifier = schemas[0].names[:1] if request.id else []
     settled = settle_schema(
         schemas, lambda: (chunk for file in files for chunk in read_back(file)), identifier

@@ -15,7 +15,7 @@ from photoz_torch.catalog.sky import degrees, stripe
 from photoz_torch.errors import check_count, check_number
 from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.names import output_name
-from photoz_torch.outputs import Column
+from photoz_torch.outputs import MIXTURE_COLUMNS, Column, descriptions
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features, Photometry
 
@@ -34,6 +34,7 @@ class Request:
         id: The ID column, which is written first. By default the training set's, if it is there.
         keep: Further columns to copy.
         grid: (highest redshift, points) of the p(z) grid, which starts at 0.
+        mixture: Whether to write the parameters of p(z), which `Mixture.read` takes back.
         position: The RA and Dec columns. If given, rows are written by SDSS stripe.
         photometry: How the catalogue is written, if not as the training set was. See
             `Photometry.respelled`.
@@ -44,6 +45,7 @@ class Request:
     id: str | None = None
     keep: Sequence[str] = ()
     grid: tuple[float, int] | None = None
+    mixture: bool = False
     position: tuple[str, str] | None = None
     photometry: Photometry | None = None
     absent: Sequence[str] = ()
@@ -80,10 +82,12 @@ def grid_columns(
     density = pdf.in_bins(edges)
     density[np.isnan(density[:, 0])] = 0
     mass = density.sum(1)
-    density /= np.where(mass > 0, mass, 1)[:, None] * np.diff(edges)
-    highest = np.where(mass > 0, grid[density.argmax(1)], columns["z_phot"])
-    mode = np.nan_to_num(columns.get("z_mode", highest), nan=NO_REDSHIFT)
-    return {"yvals": density.astype(np.float32), "zmode": mode, "grid_mass": mass}
+    density /= np.where(mass > 0, mass, 1)[:, None]
+    density = np.divide(density, np.diff(edges), out=np.empty(density.shape, np.float32))
+    mode = columns.get("z_mode")
+    if mode is None:
+        mode = np.where(mass > 0, grid[density.argmax(1)], columns["z_phot"])
+    return {"yvals": density, "zmode": np.nan_to_num(mode, nan=NO_REDSHIFT), "grid_mass": mass}
 
 
 def check_grid(model: Estimator, z_max: float, z_min: float = -math.inf) -> None:
@@ -102,13 +106,13 @@ def in_single_precision(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]
     narrowed = dict(columns)
     for name, values in columns.items():
         if values.dtype.kind == "f":
-            narrowed[name] = values.astype(np.float32)
+            narrowed[name] = values.astype(np.float32, order="C", copy=False)
     return narrowed
 
 
 def copied_name(name: str) -> str:
     """What an input column is called in the output."""
-    return output_name(name, (*GRID_COLUMNS, STRIPE.name))
+    return output_name(name, (*GRID_COLUMNS, *descriptions(MIXTURE_COLUMNS), STRIPE.name))
 
 
 def predict_chunk(
@@ -127,6 +131,8 @@ def predict_chunk(
     for columns, pdf in model.predict_chunks(features):
         if request.grid:
             columns |= grid_columns(columns, pdf, np.linspace(0, *request.grid))
+        if request.mixture:
+            columns |= pdf.to_columns()
         columns = in_single_precision(columns)
         parts.append(pa.table({name: to_arrow(values) for name, values in columns.items()}))
     result = pa.concat_tables(parts)

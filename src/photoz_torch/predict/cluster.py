@@ -11,7 +11,8 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.files import atomic
 from photoz_torch.modelfile import load
 from photoz_torch.predict.chunk import Request
-from photoz_torch.predict.parts import Part, run_part
+from photoz_torch.predict.parts import run_parts
+from photoz_torch.predict.plan import Part
 
 
 @lru_cache(maxsize=1)
@@ -20,14 +21,22 @@ def _model(path: Path, device: str) -> Estimator:
 
 
 def _work(part: Part, model: Path, device: str, request: Request, copied: Sequence[str]) -> int:
-    if not model.exists() or not part.source.path.exists():
+    path = part.spans[0].source.path
+    if not model.exists() or not path.exists():
         raise PhotozError(
-            f"a worker cannot see {part.source.path} and {model.parent}: all must share a file "
-            "system"
+            f"a worker cannot see {path} and {model.parent}: all must share a file system"
         )
     counts: list[int] = []
-    run_part(part, _model(model, device), request, copied, advance=counts.append)
+    run_parts([part], _model(model, device), request, copied, advance=counts.append)
     return sum(counts)
+
+
+def _with_full_paths(part: Part) -> Part:
+    """Workers have their own working directories."""
+    spans = []
+    for span in part.spans:
+        spans.append(span._replace(source=replace(span.source, path=span.source.path.resolve())))
+    return part._replace(spans=tuple(spans))
 
 
 def run_on_cluster(
@@ -63,13 +72,10 @@ def run_on_cluster(
         }
         client = Client(n_workers=cluster, host="127.0.0.1", set_as_default=False, **options)
     with client:
-        # Workers have their own working directories.
-        parts = [
-            part._replace(source=replace(part.source, path=part.source.path.resolve()))
-            for part in parts
-        ]
         futures = [
-            client.submit(_work, part, model_file, device, request, copied, pure=False)
+            client.submit(
+                _work, _with_full_paths(part), model_file, device, request, copied, pure=False
+            )
             for part in parts
         ]
         try:

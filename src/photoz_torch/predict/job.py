@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from photoz_torch import __version__
-from photoz_torch.catalog.column_types import ruined_id
 from photoz_torch.catalog.columns import has_column, locate
 from photoz_torch.catalog.read import (
     Paths,
@@ -22,13 +21,13 @@ from photoz_torch.catalog.read import (
     stored_names,
     with_gaps,
 )
-from photoz_torch.catalog.source import Source
+from photoz_torch.catalog.source import Source, distinct
 from photoz_torch.catalog.write import check_format, check_free, write_table
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.files import discard_parts, work_folder
 from photoz_torch.modelfile import to_bytes
-from photoz_torch.outputs import count_flags, descriptions
+from photoz_torch.outputs import MIXTURE_COLUMNS, descriptions
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.inspection import Inspection
 from photoz_torch.photometry.sources import find_photometry
@@ -43,7 +42,8 @@ from photoz_torch.predict.chunk import (
     predict_chunk,
 )
 from photoz_torch.predict.cluster import run_on_cluster
-from photoz_torch.predict.parts import Part, plan, read_back, run_part
+from photoz_torch.predict.parts import Record, piece_rows, run_parts
+from photoz_torch.predict.plan import Part, plan
 from photoz_torch.threads import chunk_threads
 
 log = logging.getLogger(__name__)
@@ -70,23 +70,26 @@ class Summary:
     ruined_id: str | None = None
 
 
-def _count_rows(parts: Sequence[Part], request: Request) -> Summary:
-    summary = Summary()
+def _summary(parts: Sequence[Part]) -> Summary:
+    counts: Counter[str] = Counter()
+    ruined = None
     for part in parts:
-        for chunk in read_back(part.file):
-            flags = chunk["flags"].to_numpy()
-            summary.rows += len(flags)
-            summary.clean += int((flags == 0).sum())
-            summary.flags.update(count_flags(flags))
-            if request.id and not summary.ruined_id:
-                summary.ruined_id = ruined_id(chunk[0][:1000])
-    return summary
+        record = Record.load(part.record_file)
+        counts.update(record.counts)
+        ruined = ruined or record.ruined_id or None
+    return Summary(counts.pop("rows"), counts.pop("clean"), counts, ruined_id=ruined)
 
 
-def _inspections(parts: Sequence[Part]) -> Iterator[tuple[Path, Inspection]]:
-    """Of each input file."""
-    for path, of_file in groupby(parts, lambda part: part.source.path):
-        inspections = (Inspection.load(part.inspection_file) for part in of_file)
+def _inspections(parts: Sequence[Part]) -> Iterator[tuple[Path | None, Inspection]]:
+    """Of each input file that has its own."""
+
+    def of_parts() -> Iterator[tuple[Path | None, Inspection]]:
+        for part in parts:
+            for span, inspection in Record.load(part.record_file).inspections.items():
+                yield part.spans[span].source.path if span >= 0 else None, inspection
+
+    for path, of_file in groupby(of_parts(), lambda entry: entry[0]):
+        inspections = (inspection for _, inspection in of_file)
         yield path, sum(inspections, next(inspections))
 
 
@@ -103,7 +106,7 @@ def with_trained_id(model: Estimator, sources: Sequence[Source]) -> tuple[list[S
 
 def _check_inputs(model: Estimator, sources: Sequence[Source], request: Request) -> list[str]:
     """Refuse inputs that lack a column. Returns those to copy, as the first file spells them."""
-    for source in sources:
+    for source in distinct(sources):
         recipe = model.recipe_for(source.names, request.photometry)
         with name_file_in_errors(source.path):
             recipe.check_columns(source.names)
@@ -206,7 +209,7 @@ def predict_files(
     job = {
         "model": digest,
         "way of reading": repr((written_as, request.absent, request.files)),
-        "set of columns": [copied, request.id, request.position],
+        "set of columns": [copied, request.id, request.position, request.mixture],
         "p(z) grid": request.grid,
     }
     counts = [source.rows for source in sources if source.rows is not None]
@@ -218,30 +221,29 @@ def predict_files(
     with work_folder(output, job, overwrite) as folder, name_line_in_errors(sources):
         suffix = ".fits" if request.position else output.suffix
         _try_format(model, sources[0], request, copied, folder / f"trial{suffix}")
-        parts = plan(sources, folder)
+        parts = plan(sources, folder, piece_rows(request))
         # A file that is given twice is predicted once.
         waiting = list({part.file: part for part in parts if not part.file.exists()}.values())
         if done := [part for part in parts if part.file.exists()]:
             log.info("resuming: %d of %d parts are already done", len(done), len(parts))
-            advance(_count_rows(done, request).rows)
+            advance(_summary(done).rows)
         if cluster is not None:
             device = model.get_params(deep=False).get("device", "cpu")
             file = folder / f"{digest}.photoz"
             run_on_cluster(waiting, file, content, device, request, copied, cluster, advance)
         else:
             with chunk_threads() as threads:
-                for part in waiting:
-                    run_part(part, model, request, copied, threads, advance)
+                run_parts(waiting, model, request, copied, threads, advance)
         try:
             findings = model.inspector(recipe).judge(_inspections(parts))
         except PhotozError:
             discard_parts(folder)  # they are wrong, and would stand in the way of the right command
             raise
 
-        summary = _count_rows(parts, request)
+        summary = _summary(parts)
         summary.measurements = findings.measurements
         summary.mismatches = findings.mismatches
         provenance = _provenance(model, recipe, digest) | {"mismatches": summary.mismatches}
-        described = descriptions((*model.output_columns(), STRIPE))
-        assemble([part.file for part in parts], output, pdf_path, request, described, provenance)
+        described = descriptions((*model.output_columns(), *MIXTURE_COLUMNS, STRIPE))
+        assemble(parts, output, pdf_path, request, described, provenance)
         return summary

@@ -1,92 +1,171 @@
-"""A job's units of work: row ranges of the inputs, each predicted into a file of its own."""
+"""Predicting each part of a job into a file of its own."""
 
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import groupby, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
 
-from photoz_torch.catalog.read import name_file_in_errors, read_chunks
-from photoz_torch.catalog.source import CHUNK_ROWS, Source, row_ranges
+from photoz_torch.catalog.column_types import ruined_id, with_floats
+from photoz_torch.catalog.read import name_file_in_errors, read_chunks, stored_names
+from photoz_torch.catalog.source import CHUNK_ROWS, row_ranges
 from photoz_torch.estimators import Estimator
 from photoz_torch.files import atomic
+from photoz_torch.outputs import count_flags
+from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.inspection import Inspection
 from photoz_torch.predict.chunk import Request, predict_chunk
+from photoz_torch.predict.plan import Part
 from photoz_torch.threads import map_in_order
 
-PART_ROWS = 1 << 20
-_GRID_CELLS = 1 << 20  # of p(z) in memory for each thread
+_GRID_CELLS = 1 << 21  # of p(z) in memory for each thread
 
 
-class Part(NamedTuple):
-    source: Source
-    start: int
-    stop: int | None
-    file: Path
+@dataclass
+class Record:
+    """What was noticed of a part's rows.
 
-    @property
-    def inspection_file(self) -> Path:
-        return self.file.with_suffix(".npz")
+    Attributes:
+        counts: Of the `rows`, the `clean` ones, and those with each flag.
+        inspections: By the number of their span. Under -1 are small files that need none of their
+            own.
+        ruined_id: An example, if the IDs were rounded before they were read.
+    """
+
+    counts: Counter[str] = field(default_factory=Counter)
+    inspections: dict[int, Inspection] = field(default_factory=dict)
+    ruined_id: str = ""
+
+    def add(self, other: Self) -> None:
+        self.counts.update(other.counts)
+        for span, inspection in other.inspections.items():
+            earlier = self.inspections.get(span)
+            self.inspections[span] = inspection if earlier is None else earlier + inspection
+        self.ruined_id = self.ruined_id or other.ruined_id
+
+    def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {"spans": list(self.inspections), "ruined_id": self.ruined_id}
+        arrays |= {"counted": list(self.counts), "counts": list(self.counts.values())}
+        for span, inspection in self.inspections.items():
+            arrays |= inspection.to_arrays(f"{span} ")
+        with atomic(path) as scratch, scratch.open("wb") as file:
+            np.savez(file, **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path) as arrays:
+            counts = zip(arrays["counted"].tolist(), arrays["counts"].tolist(), strict=True)
+            spans = arrays["spans"].tolist()
+            inspections = {span: Inspection.from_arrays(arrays, f"{span} ") for span in spans}
+            return cls(Counter(dict(counts)), inspections, str(arrays["ruined_id"]))
 
 
-def plan(sources: Sequence[Source], folder: Path) -> list[Part]:
-    """A part's file is named after what it was made from, so that a changed input is done again."""
-    parts = []
-    for source in sources:
-        path, status = source.path.resolve(), source.path.stat()
-        # Each part of a huge row group must decode it from its start.
-        rows = max(PART_ROWS, source.block // 8)
-        ranges = [(0, None)] if source.rows is None else row_ranges(0, source.rows, rows)
-        for start, stop in ranges:
-            key = repr((str(path), source.part, status.st_size, status.st_mtime_ns, start, stop))
-            name = f"part-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
-            parts.append(Part(source, start, stop, folder / name))
-    return parts
+class _Piece(NamedTuple):
+    """What one thread predicts at once: tables of one schema, by the number of their span."""
+
+    part: Part
+    tables: dict[int, pa.Table]
+    recipe: Photometry
 
 
-def run_part(
-    part: Part,
+def piece_rows(request: Request) -> int:
+    return min(CHUNK_ROWS, _GRID_CELLS // request.grid[1]) if request.grid else CHUNK_ROWS
+
+
+def _pieces(
+    part: Part, model: Estimator, request: Request, copied: Sequence[str]
+) -> Iterator[_Piece]:
+    recipe = model.recipe_for(part.spans[0].source.names, request.photometry)
+    columns, size = [*recipe.columns, *copied], piece_rows(request)
+    if len(part.spans) == 1:
+        source, start, stop = part.spans[0]
+        for chunk in read_chunks(source, columns, start, stop):
+            for first, _ in row_ranges(0, len(chunk), size):
+                yield _Piece(part, {0: chunk.slice(first, size)}, recipe)
+        return
+    files = (pa.concat_tables(read_chunks(span.source, columns)) for span in part.spans)
+    for _, alike in groupby(enumerate(files), lambda numbered: numbered[1].schema):
+        yield _Piece(part, dict(alike), recipe)
+
+
+def _photometry(piece: _Piece) -> pa.Table:
+    """The columns that the model reads. Text is parsed by file, since each has its own habits."""
+    names, tables = stored_names(piece.part.spans[0].source, piece.recipe.columns), []
+    for span, table in piece.tables.items():
+        with name_file_in_errors(piece.part.spans[span].source.path):
+            tables.append(with_floats(table, names))
+    return pa.concat_tables(tables)
+
+
+def _predict(
+    piece: _Piece, model: Estimator, request: Request, copied: Sequence[str]
+) -> tuple[pa.Table, Record]:
+    table, photometry = pa.concat_tables(piece.tables.values()), _photometry(piece)
+    with name_file_in_errors(piece.part.spans[min(piece.tables)].source.path):
+        features = model.features(photometry, piece.recipe)
+        result = predict_chunk(model, table, features, request, copied).combine_chunks()
+    flags = result["flags"].to_numpy()
+    counts = Counter(count_flags(flags) | {"rows": len(flags), "clean": int(np.sum(flags == 0))})
+    lengths = {span: len(own) for span, own in piece.tables.items()}
+    inspections = model.inspector(piece.recipe).inspect_files(features, photometry, lengths)
+    example = ruined_id(result[0][:1000]) if request.id else None
+    return result, Record(counts, inspections, example or "")
+
+
+def _write(
+    part: Part, results: Iterable[tuple[pa.Table, Record]], advance: Callable[[int], None]
+) -> None:
+    """As Arrow streams, one after the other: a new one begins where the types change."""
+    record = Record()
+    with atomic(part.file) as scratch, scratch.open("wb") as file:
+        for schema, alike in groupby(results, lambda result: result[0].schema):
+            with pa.ipc.new_stream(file, schema) as writer:
+                for table, more in alike:
+                    writer.write_table(table)
+                    record.add(more)
+                    advance(len(table))
+        record.save(part.record_file)  # first, since the other file marks the part as done
+
+
+def run_parts(
+    parts: Sequence[Part],
     model: Estimator,
     request: Request,
     copied: Sequence[str],
     threads: int = 1,
     advance: Callable[[int], None] = lambda rows: None,
 ) -> None:
-    """Write a part's output rows and its inspection. `advance` gets the rows of each step."""
-    recipe = model.recipe_for(part.source.names, request.photometry)
-    piece_rows = _GRID_CELLS // request.grid[1] if request.grid else CHUNK_ROWS
+    """Write each part's output rows and its record. `advance` gets the rows of each step."""
 
-    def pieces() -> Iterator[pa.Table]:
-        for chunk in read_chunks(part.source, [*recipe.columns, *copied], part.start, part.stop):
-            for start, _ in row_ranges(0, len(chunk), piece_rows):
-                yield chunk.slice(start, piece_rows)
+    # All parts share one queue, so that no thread waits for the end of one. None marks that end.
+    def pieces() -> Iterator[_Piece | None]:
+        for part in parts:
+            yield from _pieces(part, model, request, copied)
+            yield None
 
-    def predict(piece: pa.Table) -> tuple[pa.Table, Inspection]:
-        with name_file_in_errors(part.source.path):
-            features = model.features(piece, recipe)
-            table = predict_chunk(model, piece, features, request, copied)
-            return table, model.inspector(recipe).inspect(features, piece)
+    def predict(piece: _Piece | None) -> Any:
+        return piece and _predict(piece, model, request, copied)
 
-    results = map_in_order(predict, pieces(), threads)
-    table, inspection = next(results)
-    with (
-        atomic(part.file) as scratch,
-        scratch.open("wb") as file,
-        pa.ipc.new_stream(file, table.schema) as writer,
-    ):
-        writer.write_table(table)
-        advance(len(table))
-        for table, more in results:
-            writer.write_table(table)
-            advance(len(table))
-            inspection += more
-        inspection.save(part.inspection_file)  # first, since the other file marks the part as done
+    with closing(map_in_order(predict, pieces(), threads)) as results:
+        for part in parts:
+            _write(part, takewhile(bool, results), advance)
 
 
 def read_back(file: Path) -> Iterator[pa.Table]:
-    """An empty chunk that gives the schema, and then the rows."""
-    with pa.OSFile(str(file)) as stream:
-        reader = pa.ipc.open_stream(stream)
-        yield reader.schema.empty_table()
-        yield from map(pa.table, reader)
+    """For each stream of a file, an empty chunk that gives its schema, and then its rows."""
+    with pa.OSFile(str(file)) as content:
+        while content.tell() < content.size():
+            reader = pa.ipc.open_stream(content)
+            yield reader.schema.empty_table()
+            yield from map(pa.table, reader)
+
+
+def schemas_of(part: Part) -> list[pa.Schema]:
+    if len(part.spans) == 1:
+        return [next(read_back(part.file)).schema]
+    return [chunk.schema for chunk in read_back(part.file) if not len(chunk)]

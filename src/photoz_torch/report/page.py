@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader
-
 from photoz_torch import __version__
 from photoz_torch.files import atomic, write_text
 
@@ -43,6 +41,8 @@ def write_page(
         (path.parent / "figures").mkdir(exist_ok=True)
         with atomic(path.parent / "figures" / f"{plot.name}.png") as scratch:
             scratch.write_bytes(plot.png)
+    from jinja2 import Environment, PackageLoader  # late: the console's tables need no page
+
     environment = Environment(
         loader=PackageLoader("photoz_torch.report", "."), autoescape=True, trim_blocks=True
     )

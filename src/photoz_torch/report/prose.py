@@ -1,6 +1,9 @@
 """A run in plain words: what the data was, and what was chosen."""
 
+import math
+
 from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.declarations import Student
 from photoz_torch.evaluation.selection import DataSummary, describe_cuts
 from photoz_torch.report.results import RunResults, used_settings
 
@@ -74,7 +77,22 @@ def _about_tuning(results: RunResults) -> list[str]:
             choices.append(f"scaled the widths of p(z) by {chosen['width_factor']:.2f}")
         rows = f"{chosen['rows']:,} training rows that some of its networks held out"
         lines.append(f"On {rows}, it {', and '.join(choices)}.")
+    if main and main.student:
+        lines.append(_about_student(main.student))
     return lines
+
+
+def _about_student(student: Student) -> str:
+    cost = f"about {student.mismatch:.2%} of the CDE loss"
+    if student.is_used:
+        return (
+            f"For speed, one network stands in for the ensemble on ordinary rows. It costs {cost}."
+        )
+    enough = math.floor(1000 * student.mismatch + 1) / 1000
+    return (
+        f"The whole ensemble predicts, since a single network would cost {cost}. To accept that "
+        f"and predict over twice as fast, give photoz predict --tolerance {enough:g}."
+    )
 
 
 def _about_stand_in(results: RunResults) -> list[str]:

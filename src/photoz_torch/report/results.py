@@ -52,6 +52,7 @@ def model_json(model: Estimator) -> dict[str, Any]:
             "beta": stage.beta,
             "relevance": stage.relevance,
             "held_out": stage.chosen,
+            "student": stage.student and asdict(stage.student),
         }
         networks[name] = {key: value for key, value in learned.items() if value is not None}
     record = {"kind": model.kind, "settings": used_settings(model), "networks": networks}

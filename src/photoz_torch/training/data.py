@@ -1,8 +1,7 @@
 """The data modules: all rows at once for the Bayesian networks, and batches for the ensemble."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -166,6 +165,7 @@ class PhotometryData(LightningDataModule):
         self.augmenter = Augmenter.of(features, self.encoding.softening)
         self.inputs = self.encode(features[:1]).shape[1]
         self.device = torch.device("cpu")
+        self._on_device: dict[str, Any] = {}
 
         teams = 1 if members % 2 else members // 2
         size = int(np.clip(min(held_out, 1 / teams) * len(features), 1, _MOST_HELD_OUT))
@@ -193,22 +193,17 @@ class PhotometryData(LightningDataModule):
         assert self.trainer is not None
         device = self.trainer.strategy.root_device
         self.device = device if device.type == "cuda" else torch.device("cpu")
+        self._on_device.clear()
 
     def teardown(self, stage: str) -> None:
         self.device = torch.device("cpu")
-        vars(self).pop("_on_device", None)
+        self._on_device.clear()
 
-    @cached_property
-    def _on_device(self) -> list[tuple[MeasurementTensors, Tensor]]:
-        """The rows and the redshifts of each of the `sources`."""
-        return [
-            (MeasurementTensors.of(features.measurements, self.device), _tensor(z).to(self.device))
-            for features, z in self.sources()
-        ]
-
-    def sources(self) -> list[tuple[Features, ArrayLike]]:
-        """The rows that epochs are made of, with their redshifts. The spectra come first."""
-        return [(self.features, self.z)]
+    def _tensors(self, name: str, make: Callable[[], Any]) -> Any:
+        """What `make` gives, which goes to the device on the first call."""
+        if name not in self._on_device:
+            self._on_device[name] = move_data_to_device(make(), self.device)
+        return self._on_device[name]
 
     def facts(self) -> list[np.ndarray]:
         """The arrays that decide the batches, by which a checkpoint knows its own fit."""
@@ -228,12 +223,18 @@ class PhotometryData(LightningDataModule):
         x = self.encoding(self.augmenter(rows, levels, draws), self.features.feature_set)
         return Shown(x.T.contiguous(), z, levels, torch.full_like(z, self.trust))
 
+    def _spectra(self) -> tuple[MeasurementTensors, Tensor, Tensor]:
+        """The rows, their redshifts, and the running total of each team's weights."""
+        totals = torch.from_numpy(self.training_weights).cumsum(1)
+        return MeasurementTensors.of(self.features.measurements), self.z, totals
+
     def _rows_of_epoch(self, draws: Draws, shares: np.ndarray) -> tuple[Shown, Tensor]:
         """The rows, and (members, visits): the order in which each member meets them."""
         levels = draws.choice(self.noise_levels, len(self.features), shares)
-        shown, order = self._shown(*self._on_device[0], levels, draws), []
+        rows, z, all_totals = self._tensors("spectra", self._spectra)
+        shown, order = self._shown(rows, z, levels, draws), []
         count = self._rows_an_epoch
-        for totals in torch.as_tensor(self.training_weights, device=self.device).cumsum(1):
+        for totals in all_totals:
             # Evenly spaced draws: with equal weights, each row exactly once.
             places = torch.arange(count, dtype=totals.dtype, device=self.device)
             places += draws.uniform(1, low=0.01, high=0.99)
@@ -277,7 +278,7 @@ class PhotometryData(LightningDataModule):
         return _Epochs(self)
 
     def val_dataloader(self) -> list["_OneBatch"]:
-        return [_OneBatch(move_data_to_device(batch, self.device)) for batch in self.held_out()]
+        return [_OneBatch(batch) for batch in self._tensors("held out", self.held_out)]
 
 
 class _Epochs:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from photoz_torch.draws import Draws
@@ -52,18 +51,21 @@ class SimulatedData(PhotometryData):
 
     simulated: Sequence[SimulatedRows] = ()
 
-    def sources(self) -> list[tuple[Features, ArrayLike]]:
-        return [*super().sources(), *((rows.features, rows.z) for rows in self.simulated)]
+    def _simulated(self) -> list[tuple[MeasurementTensors, Tensor, Tensor]]:
+        return [
+            (MeasurementTensors.of(rows.measurements), torch.tensor(z).float(), torch.tensor(near))
+            for rows, z, near in self.simulated
+        ]
 
     def _rows_of_epoch(self, draws: Draws, shares: np.ndarray) -> tuple[Shown, Tensor]:
         real, order = super()._rows_of_epoch(draws, shares)
         parts = [real._replace(trust=draws.choice(TRUSTS[1:], len(real.z)))]
         count = min(_SIMULATED_A_STEP * self.steps, _MOST_AN_EPOCH)
-        for team, (objects, z) in zip(self.simulated, self._on_device[1:], strict=True):
+        for objects, z, near_spectra in self._tensors("simulated", self._simulated):
             rows = draws.integers(len(z), count)
             shown = self._shown(objects.take(rows), z[rows], z.new_zeros(count), draws)
             trust = torch.where(
-                torch.as_tensor(team.near_spectra, device=self.device)[rows],
+                near_spectra[rows],
                 draws.choice(TRUSTS, count, _NEAR_SPECTRA),
                 draws.choice(TRUSTS, count),
             )

@@ -1,0 +1,25 @@
+"""Starting and ending the program quickly.
+
+torch and scikit-learn make a million objects that live to the end. Searching them for garbage,
+again and again as they load and once more at exit, would take as long as loading them.
+"""
+
+import atexit
+import gc
+import sys
+from importlib import import_module
+from types import ModuleType
+
+
+def load(name: str) -> ModuleType:
+    """Import a module of the command line, with all that it needs."""
+    name = f"photoz_torch.cli.{name}"
+    if name not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+        atexit.register(gc.freeze)
+    return import_module(name)

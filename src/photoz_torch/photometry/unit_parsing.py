@@ -1,0 +1,92 @@
+"""What a column's unit means, by astropy."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+from astropy import units
+
+from photoz_torch.catalog.columns import locate
+from photoz_torch.errors import PhotozError
+from photoz_torch.photometry.measurements import ZERO_POINT
+from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.units import ColumnForm
+
+_NANOMAGGY = (ZERO_POINT * units.ABmag).to(units.Jy)
+_SPELLINGS = {
+    r"(?i)nanomagg(ies|ys?)|nmgy": "nmgy",
+    r"(?i)\bmagg(ies|ys?)": "mgy",
+    r"(?i)(micro|mu|\N{MICRO SIGN}|\N{GREEK SMALL LETTER MU})-?(jy|janskys?)|ujy": "uJy",
+    r"(?i)^(ab|vega)?[ _]?mag(nitude)?s?[ _]?\(?(ab|vega)?\)?$": "mag",
+    r"\bnjy\b": "nJy",
+    r"\bmjy\b": "mJy",
+    r"\bjy\b": "Jy",
+    r"[{}]| ?/ ?beam": "",
+}
+
+
+@cache
+def _parse(text: str | None) -> Any:
+    """An astropy unit, with maggies as janskys; None if `text` is empty or not understood."""
+    text = (text or "").strip()
+    for pattern, spelling in _SPELLINGS.items():
+        text = re.sub(pattern, spelling, text)
+    with warnings.catch_warnings(action="ignore"):
+        unit = units.Unit(text, parse_strict="silent")
+    if not isinstance(unit, units.UnitBase) or isinstance(unit, units.UnrecognizedUnit):
+        return None
+    if unit.is_equivalent(units.one):
+        return None
+    for power in (1, -2):
+        if unit.is_equivalent(units.mgy**power):
+            return units.Unit(unit.to(units.nmgy**power) * _NANOMAGGY**power)
+    return unit
+
+
+def _unit(column_units: Mapping[str, str], column: str | None) -> tuple[Any, str]:
+    """A column's unit, and a phrase about it for messages."""
+    text = None if column is None else column_units[locate(list(column_units), column)[0]]
+    return _parse(text), f"the column {column!r} has the unit {text}"
+
+
+def form_by_units(recipe: Photometry, position: int, column_units: Mapping[str, str]) -> ColumnForm:
+    """One slot's form. Where the units are silent, it is as the recipe says."""
+    zero_point = recipe.zero_point(recipe.slots[position].band)
+    unit, about = _unit(column_units, recipe.mag_columns[position])
+    if unit == units.mag:
+        zero_point = None
+    elif unit is not None and unit.is_equivalent(units.Jy):
+        if zero_point is None and recipe.ab_offset(recipe.slots[position].band):
+            raise PhotozError(
+                f"{about}, but the AB offsets were given for magnitudes; state the fluxes' zero "
+                "point (--flux-zero-point), and the model's own offsets are dropped"
+            )
+        zero_point = float(ZERO_POINT - 2.5 * np.log10((1 * unit / _NANOMAGGY).to_value(units.one)))
+    elif unit is not None and zero_point is None:
+        raise PhotozError(f"{about}, which is no magnitude; if it is a flux, give its zero point")
+    form = ColumnForm(zero_point, recipe.mag_ivar if zero_point is None else recipe.flux_ivar)
+
+    error_unit, about = _unit(column_units, recipe.error_columns.get(position))
+    if error_unit is None:
+        return form
+    if zero_point is None:
+        unit = units.mag
+    elif unit is None:
+        unit = units.Unit(_NANOMAGGY * 10 ** (0.4 * (ZERO_POINT - zero_point)))
+    if error_unit.is_equivalent(unit):
+        return ColumnForm(zero_point, False, float(error_unit.to(unit)))
+    if error_unit.is_equivalent(unit**-2):
+        return ColumnForm(zero_point, True, float(error_unit.to(unit**-2)) ** -0.5)
+    raise PhotozError(
+        f"{about}, which does not go with the {'magnitudes' if zero_point is None else 'fluxes'} "
+        f"in {recipe.mag_columns[position]!r}; name their own errors, or say none"
+    )
+
+
+def in_magnitudes(column_units: Mapping[str, str], column: str) -> float:
+    """The magnitudes in one unit of a column; 1 if it has no such unit."""
+    unit = _unit(column_units, column)[0]
+    return float(unit.to(units.mag)) if unit is not None and unit.is_equivalent(units.mag) else 1.0
