@@ -69,7 +69,7 @@ def test_all_of_a_pdf_is_computed_there(gpu, model, galaxies):
     pdf, z, grid = model.predict_pdf(galaxies.test), galaxies.z_test, np.linspace(0, 0.4, 9)
 
     def everything(pdf):
-        pdf = pdf[z > 0].spread_over(z > 0).merged(6)
+        pdf = pdf[z > 0].spread_over(z > 0)
         on_grid = grid_columns({"z_phot": z}, pdf, grid)["yvals"]
         scores = pdf.crps(z), pdf.squared_integral(), pdf.log_pdf(z), pdf.has_several_peaks()
         return np.column_stack([*scores, pdf.on_grid(grid), on_grid])

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from scipy.integrate import cumulative_trapezoid
 from scipy.signal import find_peaks
 from scipy.stats import norm
 
 from photoz_torch import Mixture, PhotozError
+from photoz_torch.pdf.merging import merge
 
 GRID = np.linspace(0, 7, 28_001)
 
@@ -126,6 +128,11 @@ def test_crps_where_the_cut_takes_much():
     assert_allclose(single.crps(z), single.sigmas[:, 0] * known, rtol=1e-9)
 
 
+def merged_into(pdf, count):
+    parts = (torch.tensor(part.T) for part in (pdf.weights, pdf.means, pdf.sigmas))
+    return Mixture(*(part.T for part in merge(*parts, count)), pdf.lower)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_merging_keeps_the_moments_and_the_shape_of_an_ensemble(seed):
     rng, member = np.random.default_rng(seed), random_mixtures(6)
@@ -134,7 +141,7 @@ def test_merging_keeps_the_moments_and_the_shape_of_an_ensemble(seed):
     )
     means = 1 + means + 0.2 * sigmas * rng.normal(size=means.shape)
     whole = Mixture(weights, means, sigmas * rng.uniform(0.9, 1.1, means.shape), -np.inf)
-    merged = whole.merged(12)
+    merged = merged_into(whole, 12)
     assert merged.components == 12
     assert_allclose(merged.moments(), whole.moments(), rtol=1e-9)
     density = dense(whole)
@@ -144,7 +151,7 @@ def test_merging_keeps_the_moments_and_the_shape_of_an_ensemble(seed):
 
 def test_merging_copes_with_repeats_and_gaps():
     weights = np.array([[0.5, 0.5, 0, 0], [np.nan] * 4])
-    merged = Mixture(weights, np.ones((2, 4)), np.full((2, 4), 0.1)).merged(3)
+    merged = merged_into(Mixture(weights, np.ones((2, 4)), np.full((2, 4), 0.1)), 3)
     assert_allclose(merged.quantile([0.5, norm.cdf(1)]), [[1, 1.1], [np.nan] * 2])
     assert_allclose(merged.peaks().probability, [[1, 0, 0], [np.nan] * 3])
 
@@ -161,3 +168,38 @@ def test_a_row_of_nan_gives_nan_throughout():
     is_nan = np.isnan(np.column_stack([*results, *on_points]))
     assert is_nan[7].all() and not np.delete(is_nan, 7, 0).any()
     assert_allclose(np.delete(on_points[1], 7, 0).sum(1), 1)
+
+
+def test_far_quantiles_in_single_precision():
+    pdf, levels = Mixture(*np.float32([[[1]], [[1]], [[0.1]]])), [1e-8, 1e-6, 1 - 1e-8]
+    assert_allclose(pdf.quantile(levels)[0], norm.ppf(levels, 1, 0.1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("components", [4, 12, 48])
+def test_a_summary_does_not_depend_on_the_other_rows(components):
+    pdf = random_mixtures(components, np.float32, rows=5000)
+
+    def summary(pdf):
+        *moments_and_quantiles, peaks = pdf.summary([0.025, 0.5, 0.975])
+        return np.column_stack([*moments_and_quantiles, *peaks])
+
+    whole = summary(pdf)
+    for rows in (slice(777, 1500), slice(3, 4)):
+        np.testing.assert_array_equal(summary(pdf[rows]), whole[rows])
+
+
+def test_redshifts_from_fits_and_parameters_that_are_changed():
+    pdf, z = random_mixtures(3), np.linspace(0.1, 2, 40)
+    assert_allclose(pdf.cdf(z.astype(">f8")), pdf.cdf(z))
+    wider = Mixture(pdf.weights, pdf.means, 2 * pdf.sigmas)
+    pdf.sigmas *= 2
+    assert_allclose(pdf.std(), wider.std())
+
+
+def test_torchs_deterministic_mode():
+    torch.use_deterministic_algorithms(True)
+    try:
+        pdf = merged_into(random_mixtures(20, np.float32, rows=3000), 12)
+        assert np.isfinite(pdf.summary([0.1, 0.5])[2]).all()
+    finally:
+        torch.use_deterministic_algorithms(False)

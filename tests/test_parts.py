@@ -54,6 +54,12 @@ def test_one_faulty_small_file_is_still_named(tiles, fitted, tmp_path):
         run(lambda columns: {"g": [*map(str, columns["g"][1:]), "faint"]}, "csv")
 
 
+def test_ruined_ids_in_a_late_small_file_are_noticed(tiles, fitted, tmp_path):
+    files = tiles(lambda n, rows: rows | {"id": ["1.24E+18" if n == 29 else "7"] * 40}, "csv")
+    summary = predict_files(fitted["czr"], files, tmp_path / "out.pq", Request(id="id"))
+    assert summary.ruined_id == "1.24E+18"
+
+
 def test_each_small_file_has_its_own_decimal_mark(tiles, fitted, galaxies, tmp_path):
     files = tiles(suffix="csv")
     for number, file in enumerate(files):

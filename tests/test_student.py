@@ -1,14 +1,16 @@
 """The shortcuts of the ensemble's prediction: merged Gaussians, and the student."""
 
 from copy import copy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from conftest import rows_of
 from numpy.testing import assert_allclose, assert_array_equal
 
-from photoz_torch import Flag, MixtureEnsemble, save
+from photoz_torch import Flag, MixtureEnsemble, PhotozError, save
 from photoz_torch.catalog import read_table
+from photoz_torch.training import distillation
 
 GRID = np.linspace(0, 0.6, 1201)
 
@@ -79,3 +81,17 @@ def test_the_command_line(model, photoz, catalogue, galaxies):
 def test_a_run_says_what_speed_would_cost(photoz):
     options = "+experiment=pdf", "data=sample", "model.epochs=2", "model.tolerance=1e-6"
     assert "--tolerance 0.0" in photoz("train", *options, "report=false", "hydra.run.dir=run")
+
+
+def test_trouble_with_the_student_does_not_cost_the_ensemble(galaxies, tmp_path, monkeypatch):
+    def fit(trouble):
+        monkeypatch.setattr(distillation, "distil", Mock(side_effect=trouble))
+        model = MixtureEnsemble(layers=2, hidden=16, epochs=2, checkpoint=tmp_path / "fit.ckpt")
+        return model.fit(galaxies.train, galaxies.z)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(KeyboardInterrupt)
+    assert (tmp_path / "fit.ckpt").exists()
+    model = fit(PhotozError("training diverged"))
+    assert model.student_ is None and np.isfinite(model.predict(galaxies.test)).all()
+    assert not (tmp_path / "fit.ckpt").exists()

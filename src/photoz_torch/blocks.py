@@ -9,9 +9,8 @@ from torch import Tensor
 # Vector kernels round a ragged tail differently, so blocks are padded and a row's result does not
 # depend on its place.
 ALIGNMENT = 256
-_GPU_BLOCKS = (
-    64  # a GPU takes this many CPU blocks at once, or launching its kernels would bound it
-)
+# A GPU takes this many of a CPU's blocks at once, or launching its kernels would bound it.
+_GPU_BLOCKS = 64
 
 
 def padded(rows: Tensor) -> Tensor:

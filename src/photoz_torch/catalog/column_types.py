@@ -81,6 +81,8 @@ def plain_types(table: pa.Table) -> pa.Table:
     kinds = {}
     for field in table.schema:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if pa.types.is_fixed_size_list(kind):  # Parquet has its own name for the elements
+            kind = pa.list_(kind.value_type, kind.list_size)
         # Few of Arrow's kernels take views.
         kinds[field.name] = pa.string() if kind == pa.string_view() else kind
     return table.cast(pa.schema(kinds))

@@ -117,10 +117,10 @@ class BayesianNetwork(NetworkEstimator):
 
         values, target, weight = map(np.concatenate, zip(rows, *more, strict=True))
         data = FullBatchData(self._scaled(values), target, weight, generator=generator)
-        self._run_trainer(module, data, self.max_rounds, [self.tol, *data.rows[:3]])
         device, own = pick_device(self.device), (self._scaled(rows[0]), *rows[1:])
         tensors = [torch.tensor(part, dtype=torch.float32, device=device) for part in own]
-        posterior, self.log_evidence_ = module.exact_posterior(tensors)
+        with self._training(module, data, self.max_rounds, [self.tol, *data.rows[:3]]):
+            posterior, self.log_evidence_ = module.exact_posterior(tensors)
         self.gamma_ = float(posterior.gamma.sum())
         self.history_ = module.history
         alphas = [self.history_.pop(f"alpha/{name}") for name in module.group_names]

@@ -1,6 +1,8 @@
 """A calibrated p(z) from an ensemble of mixture-density networks."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
     from photoz_torch.estimators.networks import TrainerArguments
     from photoz_torch.photometry.filters import FilterLike
     from photoz_torch.training import EnsembleModule, PhotometryData
+
+log = logging.getLogger(__name__)
 
 _QUANTILES = {"z_q025": 0.025, "z_q16": 0.16, "z_q84": 0.84, "z_q975": 0.975}
 _LARGEST = {
@@ -310,8 +314,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             data = self._data(features, z, weight, members)
         network = self._new_network(data.inputs, z, members=members)
         module = EnsembleModule(network, self.settings_["learning_rate"], self.weight_decay)
-        self._train(module, data)
-        self._distil([features, others.target])
+        with self._trained(module, data):
+            self._distil([features, others.target])
 
     def _new_network(
         self, inputs: int, z: np.ndarray, trust: bool = False, **shape: int
@@ -348,12 +352,12 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             self.settings_["learning_rate"],
             self.weight_decay,
         )
-        self._train(module, data)
-        if _are_equal(self.parameters_, old.parameters_):
-            self.gaussians_, self.student_ = old.gaussians_, old.student_
-            self.mismatch_ = old.mismatch_
-        else:
-            self._distil([features], rehearse=True)
+        with self._trained(module, data):
+            if _are_equal(self.parameters_, old.parameters_):
+                self.gaussians_, self.student_ = old.gaussians_, old.student_
+                self.mismatch_ = old.mismatch_
+            else:
+                self._distil([features], rehearse=True)
         self.chosen_["kept_share"] = module.kept_share
         if record := old.simulation_:
             region = Coverage.fit(features, self.outside_fraction, self.random_state)
@@ -388,22 +392,29 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         }
         return (kind or PhotometryData)(features, z, weight, **settings | more)
 
-    def _optimize(
+    @contextmanager
+    def _optimized(
         self,
         module: "EnsembleModule",
         data: "PhotometryData",
         epochs: int,
         stage: str | None = None,
-    ) -> dict[str, np.ndarray]:
-        """Train the module, and return its history."""
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Train the module, and yield its history. Any checkpoint stays until the block ends."""
         if self.network is not None:
             module.seed = int(self.random_state)
-        self._run_trainer(module, data, epochs, [self.settings_, *data.facts()], stage)
-        return {name: values for name, values in module.history.items() if "/" not in name}
+        with self._training(module, data, epochs, [self.settings_, *data.facts()], stage):
+            yield {name: values for name, values in module.history.items() if "/" not in name}
 
-    def _train(self, module: "EnsembleModule", data: "PhotometryData") -> None:
+    @contextmanager
+    def _trained(self, module: "EnsembleModule", data: "PhotometryData") -> Iterator[None]:
+        """The main training and its calibration, after which the block distils the result."""
+        with self._optimized(module, data, self.settings_["epochs"]) as self.history_:
+            self._calibrate(module, data)
+            yield
+
+    def _calibrate(self, module: "EnsembleModule", data: "PhotometryData") -> None:
         before = module.network.calibration.clone()
-        self.history_ = self._optimize(module, data, self.settings_["epochs"])
         module.calibrate(data.choices(), self.settings_["members"])
         network, self.inputs_ = module.network.float(), data.inputs
         self.parameters_ = _arrays(network)
@@ -436,10 +447,22 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         network = self.fitted_network().to(pick_device(self.device))
         rows, epochs = len(samples[0]), self.settings_["epochs"]
         effort = min(1, epochs / AdaptiveSettings.for_rows(rows).epochs)
-        options = self.gaussians_, effort, rehearse, int(self.random_state)
-        data = TransferData(network, self.encoding_, samples, *options)
-        if data.taught:
+        data = TransferData(
+            network,
+            self.encoding_,
+            samples,
+            self.gaussians_,
+            effort=effort,
+            rehearse=rehearse,
+            seed=int(self.random_state),
+        )
+        if not data.taught:
+            return
+        try:
             student, self.mismatch_ = distil(data)
+        except PhotozError:  # it diverged, which must not cost the ensemble
+            log.warning("No single network could learn the ensemble's p(z), so all will predict.")
+        else:
             self.student_ = _arrays(student)
 
     def fitted_network(self) -> MixtureNetwork:
@@ -484,7 +507,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         outside = torch.from_numpy(features.once(self.coverage_.outside)).to(x.device)
         unusual = (outside | self.encoding_.has_gaps(x)).nonzero()[:, 0]
         if len(unusual):
-            pdf.put(unusual, self._ensembles_pdf(x[:, unusual]))
+            pdf = pdf.replaced(unusual, self._ensembles_pdf(x[:, unusual]))
         return self._widened(pdf, features), {}
 
     def _point(self, features: Features) -> np.ndarray:
@@ -498,7 +521,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             "z_err": std,
             "flags": flag_where(peaks.probability[:, 1] >= SECOND_PEAK, Flag.SEVERAL_PEAKS),
             "z_mean": mean,
-            "z_median": median,
+            "z_median": median.copy(),
             "z_mode": peaks.mode,
             **dict(zip(_QUANTILES, others, strict=True)),
         }

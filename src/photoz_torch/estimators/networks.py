@@ -1,6 +1,7 @@
 """What the estimators that train networks share: Lightning's trainer, and checkpoints."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -50,15 +51,16 @@ class NetworkEstimator(Estimator):
             settings["checkpoint"] = self.checkpoint
         return settings
 
-    def _run_trainer(
+    @contextmanager
+    def _training(
         self,
         module: "RecordedModule",
         data: "LightningDataModule",
         epochs: int,
         facts: Iterable,
         stage: str | None = None,
-    ) -> None:
-        """Train `module` in place.
+    ) -> Iterator[None]:
+        """Train `module` in place. The block then finishes the fit, while any checkpoint stays.
 
         Args:
             module, data, epochs: What to train, on what, and how long by default.
@@ -78,3 +80,6 @@ class NetworkEstimator(Estimator):
         module.stage = stage or self._stage_name
         made = trainer.make_trainer(given, pick_device(self.device), epochs, resume)
         trainer.fit(made, module, data)
+        yield
+        if resume and resume in made.checkpoint_callbacks:
+            resume.finish()

@@ -140,7 +140,8 @@ def _pretrained(model: "MixtureEnsemble", features: Features, z: np.ndarray) -> 
     network = model._new_network(data.inputs, z, trust=True, members=1)
     module = EnsembleModule(network, _ON_SIMULATION["learning_rate"])
     epochs = int(_ON_SIMULATION["epochs"])
-    model.pretraining_history_ = model._optimize(module, data, epochs, "pretraining")
+    with model._optimized(module, data, epochs, "pretraining") as history:
+        model.pretraining_history_ = history
     return network
 
 
@@ -198,10 +199,10 @@ def fit_with_spectra(
     rows = effective_rows(weight)
     pace = max(_SLOWEST_PACE, rows / (rows + _FULL_PACE_ROWS))
     module = EnsembleModule(network, model.settings_["learning_rate"], model.weight_decay, pace)
-    model._train(module, data)
-
     simulated, simulated_z, _ = data.simulated[0]
-    model._distil([features, others.target, simulated])
+    with model._trained(module, data):
+        model._distil([features, others.target, simulated])
+
     record = _record(
         simulators, drawn[0], len(z), Coverage.fit(simulated, model.outside_fraction, seed)
     )

@@ -6,9 +6,9 @@ the points at which they are evaluated (P, n) or (P, 1).
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -16,7 +16,8 @@ from torch.nn.functional import gelu
 
 from photoz_torch.blocks import greater, take
 
-_CACHED = 200_000  # elements of a temporary that stays in a CPU's cache
+# Elements of a temporary: what stays in a CPU's cache, and what any GPU has room for.
+_CACHED, _ON_GPU = 200_000, 1 << 25
 _LOG2_E = math.log2(math.e)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _FAR = 30.0  # standard deviations, at which a Gaussian has long ended
@@ -67,10 +68,9 @@ class Gaussians:
 
     def take(self, rows: Tensor) -> Self:
         """The mixtures with these row numbers."""
-        weights, means, sigmas = (
-            take(part, rows) for part in (self.weights, self.means, self.sigmas)
-        )
-        return self.of(weights, means, sigmas, self.lower)
+        names = "weights", "means", "sigmas", "rates", "cut_shares"
+        parts: dict[str, Any] = {name: take(getattr(self, name), rows) for name in names}
+        return replace(self, **parts, cut_mass=self.cut_mass[rows])
 
     @cached_property
     def shifts(self) -> Tensor:
@@ -89,7 +89,7 @@ class Gaussians:
 
     def _sums(self, x: Tensor, terms: Callable[[Tensor], list[Tensor]]) -> list[Tensor]:
         """The `terms` of t at the points x, each summed over the components."""
-        points = max(1, _CACHED // self.rates.numel()) if x.is_cpu else len(x)
+        points = max(1, (_CACHED if x.is_cpu else _ON_GPU) // self.rates.numel())
         sums = []
         for part in x.split(points):
             t = torch.addcmul(self.shifts, part[:, None], self.rates)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from torch import Tensor
 from photoz_torch.blocks import in_blocks, map_blocks, take
 from photoz_torch.catalog.columns import column_names, has_column, numbers, vectors
 from photoz_torch.catalog.read import find_sources, read_whole
-from photoz_torch.errors import PhotozError, check_count
+from photoz_torch.errors import PhotozError
 from photoz_torch.nn import MixtureNetwork
 from photoz_torch.outputs import MIXTURE_COLUMNS, descriptions
 from photoz_torch.pdf import scores
@@ -24,7 +23,7 @@ from photoz_torch.pdf.quantiles import find_quantiles
 
 # Of a block. Large ones share out the cost of the few rows that need many steps.
 _BLOCK_GAUSSIANS, _BLOCK_CELLS = 400_000, 400_000
-_MERGED_GAUSSIANS, _NETWORK_ROWS = 200_000, 4096
+_NETWORK_ROWS = 4096
 SECOND_PEAK = 0.1  # the probability from which a second peak counts
 
 
@@ -32,6 +31,18 @@ class Peaks(NamedTuple):
     mode: np.ndarray  # (N,): where the density is highest
     z: np.ndarray  # (N, 3): most probable first, NaN where there are fewer
     probability: np.ndarray  # (N, 3): the mass between the neighbouring valleys
+
+
+def _parameter(index: int) -> Any:
+    """One of a mixture's (K, N) tensors, seen as an (N, K) array."""
+
+    def get(mixture: "Mixture") -> np.ndarray:
+        return mixture._parts[index].cpu().numpy().T
+
+    def set_to(mixture: "Mixture", values: np.ndarray) -> None:
+        mixture._parts[index] = _components_first(values).to(mixture._parts[index])
+
+    return property(get, set_to)
 
 
 class Mixture:
@@ -64,17 +75,7 @@ class Mixture:
         self._parts = parts if is_single else [part.double() for part in parts]
         self.lower = lower
 
-    @property
-    def weights(self) -> np.ndarray:
-        return self._parts[0].cpu().numpy().T
-
-    @property
-    def means(self) -> np.ndarray:
-        return self._parts[1].cpu().numpy().T
-
-    @property
-    def sigmas(self) -> np.ndarray:
-        return self._parts[2].cpu().numpy().T
+    weights, means, sigmas = _parameter(0), _parameter(1), _parameter(2)
 
     @property
     def components(self) -> int:
@@ -88,7 +89,7 @@ class Mixture:
 
     def __getitem__(self, rows: int | slice | np.ndarray) -> Self:
         if isinstance(rows, slice) and rows.step is None:
-            return self._with(part[:, rows] for part in self._parts)
+            return self._with(part[:, rows].clone() for part in self._parts)
         index = self._tensor(np.atleast_1d(np.arange(len(self))[rows]), torch.int64)
         return self._with(take(part, index) for part in self._parts)
 
@@ -102,7 +103,7 @@ class Mixture:
 
     def _tensor(self, values: ArrayLike, dtype: torch.dtype | None = None) -> Tensor:
         """Like the parameters."""
-        return self._parts[0].new_tensor(np.array(values), dtype=dtype)
+        return self._parts[0].new_tensor(np.array(values, float), dtype=dtype)
 
     def _map(
         self, function: Callable[..., Sequence[Tensor]], *more: Tensor, points: int = 1
@@ -168,7 +169,10 @@ class Mixture:
         levels = np.asarray(q, float)
         if not ((levels > 0) & (levels < 1)).all():
             raise PhotozError(f"a quantile's probability must lie between 0 and 1; got {levels}")
-        result = self._on_points(find_quantiles, levels)
+        # In single precision, the cdf cannot tell the far tails apart.
+        is_far = np.any(np.abs(levels - 0.5) > 0.4999)
+        mixture = self._with(part.double() for part in self._parts) if is_far else self
+        result = mixture._on_points(find_quantiles, levels)
         return result if levels.ndim else result[:, 0]
 
     def median(self) -> np.ndarray:
@@ -211,16 +215,10 @@ class Mixture:
         rows[rows] = doubtful.peaks().probability[:, 1] >= SECOND_PEAK
         return rows
 
-    def merged(self, components: int) -> Self:
-        """Nearly the same p(z) in at most this many Gaussians, by merging similar ones."""
-        check_count("components", components)
-        size = _MERGED_GAUSSIANS // self.components
-        return self._with(map_blocks(partial(merge, count=components), self._parts, size))
-
-    def put(self, rows: Tensor, others: Self) -> None:
-        """Replace the rows with these numbers, in place."""
-        for part, other in zip(self._parts, others._parts, strict=True):
-            part[:, rows] = other
+    def replaced(self, rows: Tensor, others: Self) -> Self:
+        """With `others` in the rows of these numbers."""
+        pairs = zip(self._parts, others._parts, strict=True)
+        return self._with(part.index_copy(1, rows, other) for part, other in pairs)
 
     def widened(self, factors: np.ndarray) -> Self:
         """With each row's Gaussians wider by its factor."""

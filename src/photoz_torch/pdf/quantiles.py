@@ -68,4 +68,5 @@ def _solve(mixture: Gaussians, x: Tensor, level: Tensor, low: Tensor, high: Tens
         if left + ALIGNMENT < _FEW * x.numel():  # they should not keep the others busy
             places = padded(unsolved.flatten().bool().nonzero()[:, 0])
             state = (part.expand_as(x).take(places)[None] for part in (x, level, low, high))
-            return x.put_(places, _solve(mixture.take(places % x.shape[1]), *state))
+            solved = _solve(mixture.take(places % x.shape[1]), *state)
+            return x.flatten().index_put_((places,), solved[0]).view(x.shape)

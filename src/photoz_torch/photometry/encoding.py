@@ -187,7 +187,7 @@ def _of_slots(values: Tensor, slots: list[int]) -> Tensor:
 
 
 def _without(values: Tensor, mask: Tensor) -> Tensor:
-    """With NaN where the mask is 1."""
+    """With NaN, as 0 / 0, where the mask is 1."""
     kept = 1 - mask
     return (values * kept).div_(kept)
 

@@ -18,6 +18,7 @@ from photoz_torch.photometry.mismatch import miscalibrations, repeated_values
 from photoz_torch.photometry.recipe import Photometry
 from photoz_torch.photometry.subsample import Subsample
 
+OTHER_FILES = -1  # in place of a file's number
 _FILES_COMPARED = 5  # a comparison takes a fraction of a second, and a job may have many files
 
 
@@ -90,7 +91,7 @@ class Inspector:
     ) -> dict[int, Inspection]:
         """For rows of several whole files, whose `lengths` are given by their numbers.
 
-        The few that `judge` could single out get an inspection each. The rest share that under -1.
+        The few that `judge` could single out get an inspection each. The `OTHER_FILES` share one.
         """
         if len(lengths) == 1:
             return dict.fromkeys(lengths, self.inspect(features, table))
@@ -106,7 +107,7 @@ class Inspector:
         for number in sorted(oddity, key=lambda number: -oddity[number])[:_FILES_COMPARED]:
             inspections[number] = self.inspect(features[spans[number]], table[spans[number]])
             is_rest[spans[number]] = False
-        return inspections | {-1: self.inspect(features[is_rest], table.filter(is_rest))}
+        return inspections | {OTHER_FILES: self.inspect(features[is_rest], table.filter(is_rest))}
 
     def _oddity(self, features: Features, table: pa.Table) -> float:
         """Of one file. It is infinite if the file will be refused."""

@@ -29,7 +29,7 @@ from photoz_torch.files import discard_parts, work_folder
 from photoz_torch.modelfile import to_bytes
 from photoz_torch.outputs import MIXTURE_COLUMNS, descriptions
 from photoz_torch.photometry import Photometry
-from photoz_torch.photometry.inspection import Inspection
+from photoz_torch.photometry.inspection import OTHER_FILES, Inspection
 from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.photometry.units import column_forms
 from photoz_torch.predict.assemble import assemble, check_stripe_folder
@@ -86,7 +86,7 @@ def _inspections(parts: Sequence[Part]) -> Iterator[tuple[Path | None, Inspectio
     def of_parts() -> Iterator[tuple[Path | None, Inspection]]:
         for part in parts:
             for span, inspection in Record.load(part.record_file).inspections.items():
-                yield part.spans[span].source.path if span >= 0 else None, inspection
+                yield None if span == OTHER_FILES else part.spans[span].source.path, inspection
 
     for path, of_file in groupby(of_parts(), lambda entry: entry[0]):
         inspections = (inspection for _, inspection in of_file)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import groupby, takewhile
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from photoz_torch.catalog.column_types import ruined_id, with_floats
+from photoz_torch.catalog.columns import locate
 from photoz_torch.catalog.read import name_file_in_errors, read_chunks, stored_names
 from photoz_torch.catalog.source import CHUNK_ROWS, row_ranges
 from photoz_torch.estimators import Estimator
@@ -32,8 +34,8 @@ class Record:
 
     Attributes:
         counts: Of the `rows`, the `clean` ones, and those with each flag.
-        inspections: By the number of their span. Under -1 are small files that need none of their
-            own.
+        inspections: By the number of their span. Small files that need none of their own share
+            that under `OTHER_FILES`.
         ruined_id: An example, if the IDs were rounded before they were read.
     """
 
@@ -113,7 +115,12 @@ def _predict(
     counts = Counter(count_flags(flags) | {"rows": len(flags), "clean": int(np.sum(flags == 0))})
     lengths = {span: len(own) for span, own in piece.tables.items()}
     inspections = model.inspector(piece.recipe).inspect_files(features, photometry, lengths)
-    example = ruined_id(result[0][:1000]) if request.id else None
+    example = None
+    if request.id:  # the first rows of each file tell
+        ids = [own[locate(own.column_names, request.id)[0]][:1000] for own in piece.tables.values()]
+        example = ruined_id(
+            pa.chunked_array([chunk for each in ids for chunk in each.chunks], ids[0].type)
+        )
     return result, Record(counts, inspections, example or "")
 
 
@@ -149,11 +156,11 @@ def run_parts(
             yield None
 
     def predict(piece: _Piece | None) -> Any:
-        return piece and _predict(piece, model, request, copied)
+        return None if piece is None else _predict(piece, model, request, copied)
 
     with closing(map_in_order(predict, pieces(), threads)) as results:
         for part in parts:
-            _write(part, takewhile(bool, results), advance)
+            _write(part, iter(partial(next, results), None), advance)
 
 
 def read_back(file: Path) -> Iterator[pa.Table]:

@@ -89,7 +89,7 @@ class TransferData(LightningDataModule):
             if ordinary.shape[1] >= max(_LEAST_ROWS, _LEAST_ORDINARY * len(sample)):
                 self._add(ordinary)
         if rehearse and self.taught:  # the old rows' main inputs were about unit Gaussians
-            made_up = x.new_zeros(len(x), _MOST_ROWS // 10)
+            made_up = self.taught[0].new_zeros(len(self.taught[0]), _MOST_ROWS // 10)
             made_up[: self.main_inputs] = self.draws.normal(self.main_inputs, made_up.shape[1])
             self._add(made_up)
 
@@ -150,8 +150,6 @@ class TransferData(LightningDataModule):
 
 class DistillationModule(EnsembleModule):
     """Trains a student on `TransferData`."""
-
-    replayable = True
 
     def __init__(self, student: MixtureNetwork) -> None:
         super().__init__(student, _LEARNING_RATE, weight_decay=0.0)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from photoz_torch.errors import PhotozError
 from photoz_torch.nn.mixture_network import MixtureNetwork, ResidualMembers
@@ -43,8 +45,7 @@ class EnsembleModule(RecordedModule):
     Attributes:
         validation_losses: The latest loss on each validation loader; `val_loss` is the least.
         seed: If set, each epoch seeds torch, so that dropout is the same in a resumed fit.
-        replayable: Whether a GPU may replay `batch_loss` as a CUDA graph. Each subclass must say so
-            anew.
+        replayable: Whether a GPU may replay `batch_loss` as a CUDA graph.
     """
 
     state_names = (*RecordedModule.state_names, "validation_losses", "weight_decay")
@@ -93,16 +94,18 @@ class EnsembleModule(RecordedModule):
 
     def _can_replay(self) -> bool:
         """Only the plain case: code of the user's own may do what a CUDA graph cannot hold."""
-        if self.device.type != "cuda" or not vars(type(self)).get("replayable"):
+        if not self.replayable or self.device != torch.device("cuda", 0):
             return False
         trainer = self.trainer
-        is_plain = trainer.world_size == trainer.accumulate_grad_batches == 1
-        is_ours = isinstance(self.network.body, ResidualMembers)
         return (
-            is_plain
-            and is_ours
+            type(self).__module__.startswith("photoz_torch.")
+            and isinstance(self.network.body, ResidualMembers)
+            and not isinstance(trainer.train_dataloader, DataLoader)
+            and isinstance(trainer.strategy, SingleDeviceStrategy)
+            and trainer.accumulate_grad_batches == 1
             and trainer.precision == "32-true"
             and not torch.is_anomaly_enabled()
+            and not torch.are_deterministic_algorithms_enabled()
         )
 
     def on_train_end(self) -> None:

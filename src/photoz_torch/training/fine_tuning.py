@@ -38,6 +38,8 @@ class FineTuningModule(EnsembleModule):
         kept_share: How much of the change `calibrate` has kept.
     """
 
+    replayable = False  # each step seeds a generator
+
     def __init__(
         self,
         network: MixtureNetwork,

@@ -4,6 +4,7 @@ A step is some 200 small kernels, each of which takes longer to launch than to r
 they are two launches: one for the loss, and one for its gradient.
 """
 
+import gc
 from collections.abc import Callable, Sequence
 
 import torch
@@ -34,6 +35,8 @@ class ReplayedLoss:
     def __init__(self, loss: Callable[[Parts], Tensor], network: nn.Module, first: Parts) -> None:
         self.loss, self.shapes = loss, _shapes(first)
         buffers = tuple(part.clone() for part in first if part is not None)
+        # An earlier fit's graphs wait for the garbage collector. Freeing one spoils a recording.
+        gc.collect()
         self.replay = torch.cuda.make_graphed_callables(_Loss(loss, network, first), buffers)
 
     def __call__(self, batch: Parts) -> Tensor:

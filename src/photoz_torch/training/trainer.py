@@ -202,8 +202,6 @@ def fit(trainer: Trainer, module: RecordedModule, data: LightningDataModule) -> 
     finally:
         for number, handler in handlers.items():
             _set_handler(number, handler)
-    for resume in resumes:
-        resume.finish()
     if not module.epoch_figures:
         raise PhotozError("training stopped before the end of the first epoch")
     last = module.epoch_figures[-1]
