@@ -232,16 +232,18 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         return self.settings_
 
     def _own_stages(self) -> dict[str, Stage]:
-        student = self._student() if self.student_ else None
         stages = {
-            "network": Stage("epoch", self.history_, chosen=self.chosen_ or None, student=student)
+            "network": Stage(
+                "epoch", self.history_, chosen=self.chosen_ or None, student=self._student()
+            )
         }
         if self.pretraining_history_:
             return {"pretraining": Stage("epoch", self.pretraining_history_)} | stages
         return stages
 
-    def _student(self) -> Student:
-        assert self.mismatch_ is not None
+    def _student(self) -> Student | None:
+        if self.mismatch_ is None:
+            return None
         return Student(self.mismatch_, self.tolerance > 0 and self.mismatch_ <= self.tolerance)
 
     def _range_model(self, z: float) -> Estimator:
@@ -500,7 +502,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
 
     def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
         x = self._encoded(features)
-        if not self.student_ or not self._student().is_used:
+        student = self._student()
+        if not (self.student_ and student and student.is_used):
             return self._widened(self._ensembles_pdf(x), features), {}
         pdf = as_mixture(self._network_of(self.student_, 1).to(x.device), x)
         # Unusual rows are few, and on them it matters most that the members disagree.
