@@ -1,5 +1,7 @@
 """The same jobs on this machine's CPUs and on its GPU."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from common import Scorecard, benchmark_set, resampled, timed
@@ -12,7 +14,7 @@ from photoz_torch.neighbors import NeighborSearch
 def fits(card):
     fit, test = benchmark_set("gg")
     rng = np.random.default_rng(0)
-    queries = resampled(test, 500_000, rng).table
+    queries = resampled(test, 2_000_000, rng).table
     cases = {
         "two-step, 446,000 resampled rows": (TwoStepRegressor, resampled(fit, 446_000, rng)),
         "ensemble, gg": (MixtureEnsemble, fit),
@@ -26,13 +28,15 @@ def fits(card):
             model, seconds = timed(
                 lambda kind=kind, rows=rows, device=device: kind(device=device).fit(*rows)
             )
-            card.add(f"{name}, {device}: seconds to fit", seconds)
+            aimed = name == "ensemble, gg" and device == "cuda"
+            card.add(f"{name}, {device}: seconds to fit", seconds, most=5 if aimed else None)
             card.add(
                 f"{name}, {device}: NMAD", point_metrics(model.predict(test.table), test.z)["nmad"]
             )
             card.add(
                 f"{name}, {device}: rows a second",
-                500_000 / timed(lambda model=model: model.predict_columns(queries))[1],
+                2_000_000 / timed(lambda model=model: model.predict_columns(queries))[1],
+                least=1e7 if aimed else None,
             )
 
 
@@ -43,14 +47,17 @@ def searches(card):
             rng.normal(size=(55_746, dimensions)),
             rng.normal(size=(200_000, dimensions)),
         )
+        rates = {}
         for method, device in (("auto", "cpu"), ("torch", "cuda")):
             search = NeighborSearch(reference, method, device)
             search.query(queries[:1000], 22)
-            seconds = timed(lambda search=search, queries=queries: search.query(queries, 22))[1]
+            rates[device] = len(queries) / timed(partial(search.query, queries, 22))[1]
             card.add(
-                f"22 neighbours in {dimensions} dimensions, {device}: rows a second",
-                len(queries) / seconds,
+                f"22 neighbours in {dimensions} dimensions, {device}: rows a second", rates[device]
             )
+        card.add(
+            f"{dimensions} dimensions: times the CPU's", rates["cuda"] / rates["cpu"], least=20
+        )
 
 
 if __name__ == "__main__":

@@ -55,6 +55,7 @@ def ours(card, name, bands, fit, test, grid):
 
     predict()  # to warm up, as the peers do
     (columns, pdf, density), predicting = timed(predict, 5)
+    grid_alone = timed(lambda: model.predict_pdf(test.table).on_grid(grid), 5)[1]
     metrics = grid_metrics(density, grid, test.z)[0] | point_metrics(columns["z_phot"], test.z)
     card.add_shortcuts(f"{name}, ours", model, *test)
     metrics["var_dz"] = point_metrics(columns["z_mean"], test.z)["var_dz"]
@@ -81,7 +82,7 @@ def ours(card, name, bands, fit, test, grid):
             least=0.65,
             most=0.71,
         )
-    return fitting, predicting
+    return fitting, predicting, grid_alone
 
 
 def peers(card, name, bands, fit, test, grid, our_seconds):
@@ -105,8 +106,9 @@ def peers(card, name, bands, fit, test, grid, our_seconds):
         card.add(f"{name}, {peer}: seconds to fit", fitting)
         card.add(f"{name}, {peer}: rows a second", len(test.z) / predicting)
         if peer == "FlexZBoost":
-            faster = np.divide((fitting, predicting), our_seconds)
-            for job, ratio, least in zip(("fit", "predict"), faster, (6, 80), strict=True):
+            faster = np.divide((fitting, predicting, predicting), our_seconds)
+            jobs = "fit", "give all columns and the grid", "give the grid"
+            for job, ratio, least in zip(jobs, faster, (6, 80, 80), strict=True):
                 label = f"{name}: times faster than FlexZBoost to {job}"
                 card.add(label, ratio, least=least if name == "gg" else None)
 

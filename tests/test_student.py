@@ -66,6 +66,13 @@ def test_without_tolerance_or_complete_rows_there_is_no_student(galaxies):
     assert [each.predict_pdf(galaxies.test).components for each in (exact, merged)] == [32, 12]
 
 
+def test_a_second_fit_replaces_the_networks_that_predict(galaxies):
+    model = MixtureEnsemble(2, layers=1, hidden=8, epochs=2, tolerance=1)
+    before = model.fit(galaxies.train, galaxies.z).predict(galaxies.test)
+    after = model.fit(galaxies.train, 3 * galaxies.z).predict(galaxies.test)
+    assert 2.5 < after.mean() / before.mean() < 3.5
+
+
 def test_the_command_line(model, photoz, catalogue, galaxies):
     save(model, "m.photoz")
     path = catalogue("in.parquet", galaxies.test)

@@ -43,7 +43,6 @@ log = logging.getLogger(__name__)
 
 Columns = dict[str, np.ndarray]
 
-_FIRST_COLUMNS = (Z_PHOT.name, Z_ERR.name, FLAGS.name)
 MIN_ROWS = 3
 MIN_ROWS_OUTSIDE_RANGE = 20  # with fewer, there is no learning what such objects look like
 
@@ -572,7 +571,8 @@ class Estimator(BaseEstimator):
             flags |= flag_where(out_of_reach, Flag.NOT_MAGNITUDES | Flag.OUTSIDE_COVERAGE)
             for name, values in columns.items():
                 columns[name] = spread(values.astype(float, copy=False), usable, np.nan)
-            yield dict.fromkeys(_FIRST_COLUMNS, flags) | columns, pdf.spread_over(usable)
+            first = {"z_phot": columns["z_phot"], "z_err": columns["z_err"], "flags": flags}
+            yield first | columns, pdf.spread_over(usable)
 
     def predict_redshift(self, X: Any) -> np.ndarray:
         """`z_phot` for every row of `X`, NaN for an unusable one."""

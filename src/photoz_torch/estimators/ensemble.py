@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -30,7 +31,6 @@ from photoz_torch.pdf import SECOND_PEAK, Mixture, as_mixture
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import WEAK_INPUTS, Encoding
-from photoz_torch.photometry.tensors import MeasurementTensors
 
 if TYPE_CHECKING:
     from photoz_torch.estimators.networks import TrainerArguments
@@ -56,6 +56,9 @@ _FINE_TUNING_HELD_OUT = 0.25
 # factor on the widths made up for that on three surveys.
 _UNVALIDATED_WIDTH = 1.25
 _GAUSSIANS = 12  # of a p(z). Merging 48 into so many changes the CDE loss by about 0.01%
+
+# Each model's networks. They stay outside it, since predicting must leave an estimator as it was.
+_BUILT: WeakKeyDictionary[Any, dict] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -232,11 +235,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         return self.settings_
 
     def _own_stages(self) -> dict[str, Stage]:
-        stages = {
-            "network": Stage(
-                "epoch", self.history_, chosen=self.chosen_ or None, student=self._student()
-            )
-        }
+        main = Stage("epoch", self.history_, chosen=self.chosen_ or None, student=self._student())
+        stages = {"network": main}
         if self.pretraining_history_:
             return {"pretraining": Stage("epoch", self.pretraining_history_)} | stages
         return stages
@@ -479,8 +479,15 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         network.load_state_dict({name: torch.tensor(x) for name, x in parameters.items()})
         return network.eval()
 
+    def _ready(self, parameters: dict[str, np.ndarray], members: int, x: Tensor) -> MixtureNetwork:
+        """A network on the device of `x`, which is built once for all chunks."""
+        built, key = _BUILT.setdefault(self, {}), (members, x.device)
+        if key not in built or built[key][0] is not parameters:
+            built[key] = parameters, self._network_of(parameters, members).to(x.device)
+        return built[key][1]
+
     def _gaps(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        flux, errors = self.encoding_.softened(MeasurementTensors.of(features.measurements))
+        flux, errors = self.encoding_.softened(features.tensors(torch.device("cpu")))
         return np.isnan(flux.numpy().T), np.isnan(errors.numpy().T)
 
     def _encoded(self, features: Features) -> Tensor:
@@ -489,11 +496,12 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
 
     def _smooth_pdf(self, features: Features) -> Mixture:
         x = self._encoded(features)
-        return self._widened(as_mixture(self.fitted_network().to(x.device), x), features)
+        network = self._ready(self.parameters_, self.settings_["members"], x)
+        return self._widened(as_mixture(network, x), features)
 
     def _ensembles_pdf(self, x: Tensor) -> Mixture:
-        gaussians = self.gaussians_ if self.tolerance else None
-        return as_mixture(self.fitted_network().to(x.device), x, gaussians)
+        network = self._ready(self.parameters_, self.settings_["members"], x)
+        return as_mixture(network, x, self.gaussians_ if self.tolerance else None)
 
     def _widened(self, pdf: Mixture, features: Features) -> Mixture:
         if not self.simulation_:
@@ -505,7 +513,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         student = self._student()
         if not (self.student_ and student and student.is_used):
             return self._widened(self._ensembles_pdf(x), features), {}
-        pdf = as_mixture(self._network_of(self.student_, 1).to(x.device), x)
+        pdf = as_mixture(self._ready(self.student_, 1, x), x)
         # Unusual rows are few, and on them it matters most that the members disagree.
         outside = torch.from_numpy(features.once(self.coverage_.outside)).to(x.device)
         unusual = (outside | self.encoding_.has_gaps(x)).nonzero()[:, 0]

@@ -96,16 +96,15 @@ class Gaussians:
             sums.append([term.sum(1) for term in terms(t)])
         return [torch.cat(pieces) for pieces in zip(*sums, strict=True)]
 
-    def _densities(self, t: Tensor) -> Tensor:
-        exponents = torch.addcmul(self.log2_heights, t, t, value=-_LOG2_E / 2)
-        return _exp2_(exponents)
+    def _densities(self, t: Tensor, out: Tensor | None = None) -> Tensor:
+        return _exp2_(torch.addcmul(self.log2_heights, t, t, value=-_LOG2_E / 2, out=out))
 
     def _masses(self, t: Tensor) -> Tensor:
         return normal_cdf(t).mul_(self.weights)
 
     def pdf(self, x: Tensor) -> Tensor:
         """For x >= lower."""
-        return self._sums(x, lambda t: [self._densities(t)])[0]
+        return self._sums(x, lambda t: [self._densities(t, out=t)])[0]
 
     def log_pdf(self, x: Tensor) -> Tensor:
         exponents = self.log2_heights / _LOG2_E - ((x[:, None] - self.means) * self.rates) ** 2 / 2
