@@ -370,3 +370,14 @@ def test_commands_import_only_what_they_need(command, absent, model, catalogue, 
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "photoz_torch.cli.main" in imported and not imported & set(absent)
+
+
+def test_the_installed_command_ends_early_with_everything_written(
+    model, catalogue, galaxies, tmp_path
+):
+    code = "import atexit; from photoz_torch.cli.main import program; atexit.register(print, 'bye')"
+    words = "predict", model, catalogue("in.csv", galaxies.test), "-o", tmp_path / "a.fits"
+    command = [sys.executable, "-c", f"{code}; program(); print('too late')", *words]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "Wrote 600 rows" in printed and printed.endswith("bye\n")
+    assert len(read_table(tmp_path / "a.fits")) == 600

@@ -6,6 +6,7 @@ again and again as they load and once more at exit, would take as long as loadin
 
 import atexit
 import gc
+import os
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -23,3 +24,11 @@ def load(name: str) -> ModuleType:
             gc.enable()
         atexit.register(gc.freeze)
     return import_module(name)
+
+
+def exit_at_once() -> None:
+    """End with success, without taking the libraries apart. All files must be closed."""
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)

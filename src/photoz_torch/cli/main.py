@@ -42,3 +42,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def program() -> int:
+    """What the installed command runs."""
+    status = main()
+    if sys.argv[1:2] == ["predict"] and not status:  # it is quick, and may be run very often
+        imports.exit_at_once()
+    return status

@@ -37,7 +37,7 @@ from photoz_torch.photometry.inspection import Inspection
 from photoz_torch.threads import chunk_threads, map_in_order
 
 DRAWN_ROWS = 50_000
-_PIECE_ROWS = 1 << 15  # that one thread scores at a time
+_PIECE_ROWS = 1 << 14  # that one thread scores at a time
 
 
 class _Chunk(NamedTuple):

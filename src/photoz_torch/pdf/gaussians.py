@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu
 
 from photoz_torch.blocks import greater, take
 
@@ -33,8 +32,13 @@ def normal_pdf(t: Tensor) -> Tensor:
     return _exp2_((t * t).mul_(-_LOG2_E / 2)).div_(_ROOT_TWO_PI)
 
 
+def gelu(t: Tensor) -> Tensor:
+    """t times the normal cdf. Transposed, it bypasses oneDNN, which caches each shape."""
+    return torch.nn.functional.gelu(t.mT).mT
+
+
 def normal_cdf(t: Tensor) -> Tensor:
-    """For finite t. GELU is t times this function, and on some CPUs far faster than erf."""
+    """For finite t. On some CPUs this is twice as fast as erf."""
     return gelu(t).div_(t).nan_to_num_(0.5)
 
 

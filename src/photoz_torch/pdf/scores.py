@@ -6,9 +6,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu
 
-from photoz_torch.pdf.gaussians import Gaussians, normal_cdf, normal_pdf
+from photoz_torch.pdf.gaussians import Gaussians, gelu, normal_cdf, normal_pdf
 
 _NODES, _NODE_WEIGHTS = np.polynomial.laguerre.laggauss(4)
 

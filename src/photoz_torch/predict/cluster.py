@@ -11,6 +11,7 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.files import atomic
 from photoz_torch.modelfile import load
 from photoz_torch.predict.chunk import Request
+from photoz_torch.predict.memory import reuse_freed_memory
 from photoz_torch.predict.parts import run_parts
 from photoz_torch.predict.plan import Part
 
@@ -26,6 +27,7 @@ def _work(part: Part, model: Path, device: str, request: Request, copied: Sequen
         raise PhotozError(
             f"a worker cannot see {path} and {model.parent}: all must share a file system"
         )
+    reuse_freed_memory()
     counts: list[int] = []
     run_parts([part], _model(model, device), request, copied, advance=counts.append)
     return sum(counts)

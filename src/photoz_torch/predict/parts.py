@@ -15,7 +15,7 @@ import pyarrow as pa
 from photoz_torch.catalog.column_types import ruined_id, with_floats
 from photoz_torch.catalog.columns import locate
 from photoz_torch.catalog.read import name_file_in_errors, read_chunks, stored_names
-from photoz_torch.catalog.source import CHUNK_ROWS, row_ranges
+from photoz_torch.catalog.source import row_ranges
 from photoz_torch.estimators import Estimator
 from photoz_torch.files import atomic
 from photoz_torch.outputs import count_flags
@@ -25,7 +25,7 @@ from photoz_torch.predict.chunk import Request, predict_chunk
 from photoz_torch.predict.plan import Part
 from photoz_torch.threads import map_in_order
 
-_GRID_CELLS = 1 << 21  # of p(z) in memory for each thread
+CHUNK_ROWS, _GRID_CELLS = 1 << 16, 1 << 21  # what each thread holds at most
 
 
 @dataclass
