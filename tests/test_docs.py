@@ -75,9 +75,11 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         file = page.parent / (target or page.name)
         assert file.exists()
-        assert not anchor or re.search(
-            f"^#+ {anchor.replace('-', '[ -]')}$", file.read_text(), re.MULTILINE | re.IGNORECASE
-        )
+        headings = re.findall(r"^#+ (.*)$", file.read_text(), re.MULTILINE) if anchor else []
+        as_github_does = [
+            re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
+        ]
+        assert not anchor or anchor in as_github_does
 
 
 @pytest.mark.slow
