@@ -495,13 +495,11 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         return self.encoding_(features.tensors(pick_device(self.device)), features.feature_set)
 
     def _smooth_pdf(self, features: Features) -> Mixture:
-        x = self._encoded(features)
-        network = self._ready(self.parameters_, self.settings_["members"], x)
-        return self._widened(as_mixture(network, x), features)
+        return self._widened(self._ensembles_pdf(self._encoded(features), merged=False), features)
 
-    def _ensembles_pdf(self, x: Tensor) -> Mixture:
+    def _ensembles_pdf(self, x: Tensor, merged: bool = True) -> Mixture:
         network = self._ready(self.parameters_, self.settings_["members"], x)
-        return as_mixture(network, x, self.gaussians_ if self.tolerance else None)
+        return as_mixture(network, x, self.gaussians_ if merged and self.tolerance else None)
 
     def _widened(self, pdf: Mixture, features: Features) -> Mixture:
         if not self.simulation_:

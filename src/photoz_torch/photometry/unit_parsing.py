@@ -67,7 +67,7 @@ def form_by_units(recipe: Photometry, position: int, column_units: Mapping[str, 
         zero_point = float(ZERO_POINT - 2.5 * np.log10((1 * unit / _NANOMAGGY).to_value(units.one)))
     elif unit is not None and zero_point is None:
         raise PhotozError(f"{about}, which is no magnitude; if it is a flux, give its zero point")
-    form = ColumnForm(zero_point, recipe.mag_ivar if zero_point is None else recipe.flux_ivar)
+    form = ColumnForm.as_stated(recipe, zero_point)
 
     error_unit, about = _unit(column_units, recipe.error_columns.get(position))
     if error_unit is None:

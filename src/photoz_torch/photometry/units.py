@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from photoz_torch.catalog.columns import locate
 from photoz_torch.errors import PhotozError
@@ -28,6 +28,11 @@ class ColumnForm:
     inverse_variance: bool
     error_scale: float = 1.0
 
+    @classmethod
+    def as_stated(cls, recipe: Photometry, zero_point: float | None) -> Self:
+        """With errors of the kind that the recipe states for magnitudes, or for fluxes."""
+        return cls(zero_point, recipe.mag_ivar if zero_point is None else recipe.flux_ivar)
+
 
 def _has_units(recipe: Photometry, column_units: Mapping[str, str]) -> bool:
     return recipe.use_units and any(column_units.values())
@@ -44,12 +49,7 @@ def column_forms(recipe: Photometry, column_units: Mapping[str, str]) -> list[Co
         from photoz_torch.photometry.unit_parsing import form_by_units  # late: astropy is slow
 
         return [form_by_units(recipe, slot, column_units) for slot in range(len(recipe.slots))]
-    forms = []
-    for slot in recipe.slots:
-        zero_point = recipe.zero_point(slot.band)
-        is_ivar = recipe.mag_ivar if zero_point is None else recipe.flux_ivar
-        forms.append(ColumnForm(zero_point, is_ivar))
-    return forms
+    return [ColumnForm.as_stated(recipe, recipe.zero_point(slot.band)) for slot in recipe.slots]
 
 
 def check_stated(
