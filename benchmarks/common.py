@@ -73,15 +73,17 @@ def benchmark_set(name):
     return Rows(columns, z).where(keep & ~test), Rows(columns, z).where(keep & test)
 
 
+def recipe_of(name):
+    options = yaml.safe_load((CONF / f"{name}.yaml").read_text())
+    known = {field.name for field in fields(Photometry)} & options.keys()
+    return Photometry(**{key: options[key] for key in known})
+
+
 def deep_set(name):
     """The features and redshifts of a named set's training rows, and those of its test rows."""
     dataset, options = load_dataset(name), yaml.safe_load((CONF / f"{name}.yaml").read_text())
-    known = {field.name for field in fields(Photometry)} & options.keys()
-    model = MixtureEnsemble(photometry=Photometry(**{key: options[key] for key in known}))
-    features, z = (
-        model.training_features(dataset.table),
-        numbers(dataset.table, options["redshift"]),
-    )
+    features = MixtureEnsemble(photometry=recipe_of(name)).training_features(dataset.table)
+    z = numbers(dataset.table, options["redshift"])
     return [
         (features[rows & (z > 0.002)], z[rows & (z > 0.002)])
         for rows in (~dataset.test, dataset.test)

@@ -23,6 +23,7 @@ data:
   mag: "%" # % is the band; a list gives several magnitude types
   mag_err: err_%
   redshift: redshift # null if there are no spectra, which needs filters
+  classes: null # a column of labels such as GALAXY, QSO and STAR; or auto, for stars at z = 0
   filters: null # a name or a file for each band, to pretrain on simulations; see photoz filters
   id: null
   extinction: null # per-band columns, or one E(B-V) column with coefficients

@@ -54,12 +54,12 @@ class Flag(IntFlag):
         "probably nearer than the model reaches",
         "are probably nearer than the model reaches",
     )
-
     SIMULATION_ONLY = (
         1024,
         "like no training spectrum: the redshift rests on simulation alone",
         "are like no training spectrum, so their redshifts rest on simulation alone",
     )
+    LIKELY_STAR = 2048, "probably a star", "are probably stars, whose redshifts mean nothing"
 
     def __new__(cls, bit: int, meaning: str = "", warning: str = "") -> Self:
         flag = int.__new__(cls, bit)

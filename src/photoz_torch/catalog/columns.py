@@ -28,6 +28,35 @@ def column_names(table: Any) -> list[str] | None:
     )
 
 
+def as_table(X: Any) -> Any:
+    """One object as a table of one row: a dict of numbers, or a row of pandas, astropy or NumPy.
+
+    Anything else is returned as it is.
+
+    >>> as_table({"g": 17.9, "r": None})
+    {'g': array([17.9]), 'r': array([nan])}
+    """
+    if hasattr(X, "iloc") and X.ndim == 1 and any(isinstance(name, str) for name in X.index):
+        X = X.to_dict()
+    elif hasattr(X, "as_void"):  # astropy's rows know their table, which has the units
+        return X.table[X.index :][:1]
+    elif isinstance(X, np.void):
+        return np.array([X])
+    if not isinstance(X, Mapping) or hasattr(X, "nnz") or not all(map(_is_single, X.values())):
+        return X
+    return {name: _as_column(value) for name, value in X.items()}
+
+
+def _is_single(value: Any) -> bool:
+    has_no_axes = getattr(value, "ndim", None) == 0
+    return has_no_axes or isinstance(value, str | bytes) or not hasattr(value, "__len__")
+
+
+def _as_column(value: Any) -> np.ndarray:
+    is_gap = value is None or type(value).__name__ == "NAType"
+    return np.asanyarray(np.nan if is_gap else value).reshape(1)
+
+
 def column_units(table: Any) -> dict[str, str]:
     """The unit of each column of an Arrow or astropy table, empty where it has none."""
     if isinstance(table, pa.Table | pa.RecordBatch):
@@ -125,9 +154,7 @@ def numbers(table: Any, wanted: str) -> np.ndarray:
     if index is None and values.ndim == 1:
         return values
     if not values.ndim:
-        raise PhotozError(
-            f"column {name!r} is a single value: give a table, even for one object, as in table[:1]"
-        )
+        raise PhotozError(f"column {name!r} is a single value, and other columns are not")
     if not values.size:
         return np.full(len(values), np.nan)
     if index is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,30 @@ def _with_marked_gaps(chunk: pa.Table) -> pa.Table:
     return chunk.set_column(place, "z_phot", [z_phot])
 
 
+def _describe_grid(file: Any, grid: np.ndarray) -> None:
+    file["meta/pdf_name"] = np.array([b"interp"])
+    file["meta/pdf_version"] = np.array([0])
+    file["meta/xvals"] = grid[None]
+    file["meta/norm"] = np.array([False])  # or qp would divide a row of zeros by its sum
+
+
+def write_densities(
+    path: Path,
+    grid: np.ndarray,
+    densities: np.ndarray,
+    ancillary: Mapping[str, np.ndarray],
+    provenance: Mapping,
+) -> None:
+    """A few rows that are all at hand, (rows, points)."""
+    from photoz_torch.catalog.hdf5 import created  # late: h5py is slow to import
+
+    with atomic(path) as scratch, created(scratch, provenance) as file:
+        _describe_grid(file, grid)
+        file["data/yvals"] = densities
+        for name, values in ancillary.items():
+            file[f"ancil/{name}"] = values
+
+
 def write_qp(
     path: Path,
     grid: np.ndarray,
@@ -34,10 +59,7 @@ def write_qp(
     path.parent.mkdir(parents=True, exist_ok=True)
     # The provenance stays at the root: qp would pass anything under /meta to its constructor.
     with atomic(path) as scratch, created(scratch, provenance) as file:
-        file["meta/pdf_name"] = np.array([b"interp"])
-        file["meta/pdf_version"] = np.array([0])
-        file["meta/xvals"] = grid[None]
-        file["meta/norm"] = np.array([False])  # or qp would divide a row of zeros by its sum
+        _describe_grid(file, grid)
         add_columns(
             file,
             {name: special.get(name, f"ancil/{name}") for name in schema.names},

@@ -1,6 +1,6 @@
 """The commands and their options."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,6 +16,21 @@ class _Parser(ArgumentParser):
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _bins(text: str) -> int | list[float]:
+    try:
+        return int(text) if text.isdigit() else list(map(float, _names(text.strip("[]"))))
+    except ValueError:
+        raise ArgumentTypeError(f"give edges, as 0,0.3,0.6,3, or a number; got {text!r}") from None
+
+
+def _shares(text: str) -> dict[str, float]:
+    pairs = (item.replace(":", "=").rpartition("=") for item in _names(text.strip("{}")))
+    try:
+        return {name: float(share) for name, _, share in pairs}
+    except ValueError:
+        raise ArgumentTypeError(f"give shares, as star=0.1,qso=0.02; got {text!r}") from None
 
 
 def _output(command: ArgumentParser, what: str, required: bool = True) -> None:
@@ -40,18 +55,33 @@ def _text_files(command: ArgumentParser, prefix: str = "") -> None:
     )
 
 
-def _model_and_catalogue(command: ArgumentParser) -> None:
+def _model(command: ArgumentParser) -> None:
     command.add_argument(
-        "model", type=Path, metavar="MODEL", help="a model.photoz file, or its run folder"
+        "model",
+        metavar="MODEL",
+        help="a run folder or its model.photoz; or sdss, which is built in",
     )
+
+
+def _id(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--id", metavar="COL", help="the ID column; by default the training set's, if it is there"
+    )
+
+
+def _model_and_catalogue(command: ArgumentParser, more: str = "") -> None:
+    _model(command)
     command.add_argument(
         "inputs",
         nargs="+",
         metavar="INPUT",
-        help="files, globs or folders; FILE#PART picks a table",
+        help=f"files, globs or folders; FILE#PART picks a table{more}",
     )
     command.add_argument(
-        "--id", metavar="COL", help="the ID column; by default the training set's, if it is there"
+        "--priors",
+        type=_shares,
+        metavar="CLASS=SHARE,...",
+        help="the catalogue's mix of classes, if it is not the training set's",
     )
     command.add_argument(
         "--tolerance",
@@ -159,8 +189,9 @@ def _other_forms(command: ArgumentParser) -> None:
 
 
 def _predict(command: ArgumentParser) -> None:
-    _model_and_catalogue(command)
-    _output(command, f"{_TABLE}; with --by-stripe, a folder")
+    _model_and_catalogue(command, "; or one object, as u=19.1 g=17.9 ...")
+    _output(command, f"{_TABLE}; with --by-stripe, a folder", required=False)
+    _id(command)
     command.add_argument(
         "--keep",
         type=_names,
@@ -193,12 +224,48 @@ def _predict(command: ArgumentParser) -> None:
 def _evaluate(command: ArgumentParser) -> None:
     _model_and_catalogue(command)
     _output(command, "a folder for report.html, metrics.json and predictions.parquet")
+    _id(command)
     command.add_argument(
         "--redshift", metavar="COL", help="the true redshifts; by default the training set's column"
     )
     command.add_argument(
         "--where", metavar="CONDITION", help="score only such rows, as in 'z_flag >= 3'"
     )
+    command.add_argument(
+        "--classes", metavar="COL", help="the true classes; by default the training set's column"
+    )
+    command.add_argument(
+        "--bins", type=_bins, metavar="EDGES", help="test photoz nz on these bins, or on so many"
+    )
+
+
+def _nz(command: ArgumentParser) -> None:
+    _model_and_catalogue(command)
+    _output(command, "a folder for nz.html, nz.json and the qp files")
+    add = command.add_argument
+    add(
+        "--bins",
+        type=_bins,
+        default=4,
+        metavar="EDGES",
+        help="edges in z_phot, as 0,0.3,0.6,3; or how many bins of equal numbers (default 4)",
+    )
+    add("--weight", metavar="COL", help="the objects' weights, such as for lensing")
+    add("--where", metavar="CONDITION", help="take only such rows, as in 'snr > 10'")
+    add(
+        "--spectra",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="spectra that the model has never seen, in place of its run's; written as INPUT is",
+    )
+    add("--redshift", metavar="COL", help="their redshifts; by default the training set's column")
+    add("--realisations", type=int, default=200, metavar="N", help="of each n(z) (default 200)")
+
+
+def _info(command: ArgumentParser) -> None:
+    _model(command)
+    command.add_argument("--json", action="store_true", help="print it for a program")
 
 
 def _crossmatch(command: ArgumentParser) -> None:
@@ -290,6 +357,8 @@ def parser() -> ArgumentParser:
     for add, purpose in (
         (_predict, "give redshifts to catalogues of any size"),
         (_evaluate, "report on a model, using a catalogue with known redshifts"),
+        (_nz, "find the redshift distributions of a catalogue's tomographic bins, with errors"),
+        (_info, "say what a model was trained on, what it reads and what it gives"),
         (_filters, "list the filters that data.filters knows by name"),
         (_compare, "set several runs side by side"),
         (_crossmatch, "join two catalogues by position"),

@@ -44,7 +44,9 @@ def show_progress() -> None:
 def show(table: Table) -> None:
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for place, name in enumerate(table.header):
-        grid.add_column(Text(name), justify="right" if place else "left", overflow="fold")
+        grid.add_column(
+            Text(name), justify="left" if place < table.text_columns else "right", overflow="fold"
+        )
     for row in table.rows:
         grid.add_row(*map(Text, row))
     console = Console()

@@ -1,24 +1,57 @@
 """`photoz evaluate`."""
 
 from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
 
-from photoz_torch.catalog.read import name_line_in_errors
+import numpy as np
+
+from photoz_torch.catalog.read import all_have, name_line_in_errors
+from photoz_torch.catalog.source import Source
 from photoz_torch.catalog.write import check_free
 from photoz_torch.cli import console, folders
 from photoz_torch.cli.saved_model import open_model
+from photoz_torch.errors import PhotozError
+from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.catalogue import Catalogue
 from photoz_torch.evaluation.concerns import about_training, concerns
 from photoz_torch.evaluation.condition import Condition
-from photoz_torch.evaluation.selection import Labels
+from photoz_torch.evaluation.nz import can_be_binned, checked_bins
+from photoz_torch.evaluation.score import Score
+from photoz_torch.evaluation.selection import BY_REDSHIFT, Labels
 from photoz_torch.files import locked
 from photoz_torch.papers.near_far import near_and_far
 from photoz_torch.predict.job import with_trained_id
 from photoz_torch.report.board import board_settings, start_board
 from photoz_torch.report.results import Objects, RunResults
+from photoz_torch.tomography import HeldOut, tomography
+
+
+def _class_column(model: Estimator, sources: Sequence[Source], given: str | None) -> str | None:
+    if given and not model.object_classes_:
+        raise PhotozError("--classes needs a model that was trained with data.classes")
+    trained = model.provenance_.get("classes")
+    is_there = trained and (trained == BY_REDSHIFT or all_have(sources, trained))
+    return given or (trained if is_there else None)
+
+
+def _with_corrected_bins(model: Estimator, score: Score, spectra: HeldOut) -> Score:
+    """With what `photoz nz` would say of the same rows, whose redshifts it does not see."""
+    if not score.bins:
+        return score
+    edges = np.unique([(part.low, part.high) for part in score.bins])
+    features = score.features[can_be_binned(score.rows)]
+    found = {part.low: part for part in tomography(model, features, edges, spectra).bins}
+    bins = []
+    for part in score.bins:
+        bins.append(replace(part, mean=found[part.low].mean, mean_error=found[part.low].mean_error))
+    return replace(score, bins=bins)
 
 
 def run(arguments: Namespace) -> None:
     folder = arguments.output
+    if arguments.bins is not None:
+        checked_bins(arguments.bins)
     folders.check_unused(folder, folders.RESULTS, arguments.overwrite)
     model, sources, recipe = open_model(arguments)
     inputs = [source.path for source in sources]
@@ -28,11 +61,13 @@ def run(arguments: Namespace) -> None:
     if not id_column:
         sources, id_column = with_trained_id(model, sources)
     labels = Labels(
-        redshift=arguments.redshift or trained.get("redshift") or "redshift", id=id_column
+        redshift=arguments.redshift or trained.get("redshift") or "redshift",
+        classes=_class_column(model, sources, arguments.classes),
+        id=id_column,
     )
 
     where = None if arguments.where is None else Condition(arguments.where)
-    catalogue = Catalogue(model, sources, recipe, labels, where)
+    catalogue = Catalogue(model, sources, recipe, labels, where, arguments.bins)
     with name_line_in_errors(sources):
         overview = catalogue.overview()
     data, drawn = overview.summary, overview.drawn
@@ -44,6 +79,8 @@ def run(arguments: Namespace) -> None:
         provenance = folders.predictions_provenance(model, data)
         with console.progress_bar("scoring") as progress:
             score = catalogue.score(overview, folder / folders.PREDICTIONS, provenance, progress)
+        if arguments.bins is not None and (spectra := HeldOut.of_run(model, arguments.model)):
+            score = _with_corrected_bins(model, score, spectra)
         simulated = trained.get("simulated", False)
         results = RunResults(
             model=model,
@@ -58,6 +95,7 @@ def run(arguments: Namespace) -> None:
             details={
                 "seen_in_training": overview.seen_in_training,
                 "trained_on_simulation": simulated,
+                "bins": arguments.bins,
             },
         )
         with folders.new_board(folder):

@@ -13,16 +13,26 @@ from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.selection import DataSummary
 from photoz_torch.files import write_text
-from photoz_torch.report import counts, prose, simulation, tables
+from photoz_torch.report import classes, counts, nz, prose, simulation, tables
 from photoz_torch.report.board import write_board, write_figures
 from photoz_torch.report.page import Table
 from photoz_torch.report.results import RunResults
 from photoz_torch.report.run import write_report
 from photoz_torch.report.unvalidated import UnvalidatedResults, write_unvalidated_report
+from photoz_torch.tomography.run_files import FOLDS, SPECTRA
 
 MODEL, CONFIG, PREDICTIONS = "model.photoz", "config.yaml", "predictions.parquet"
 OUT_OF_FOLD, BOARD = "out_of_fold.parquet", "tensorboard"
-RESULTS = ("metrics.json", PREDICTIONS, OUT_OF_FOLD, "report.html", "figures", BOARD)
+RESULTS = (
+    "metrics.json",
+    PREDICTIONS,
+    OUT_OF_FOLD,
+    SPECTRA,
+    FOLDS,
+    "report.html",
+    "figures",
+    BOARD,
+)
 _UNFINISHED = "fit.partial"  # checkpoints, and the config that they belong to
 _IN_EVERY_CONFIG = {"seed", "data", "selection", "split", "model"}
 
@@ -158,6 +168,10 @@ def _show(model: Estimator, scores: list[Table], choices: list[str], concerns: l
 def write_results(folder: Path, results: RunResults, report: bool, curves: bool) -> None:
     """Print the results and write them. `metrics.json` comes last, and so marks a finished run."""
     scores = [tables.headline(results), *tables.analyses(results)]
+    if by_class := results.score.classes:
+        scores += [classes.confusion(by_class), classes.redshifts(by_class)]
+    if results.details.get("bins") is not None:
+        scores.append(nz.true_bias(results.score.bins))
     _show(results.model, scores, prose.about_choices(results), results.concerns)
     plots = write_report(folder, results) if report else []
     write_board(folder / BOARD, results, plots, curves)

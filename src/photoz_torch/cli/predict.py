@@ -4,16 +4,23 @@ from argparse import Namespace
 
 from photoz_torch.catalog.columns import position_columns
 from photoz_torch.catalog.formats import FileOptions
-from photoz_torch.cli import console
-from photoz_torch.cli.saved_model import open_model
+from photoz_torch.cli import console, one_object
+from photoz_torch.cli.saved_model import about_model, open_model
 from photoz_torch.errors import PhotozError
 from photoz_torch.modelfile import model_path
-from photoz_torch.outputs import UNVALIDATED, Flag, about_flags
+from photoz_torch.outputs import Flag, about_flags
 from photoz_torch.predict import Request, default_grid, predict_files
 from photoz_torch.report import counts
 
+_MANY_SEEN = 0.01
+
 
 def run(arguments: Namespace) -> None:
+    if one_object.is_given(arguments.inputs):
+        one_object.run(arguments)
+        return
+    if arguments.output is None:
+        raise PhotozError("name the file to write, with -o; see photoz predict --help")
     if not arguments.pdf and (arguments.pdf_zmax, arguments.pdf_points) != (None, None):
         raise PhotozError("--pdf-zmax and --pdf-points need --pdf FILE.hdf5")
     model, sources, recipe = open_model(arguments)
@@ -55,13 +62,12 @@ def run(arguments: Namespace) -> None:
             f"IDs such as {summary.ruined_id} were rounded before they got here, probably by a "
             "spreadsheet."
         )
-    if model.provenance_.get("simulated"):
+    if summary.seen_in_training > _MANY_SEEN:
         notes.append(
-            "The model was trained on simulated data, so its redshifts for real objects mean "
-            "nothing."
+            f"About {summary.seen_in_training:.0%} of these rows trained the model. Their "
+            "redshifts look better than those of new objects will be."
         )
-    if model.simulation_ and not model.simulation_.spectra:
-        notes.append(UNVALIDATED)
+    notes += about_model(model)
     written = f"{arguments.output}{f' and {arguments.pdf}' if arguments.pdf else ''}"
     console.say(
         ["", f"Wrote {summary.rows:,} rows to {written}; {summary.clean:,} have no flag.", *notes]

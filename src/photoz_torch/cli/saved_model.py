@@ -1,15 +1,17 @@
 """A saved model, pointed at a catalogue that may be written otherwise than its training set."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 from photoz_torch.catalog.formats import FileOptions
-from photoz_torch.catalog.read import name_file_in_errors
+from photoz_torch.catalog.read import name_file_in_errors, stored_names
 from photoz_torch.catalog.source import Source, distinct
 from photoz_torch.cli import console
 from photoz_torch.errors import PhotozError, check_number
 from photoz_torch.estimators import Estimator
 from photoz_torch.modelfile import load
+from photoz_torch.outputs import UNVALIDATED
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.photometry.units import check_stated
@@ -87,15 +89,27 @@ def _changes(recipe: Photometry, arguments: Namespace) -> dict[str, Any]:
     return changes
 
 
-def open_model(arguments: Namespace) -> tuple[Estimator, list[Source], Photometry]:
-    """The model, the input tables, and how the options say that those are written."""
+def load_model(arguments: Namespace) -> tuple[Estimator, Photometry]:
+    """The model as the options set it, and how they say that the input is written."""
     model = load(arguments.model, arguments.device)
     if arguments.tolerance is not None:
         check_number("--tolerance", arguments.tolerance, 0, 1)
         model.set_if_known(tolerance=arguments.tolerance)
-    changes = _changes(model.photometry_, arguments)
-    recipe = model.photometry_.respelled(**changes)
+    if arguments.priors is not None:
+        if not model.object_classes_:
+            raise PhotozError("--priors are those of classes, and this model has none")
+        model.object_classes_.mix(arguments.priors)  # it refuses bad ones
+        model.set_params(priors=arguments.priors)
     model.check_can_lack(arguments.absent)
+    return model, model.photometry_.respelled(**_changes(model.photometry_, arguments))
+
+
+def open_model(
+    arguments: Namespace, columns: Sequence[str] = ()
+) -> tuple[Estimator, list[Source], Photometry]:
+    """As `load_model`, with the input tables. They must have these further `columns`."""
+    model, recipe = load_model(arguments)
+    changes = _changes(model.photometry_, arguments)
     options = FileOptions(arguments.format, arguments.names)
     sources = find_photometry(arguments.inputs, recipe, options, arguments.absent)
     for source in distinct(sources):
@@ -104,6 +118,20 @@ def open_model(arguments: Namespace) -> tuple[Estimator, list[Source], Photometr
         with name_file_in_errors(source.path):
             read.check_columns(source.names)
             check_stated(read, source.column_units, changes)
+        stored_names(source, columns)
     trained = model.provenance_.get("description")
     console.say([f"Model: {model.kind}{f', trained on {trained}' if trained else ''}."])
     return model, sources, recipe
+
+
+def about_model(model: Estimator) -> list[str]:
+    """What goes with any redshift that it gives."""
+    notes = []
+    if model.provenance_.get("simulated"):
+        notes.append(
+            "The model was trained on simulated data, so its redshifts for real objects mean "
+            "nothing."
+        )
+    if model.simulation_ and not model.simulation_.spectra:
+        notes.append(UNVALIDATED)
+    return notes

@@ -69,6 +69,7 @@ class RunSettings:
         arguments = _trainer(config, model)
         init_from = _init_from(config, model)
         _check_filters(config, model, photometry, in_sweep)
+        _check_classes(config, model, init_from)
         model.check_settings()
         absent = _names(config["data"]["absent"])
         model.check_can_lack(absent)
@@ -123,7 +124,7 @@ class RunSettings:
             [*labels.required, *self.selection.detected],
             labels.optional,
             labels.identifiers,
-            where.columns if where else (),
+            [*labels.class_columns, *(where.columns if where else ())],
             None if labels.redshift else _ROWS_WITHOUT_SPECTRA,
         )
 
@@ -219,6 +220,18 @@ def _check_filters(
     scores = split["folds"], split["validate"], split["repeats"] != 1, config["ablation"]["repeats"]
     if in_sweep or config["search"] or any(scores):
         raise PhotozError("sweeps, searches, folds, repeats and ablations need data.redshift")
+
+
+def _check_classes(config: Config, model: Estimator, init_from: Estimator | None) -> None:
+    if config["data"]["classes"] in (None, "none"):
+        if config["model"].get("priors") and not (init_from and init_from.object_classes_):
+            raise PhotozError("model.priors are those of classes: give data.classes")
+    elif not model.learns_classes:
+        raise PhotozError(
+            f"the model {model.kind} cannot learn classes; choose model=mixture_ensemble"
+        )
+    elif config["data"]["redshift"] in (None, "none") or config["search"]:
+        raise PhotozError("data.classes needs data.redshift, and does not go with a search")
 
 
 def _trainer(config: Config, model: Estimator) -> trainer.Arguments:

@@ -19,7 +19,6 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.concerns import about_training, concerns
 from photoz_torch.evaluation.experiment import Experiment, Trained, Validation
 from photoz_torch.evaluation.metrics import Rows
-from photoz_torch.evaluation.overlap import count_shared, smallest_fingerprints
 from photoz_torch.evaluation.predictions import prediction_descriptions, predictions_table
 from photoz_torch.evaluation.runs import read_run
 from photoz_torch.evaluation.selection import select
@@ -30,10 +29,12 @@ from photoz_torch.modelfile import save
 from photoz_torch.papers.genetic import gain_over_all_features
 from photoz_torch.papers.near_far import near_and_far
 from photoz_torch.photometry import Features
+from photoz_torch.photometry.overlap import training_share
 from photoz_torch.report.board import board_settings, start_board
 from photoz_torch.report.results import Objects, RunResults
 from photoz_torch.report.sweep import sweep_table, write_sweep
 from photoz_torch.report.unvalidated import UnvalidatedResults
+from photoz_torch.tomography import run_files
 
 
 def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: bool) -> float | None:
@@ -100,10 +101,14 @@ def _report(
         folders.write_unvalidated(folder, results_without, settings.config["report"])
         return None
     saved = None
+    run_files.save_spectra(folder / folders.MODEL, experiment, trained)
     validation = experiment.validate(trained) if settings.plan.folds else None
     if validation:
         path = folder / folders.OUT_OF_FOLD
-        _write_rows(path, settings, experiment, trained, validation.scored, validation.rows)
+        _write_rows(
+            path, settings, experiment, trained, validation.fold_of_row >= 0, validation.rows
+        )
+        run_files.save_validation(folder / folders.MODEL, trained, validation)
     if not experiment.has_test_rows:
         console.say(["For the report, a second model is fitted with test rows held out."])
         saved, experiment = trained, experiment.with_test_rows()
@@ -143,19 +148,20 @@ def _save_model(
 ) -> None:
     data = experiment.spectra.summary
     earlier = settings.init_from.provenance_ if settings.init_from else {}
-    fitted = trained.features[trained.fitted_rows]
-    trained.model.provenance_ = {
+    trained.model.provenance_ |= {
         "description": data.description,
         "simulated": data.simulated or earlier.get("simulated", False),
         "checksum": data.checksum,
-        "rows": len(fitted),
         "redshift": settings.labels.redshift,
         "id": settings.labels.id,
-        "fingerprints": smallest_fingerprints(fitted, earlier.get("fingerprints", ())),
     }
+    if settings.labels.classes:
+        trained.model.provenance_["classes"] = settings.labels.classes
     if settings.init_from:
         trained.model.provenance_["init_from"] = earlier.get("description")
     folders.mark_unfinished(folder)
+    for name in (run_files.SPECTRA, run_files.FOLDS):  # they are the earlier model's
+        (folder / name).unlink(missing_ok=True)
     save(trained.model, folder / folders.MODEL)
 
 
@@ -194,8 +200,9 @@ def _assess(
 def _about_old_model(old: Estimator | None, tested: Features) -> list[str]:
     if old is None:
         return []
-    shared, comparable = count_shared(tested, old.provenance_.get("fingerprints", []))
-    found = about_training(shared / max(comparable, 1), old.provenance_.get("simulated", False))
+    found = about_training(
+        training_share(tested, old.provenance_), old.provenance_.get("simulated", False)
+    )
     return [f"Before it was fine-tuned: {text}" for text in found]
 
 

@@ -14,9 +14,10 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from photoz_torch.catalog.columns import column_names, column_units
+from photoz_torch.catalog.columns import as_table, column_names, column_units
 from photoz_torch.errors import PhotozError, check_count, check_number, check_range
 from photoz_torch.estimators import arguments
+from photoz_torch.estimators.classes import Classes
 from photoz_torch.estimators.declarations import Boundary, Diagnostics, SimulationRecord, Stage
 from photoz_torch.estimators.inheritance import check_same_features, inherit
 from photoz_torch.estimators.zero_points import find_offsets, with_offsets
@@ -37,6 +38,7 @@ from photoz_torch.photometry.error_columns import with_available_errors, with_ne
 from photoz_torch.photometry.features import array_as_table
 from photoz_torch.photometry.inspection import Inspector
 from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR
+from photoz_torch.photometry.overlap import smallest_fingerprints
 from photoz_torch.photometry.units import STATED, check_stated, with_units
 
 log = logging.getLogger(__name__)
@@ -64,6 +66,7 @@ class Estimator(BaseEstimator):
         default_features: The features that it takes if `photometry` leaves that open.
         uses_errors: Whether it needs the error columns that it was trained with.
         handles_missing: Whether it can use a row that lacks some bands.
+        learns_classes: Whether its `fit` takes `classes`.
         inherited: The settings that fine-tuning takes from the old model. None if the method cannot
             be fine-tuned.
         chunk_rows: How many rows `_estimate` gets at most.
@@ -75,6 +78,8 @@ class Estimator(BaseEstimator):
         rows_seen_: The number of rows that it has learned from, before any fine-tuning too.
         offsets_: After fine-tuning, each band's zero point less the old model's.
         simulation_: If it learned from simulated objects too, what they were like.
+        object_classes_: If it tells classes of objects apart, what they are.
+        provenance_: Plain values that say what it was trained on.
         beyond_, below_: Models that recognise objects above and below `z_range_`, or None.
     """
 
@@ -85,6 +90,7 @@ class Estimator(BaseEstimator):
     default_features: ClassVar[str] = "colors+mag"
     uses_errors: ClassVar[bool] = False
     handles_missing: ClassVar[bool] = False
+    learns_classes: ClassVar[bool] = False
     inherited: ClassVar[tuple[str, ...] | None] = None
     chunk_rows: ClassVar[int] = 1 << 16
 
@@ -103,6 +109,7 @@ class Estimator(BaseEstimator):
     below_: "Estimator | None" = None
     offsets_: dict[str, float] | None = None
     simulation_: SimulationRecord | None = None
+    object_classes_: Classes | None = None
     _stage_name = "network"  # an inner model logs under its own
 
     # What a subclass writes
@@ -138,6 +145,11 @@ class Estimator(BaseEstimator):
     @property
     def simulates(self) -> bool:
         """Whether it learns from simulated objects, and so can use rows without redshifts."""
+        return False
+
+    @property
+    def can_lack_errors(self) -> bool:
+        """Whether it has learned to do without the errors that it uses."""
         return False
 
     def diagnostics(self) -> Diagnostics:
@@ -191,6 +203,12 @@ class Estimator(BaseEstimator):
                 stages[boundary.name] = stage
         return stages
 
+    @property
+    def headline_metrics(self) -> tuple[str, ...]:
+        """Those of `headline`, and of any classes."""
+        of_classes = ("class_accuracy", "class_log_loss") if self.object_classes_ else ()
+        return (*self.headline, *of_classes)
+
     def range_boundaries(self) -> list[Boundary]:
         """The ends of `z_range_` across which the model has learned to recognise objects."""
         return [boundary for boundary, _ in self._range_models()]
@@ -211,7 +229,8 @@ class Estimator(BaseEstimator):
         """What `predict_columns` gives, in order."""
         ranges = [boundary.column for boundary in self.range_boundaries()]
         range_columns = (column for column in (P_BEYOND, P_BELOW) if column.name in ranges)
-        return (Z_PHOT, Z_ERR, FLAGS, *self.columns, *range_columns)
+        of_classes = self.object_classes_.columns if self.object_classes_ else ()
+        return (Z_PHOT, Z_ERR, FLAGS, *self.columns, *of_classes, *range_columns)
 
     def set_if_known(self, **settings: Any) -> Self:
         """`set_params`, passing over settings that this model lacks, such as a `device`."""
@@ -243,8 +262,9 @@ class Estimator(BaseEstimator):
 
     @property
     def needs_errors(self) -> bool:
-        """Whether the fitted model's results depend on the errors."""
-        return self.uses_errors and bool(self.photometry_.error_columns)
+        """Whether a catalogue must have the errors that the model was trained with."""
+        has_errors = self.uses_errors and bool(self.photometry_.error_columns)
+        return has_errors and not self.can_lack_errors
 
     def recipe_for(self, names: Sequence[str], photometry: Photometry | None = None) -> Photometry:
         """How the fitted model reads a table with these column names.
@@ -286,7 +306,7 @@ class Estimator(BaseEstimator):
         """`X` as the fitted model reads it. The predicting methods take the result as `X`.
 
         Args:
-            X: A table, or an array of ready features.
+            X: A table, an array of ready features, or one object: a dict of numbers, or a row.
             photometry: How `X` is written, if not as the training set was. See
                 `Photometry.respelled`.
         """
@@ -295,7 +315,7 @@ class Estimator(BaseEstimator):
             return X
         if photometry is not None:
             self.photometry_.check_same_measurements(photometry)
-        if column_names(X) is None:
+        if column_names(X := as_table(X)) is None:
             X = array_as_table(X)
             if list(X) != (columns := self.photometry_.columns):
                 raise PhotozError(
@@ -304,7 +324,7 @@ class Estimator(BaseEstimator):
                 )
         recipe = self.recipe_for(column_names(X) or [], photometry)
         measurements = read_measurements(X, recipe)
-        if self.uses_errors and not self.needs_errors:
+        if self.uses_errors and not (self.needs_errors or self.can_lack_errors):
             measurements.error[measurements.detected] = np.nan  # it has never seen any
         return Features.of(measurements, self.feature_set)
 
@@ -361,6 +381,36 @@ class Estimator(BaseEstimator):
                 is. Only its photometry is read, and only the mixture ensemble uses it.
         """
         old = None if init_from is None else inherit(self, init_from)
+        return self._fit_by(self._learn, X, y, sample_weight, z_range, old, target)
+
+    def _learn(
+        self,
+        old: Self | None,
+        others: arguments.OtherRows,
+        features: Features,
+        z: np.ndarray,
+        weight: np.ndarray,
+    ) -> None:
+        if old:
+            self._fine_tune(old, features, z, weight)
+        else:
+            self._fit_toward(others, features, z, weight)
+
+    def _fit_by(
+        self,
+        learn: Callable[..., None],
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        z_range: Sequence[float] | None,
+        old: Self | None,
+        target: Any,
+        uses_all_rows: bool = False,
+    ) -> Self:
+        """All that `fit` does around the main step, `learn`, which is called as `_learn` is.
+
+        With `uses_all_rows`, that step also learns from the rows without a redshift.
+        """
         self.check_settings()
         if z_range is None or (old and tuple(z_range) == (-math.inf, math.inf)):
             z_range = old.z_range_ if old else (-math.inf, math.inf)
@@ -390,7 +440,7 @@ class Estimator(BaseEstimator):
                 f"only {inside.sum()} of {len(z)} training rows are usable: {reasons}. A fit "
                 f"needs n_samples >= {MIN_ROWS}, and has n_samples={inside.sum()}"
             )
-        if not usable.all():
+        if not (usable.all() or uses_all_rows):
             log.info("left out %d of %d rows: %s", (~usable).sum(), len(z), reasons)
 
         self._start_anew(features.recipe)
@@ -408,21 +458,23 @@ class Estimator(BaseEstimator):
         self.below_ = self._fit_range_model("below", low, usable & (z < low), old, *rows)
         if self.range_boundaries():
             log.info("learning the redshifts of the other %s rows", f"{inside.sum():,}")
-        rows = training, z[inside], weight[inside] / weight[inside].mean()
-        if old:
-            self._fine_tune(old, *rows)
-        else:
-            cut = usable & ~inside
-            self._fit_toward(arguments.OtherRows(target, features[cut], z[cut]), *rows)
+        cut = usable & ~inside
+        others = arguments.OtherRows(target, features[cut], z[cut])
+        learn(old, others, training, z[inside], weight[inside] / weight[inside].mean())
         if self.simulation_ and not old:
             coverage = self.simulation_.coverage.joined_with(coverage)
         self.coverage_ = coverage
+        if not self._is_inner:
+            seen = features if uses_all_rows else features[usable]
+            earlier = old.provenance_.get("fingerprints", ()) if old else ()
+            fingerprints = smallest_fingerprints(seen, earlier)
+            self.provenance_ = {"rows": len(seen), "fingerprints": fingerprints}
         return self
 
     def _start_anew(self, recipe: Photometry) -> None:
         for name in self.learned_state():
             del self.__dict__[name]
-        self.photometry_ = recipe
+        self.photometry_, self.provenance_ = recipe, {}
         self._feature_set = FeatureSet(recipe)
 
     @property
@@ -537,7 +589,7 @@ class Estimator(BaseEstimator):
         if self.uses_errors:
             no_mag, no_error = self._gaps(features)
             gaps[:, : no_mag.shape[1]] = no_mag
-            no_error &= ~no_mag & measurements.detected
+            no_error &= ~no_mag & measurements.detected & (not self.can_lack_errors)
             flags |= flag_where(no_error[:, self.error_slots_].any(1), Flag.MISSING_ERROR)
         used = self.feature_set.used_inputs
         flags |= flag_where(gaps[:, used].any(1), Flag.MISSING_BAND)
@@ -584,9 +636,12 @@ class Estimator(BaseEstimator):
 
     def predict_pdf(self, X: Any) -> Mixture:
         """p(z) for every row of `X`."""
+        return self._pdf_of_usable(X, lambda features: self._estimate(features)[0])
+
+    def _pdf_of_usable(self, X: Any, function: Callable[[Features], Mixture]) -> Mixture:
         parts = []
         for chunk, usable, _ in self._chunks(X):
-            parts.append(self._estimate(chunk[usable])[0].spread_over(usable))
+            parts.append(function(chunk[usable]).spread_over(usable))
         return Mixture.concatenate(parts)
 
     def predict_columns(self, X: Any) -> Columns:

@@ -1,18 +1,18 @@
 """A calibrated p(z) from an ensemble of mixture-density networks."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from photoz_torch.errors import PhotozError, check_count, check_number
+from photoz_torch.errors import PhotozError, check_choice, check_count, check_number
 from photoz_torch.estimators.arguments import (
     OtherRows,
     check_no_empty_column,
@@ -23,6 +23,7 @@ from photoz_torch.estimators.arguments import (
 )
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
 from photoz_torch.estimators.declarations import Stage, Student
+from photoz_torch.estimators.inheritance import inherit
 from photoz_torch.estimators.networks import NetworkEstimator
 from photoz_torch.nn.device import pick_device
 from photoz_torch.nn.mixture_network import MixtureNetwork, NetworkFactory
@@ -40,9 +41,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _QUANTILES = {"z_q025": 0.025, "z_q16": 0.16, "z_q84": 0.84, "z_q975": 0.975}
+MOST_COMPONENTS = 64
 _LARGEST = {
     "members": 32,
-    "components": 64,
+    "components": MOST_COMPONENTS,
     "layers": 16,
     "hidden": 1024,
     "epochs": 10**5,
@@ -55,7 +57,7 @@ _FINE_TUNING_HELD_OUT = 0.25
 # Where no spectra check it, a simulation is wrong in ways that its own rows cannot show. This
 # factor on the widths made up for that on three surveys.
 _UNVALIDATED_WIDTH = 1.25
-_GAUSSIANS = 12  # of a p(z). Merging 48 into so many changes the CDE loss by about 0.01%
+GAUSSIANS = 12  # of a p(z). Merging 48 into so many changes the CDE loss by about 0.01%
 
 # Each model's networks. They stay outside it, since predicting must leave an estimator as it was.
 _BUILT: WeakKeyDictionary[Any, dict] = WeakKeyDictionary()
@@ -102,6 +104,9 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     With `filters`, it first learns from galaxies and quasars that are simulated to match the
     catalogue. It then needs few spectra or none, and reaches fainter than they do.
 
+    If `fit` gets `classes`, the model is a classifier and one such ensemble for each class that has
+    redshifts. p(z) is then their mean by probability, given that the object is not a star.
+
     Args:
         members: The number of networks.
         components: The Gaussians that each gives.
@@ -115,6 +120,10 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         tolerance: The share of the CDE loss that may be given up for faster prediction. With 0, the
             fit makes no student, and p(z) keeps all the networks' Gaussians. A fitted model follows
             a change of it.
+        optional_errors: Whether it also learns to do without errors, so that a catalogue need not
+            have any. That costs a little accuracy.
+        priors: With classes, their shares in the catalogue that is predicted, as `{"star": 0.1}`.
+            Those left out divide the rest as in the training set. A fitted model follows a change.
         filters: For each band, a name that `photoz filters` lists, a file of two columns
             (angstroms, and response per photon), or a `Filter`.
         simulated_rows: With `filters`, how many objects to simulate.
@@ -137,6 +146,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         gaussians_: The number into which those of all networks are merged, or None.
         student_: The student's weights, or None.
         mismatch_: The share of the CDE loss that the student is expected to give up.
+        classifier_, class_models_: With classes, the parts, which then hold all but `settings_`.
         history_: The `loss`, the `val_loss` and the best `noise` after each epoch.
 
     Example:
@@ -161,13 +171,18 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     headline = ("nmad", "outliers", "bias", "cde_loss", "coverage_68", "ks")
     uses_errors = True
     handles_missing = True
-    inherited = (*_SHAPE, "network")
+    learns_classes = True
+    inherited = (*_SHAPE, "network", "optional_errors")
     settings_: dict[str, Any]
     encoding_: Encoding
     gaussians_: int | None = None
     student_: dict[str, np.ndarray] | None = None
     mismatch_: float | None = None
     pretraining_history_: dict[str, np.ndarray] | None = None
+    classifier_: "MixtureEnsemble"
+    class_models_: dict[str, "MixtureEnsemble"]
+    _network_class: ClassVar[type[MixtureNetwork]] = MixtureNetwork
+    _families: Sequence[str] | None = None  # of the simulated objects, if not all
 
     def __init__(
         self,
@@ -182,6 +197,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         weight_decay: float | None = None,
         noise: float | None = None,
         tolerance: float = 0.004,
+        optional_errors: bool = False,
+        priors: Mapping[str, float] | None = None,
         filters: "Sequence[FilterLike] | str | None" = None,
         simulated_rows: int = 200_000,
         network: NetworkFactory | None = None,
@@ -202,6 +219,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         self.weight_decay = weight_decay
         self.noise = noise
         self.tolerance = tolerance
+        self.optional_errors = optional_errors
+        self.priors = priors
         self.filters = filters
         self.simulated_rows = simulated_rows
         self.network = network
@@ -221,6 +240,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             if settings[name] is not None:
                 check_number(name, settings[name], 0, 10)
         check_number("tolerance", self.tolerance, 0, 1)
+        check_choice("optional_errors", self.optional_errors, (True, False))
         check_count("simulated_rows", self.simulated_rows, 1000, 10**7)
         if self.network is not None and not callable(self.network):
             raise PhotozError(
@@ -231,24 +251,36 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     def simulates(self) -> bool:
         return self.filters is not None
 
+    @property
+    def can_lack_errors(self) -> bool:
+        return self.optional_errors
+
     def adapted_settings(self) -> dict[str, Any]:
         return self.settings_
 
     def _own_stages(self) -> dict[str, Stage]:
-        main = Stage("epoch", self.history_, chosen=self.chosen_ or None, student=self._student())
+        if self.object_classes_:
+            stages = {"classes": Stage("epoch", self.classifier_.history_)}
+            for label, part in self.class_models_.items():
+                for name, stage in part._own_stages().items():
+                    stages[f"z_{label}" if name == "network" else f"z_{label} {name}"] = stage
+            return stages
+        student = self._student(self.tolerance)
+        main = Stage("epoch", self.history_, chosen=self.chosen_ or None, student=student)
         stages = {"network": main}
         if self.pretraining_history_:
             return {"pretraining": Stage("epoch", self.pretraining_history_)} | stages
         return stages
 
-    def _student(self) -> Student | None:
+    def _student(self, tolerance: float) -> Student | None:
         if self.mismatch_ is None:
             return None
-        return Student(self.mismatch_, self.tolerance > 0 and self.mismatch_ <= self.tolerance)
+        return Student(self.mismatch_, tolerance > 0 and self.mismatch_ <= tolerance)
 
     def _range_model(self, z: float) -> Estimator:
         """One small network for all redshifts, which copes with gaps as this model does."""
-        return MixtureEnsemble(members=1, components=6, layers=2, epochs=12)
+        shape: dict[str, Any] = {"members": 1, "components": 6, "layers": 2, "epochs": 12}
+        return MixtureEnsemble(**shape, optional_errors=self.optional_errors)
 
     def _adapted(self, weight: np.ndarray) -> AdaptiveSettings:
         """The settings that were given, and defaults for the others."""
@@ -270,16 +302,30 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         z_range: Sequence[float] | None = None,
         init_from: Estimator | str | PathLike | None = None,
         target: Any = None,
+        classes: Any = None,
     ) -> Self:
         """Learn from objects with known redshifts or, with `filters`, perhaps from none.
 
-        The arguments are those of `Estimator.fit`. With `filters`, `y` may be None, and the rows of
-        `X` whose redshift is NaN or another placeholder join the `target`.
+        With `filters`, `y` may be None, and the rows of `X` whose redshift is NaN or another
+        placeholder join the `target`.
+
+        Args:
+            X, y, sample_weight, z_range, init_from, target: As for `Estimator.fit`.
+            classes: Each row's class, as a name or a number. Rows without one are left out, and
+                stars need no redshift. A model that has classes keeps them when it is fine-tuned.
         """
-        if self.filters is None:
-            return super().fit(X, y, sample_weight, z_range, init_from, target)
-        if init_from is not None:
+        if self.filters is not None and init_from is not None:
             raise PhotozError("filters start a model anew from simulations: leave out init_from")
+        old = None if init_from is None else inherit(self, init_from)
+        if classes is not None or (old and old.object_classes_):
+            from photoz_torch.estimators import by_class  # it imports this
+
+            by_class.fit(self, X, y, sample_weight, z_range, old, target, classes)
+            return self
+        if self.priors is not None:
+            raise PhotozError("priors are those of classes, and this model has none")
+        if self.filters is None:
+            return super().fit(X, y, sample_weight, z_range, old, target)
         features = self.training_features(X)
         target = target_rows(target, features)
         if y is None:
@@ -322,7 +368,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     def _new_network(
         self, inputs: int, z: np.ndarray, trust: bool = False, **shape: int
     ) -> MixtureNetwork:
-        return MixtureNetwork(
+        return self._network_class(
             inputs,
             z,
             **{name: self.settings_[name] for name in _SHAPE} | shape,
@@ -369,7 +415,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             self.simulation_ = replace(record, spectra=spectra, spectra_coverage=region)
 
     def _shift(self, offsets: np.ndarray) -> None:
-        self.encoding_ = self.encoding_.shifted(offsets, self.feature_set)
+        if not self.object_classes_:  # whose parts are shifted on their own
+            self.encoding_ = self.encoding_.shifted(offsets, self.feature_set)
         if self.simulation_:
             self.simulation_ = self.simulation_.shifted(offsets, self.feature_set)
 
@@ -390,6 +437,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             "batch_size": self.settings_["batch_size"],
             "noise_levels": NOISE_LEVELS if self.noise is None else [self.noise],
             "encoding": self.encoding_,
+            "optional_errors": self.optional_errors,
             "seed": int(self.random_state),
         }
         return (kind or PhotometryData)(features, z, weight, **settings | more)
@@ -443,7 +491,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         members, each = self.settings_["members"], self.settings_["components"]
         if not self.tolerance or members == 1:
             return
-        self.gaussians_ = min(max(_GAUSSIANS, each), members * each)
+        self.gaussians_ = min(max(GAUSSIANS, each), members * each)
         if self.network is not None:  # a network of the user's own is the one that they want run
             return
         network = self.fitted_network().to(pick_device(self.device))
@@ -487,7 +535,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         return built[key][1]
 
     def _gaps(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        flux, errors = self.encoding_.softened(features.tensors(torch.device("cpu")))
+        encoding = (self.classifier_ if self.object_classes_ else self).encoding_
+        flux, errors = encoding.softened(features.tensors(torch.device("cpu")))
         return np.isnan(flux.numpy().T), np.isnan(errors.numpy().T)
 
     def _encoded(self, features: Features) -> Tensor:
@@ -495,29 +544,50 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         return self.encoding_(features.tensors(pick_device(self.device)), features.feature_set)
 
     def _smooth_pdf(self, features: Features) -> Mixture:
-        return self._widened(self._ensembles_pdf(self._encoded(features), merged=False), features)
+        if self.object_classes_:
+            return self._by_class(features, smooth=True)[0]
+        return self._widened(self._ensembles_pdf(self._encoded(features), 0), features)
 
-    def _ensembles_pdf(self, x: Tensor, merged: bool = True) -> Mixture:
+    def _ensembles_pdf(self, x: Tensor, tolerance: float) -> Mixture:
         network = self._ready(self.parameters_, self.settings_["members"], x)
-        return as_mixture(network, x, self.gaussians_ if merged and self.tolerance else None)
+        return as_mixture(network, x, self.gaussians_ if tolerance else None)
 
     def _widened(self, pdf: Mixture, features: Features) -> Mixture:
         if not self.simulation_:
             return pdf
         return pdf.widened(np.where(self.simulation_.alone(features), _UNVALIDATED_WIDTH, 1))
 
-    def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
-        x = self._encoded(features)
-        student = self._student()
+    def _pdf(self, features: Features, whole: "MixtureEnsemble") -> Mixture:
+        """From these networks, with the tolerance and the coverage of the model they belong to."""
+        x, student = self._encoded(features), self._student(whole.tolerance)
         if not (self.student_ and student and student.is_used):
-            return self._widened(self._ensembles_pdf(x), features), {}
+            return self._widened(self._ensembles_pdf(x, whole.tolerance), features)
         pdf = as_mixture(self._ready(self.student_, 1, x), x)
         # Unusual rows are few, and on them it matters most that the members disagree.
-        outside = torch.from_numpy(features.once(self.coverage_.outside)).to(x.device)
+        outside = torch.from_numpy(features.once(whole.coverage_.outside)).to(x.device)
         unusual = (outside | self.encoding_.has_gaps(x)).nonzero()[:, 0]
         if len(unusual):
-            pdf = pdf.replaced(unusual, self._ensembles_pdf(x[:, unusual]))
-        return self._widened(pdf, features), {}
+            pdf = pdf.replaced(unusual, self._ensembles_pdf(x[:, unusual], whole.tolerance))
+        return self._widened(pdf, features)
+
+    def _by_class(self, features: Features, smooth: bool = False) -> tuple[Mixture, Columns]:
+        from photoz_torch.estimators import by_class  # it imports this
+
+        return by_class.estimate(self, features, smooth)
+
+    def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
+        return self._by_class(features) if self.object_classes_ else (self._pdf(features, self), {})
+
+    def predict_pdf(self, X: Any, given: str | None = None) -> Mixture:
+        """p(z) for every row of `X`; with classes, perhaps `given` that it is of one of them."""
+        if given is None:
+            return super().predict_pdf(X)
+        if not self.object_classes_:
+            raise PhotozError("this model has no classes")
+        part = self.class_models_[
+            self.object_classes_.find("given", given, self.object_classes_.with_redshifts)
+        ]
+        return self._pdf_of_usable(X, lambda features: part._pdf(features, self))
 
     def _point(self, features: Features) -> np.ndarray:
         return self._estimate(features)[0].median()

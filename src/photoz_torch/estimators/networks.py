@@ -77,6 +77,8 @@ class NetworkEstimator(Estimator):
             limits = [(given or {}).get(name) for name in _CHANGE_THE_RESULT]
             fit = checkpoints.identify_fit(module, [epochs, limits, *facts])
             resume = checkpoints.Resume(Path(checkpoint), fit, epochs)
+        if stage and self._is_inner:
+            stage = f"{self._stage_name} {stage}"
         module.stage = stage or self._stage_name
         made = trainer.make_trainer(given, pick_device(self.device), epochs, resume)
         trainer.fit(made, module, data)

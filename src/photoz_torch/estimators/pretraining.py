@@ -18,6 +18,7 @@ from photoz_torch.photometry import Features
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import Encoding
 from photoz_torch.simulation import Simulated, Simulator
+from photoz_torch.simulation.kinds import FAMILIES
 from photoz_torch.training import EnsembleModule
 from photoz_torch.training.supplements import SimulatedData, SimulatedRows
 
@@ -59,7 +60,8 @@ def _simulator(
         weight *= min(1, max(len(target), _LEAST_TARGET_ROWS) / len(features))
     weight = np.concatenate([weight, np.ones(len(target))])
     log.info("fitting a simulated population to the colours of %s objects", f"{len(rows):,}")
-    return Simulator(model.filters, rows, weight=weight).fitted_to_colors(int(model.random_state))
+    simulator = Simulator(model.filters, rows, model._families or FAMILIES, weight)
+    return simulator.fitted_to_colors(int(model.random_state))
 
 
 def _record(
@@ -100,7 +102,7 @@ def fit_without_spectra(
 
     model._start_anew(features.recipe)
     model.restore(plain.learned_state())
-    model.chosen_ = {}  # it was chosen on simulated rows
+    model.chosen_, model.provenance_ = {}, {"rows": 0}  # they were of simulated rows
     model.simulation_ = _record([simulator], drawn, 0, model.coverage_)
     model.rows_seen_ = _WORTH_IN_SPECTRA
     model.z_quantiles_[-1] = np.quantile(z, _REACH)

@@ -31,6 +31,8 @@ def with_offsets(model: Model, offsets: np.ndarray) -> Model:
     for name, value in model.learned_state().items():
         if isinstance(value, BaseEstimator):
             setattr(moved, name, with_offsets(value, offsets))
+        elif isinstance(value, dict) and any(isinstance(x, BaseEstimator) for x in value.values()):
+            setattr(moved, name, {key: with_offsets(x, offsets) for key, x in value.items()})
     moved.coverage_ = model.coverage_.shifted(combine(inputs, model.feature_set.coverage_terms)[0])
     moved._shift(inputs)
     return moved

@@ -25,15 +25,18 @@ from photoz_torch.datasets.files import check_row_count, describe_files
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.arguments import check_redshifts
+from photoz_torch.estimators.classes import NO_LABEL
 from photoz_torch.evaluation import metrics, selection
 from photoz_torch.evaluation.condition import Condition
-from photoz_torch.evaluation.overlap import count_shared
+from photoz_torch.evaluation.nz import Bins
 from photoz_torch.evaluation.predictions import prediction_descriptions, predictions_table
 from photoz_torch.evaluation.score import Confusion, Score, score, score_rows
 from photoz_torch.evaluation.selection import DataSummary, Labels
-from photoz_torch.outputs import count_flags
+from photoz_torch.outputs import count_flags, descriptions
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.inspection import Inspection
+from photoz_torch.photometry.overlap import count_shared
+from photoz_torch.placeholders import is_redshift
 from photoz_torch.threads import chunk_threads, map_in_order
 
 DRAWN_ROWS = 50_000
@@ -46,8 +49,19 @@ class _Chunk(NamedTuple):
     table: pa.Table
     features: Features
     z: np.ndarray
+    classes: np.ndarray
     first_row: int
     source: Source
+
+
+class _Piece(NamedTuple):
+    """A few of the rows to score."""
+
+    features: Features
+    z: np.ndarray
+    classes: np.ndarray
+    row_numbers: np.ndarray
+    ids: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -57,6 +71,7 @@ class DrawnRows:
     keys: np.ndarray
     features: Features
     z: np.ndarray
+    classes: np.ndarray
     lrg: np.ndarray
     row_numbers: np.ndarray
 
@@ -65,6 +80,7 @@ class DrawnRows:
             np.concatenate([self.keys, later.keys]),
             Features.concatenate([self.features, later.features]),
             np.concatenate([self.z, later.z]),
+            np.concatenate([self.classes, later.classes]),
             np.concatenate([self.lrg, later.lrg]),
             np.concatenate([self.row_numbers, later.row_numbers]),
         )
@@ -97,8 +113,9 @@ class Catalogue:
         model: The model.
         sources: The files.
         recipe: How they write their photometry.
-        labels: Their redshift and ID columns.
+        labels: Their redshift, class and ID columns.
         where: Which rows to score, if not all.
+        bins: The edges or the number of the tomographic bins.
     """
 
     model: Estimator
@@ -106,17 +123,20 @@ class Catalogue:
     recipe: Photometry
     labels: Labels
     where: Condition | None = None
+    bins: Bins | None = None
 
-    def _select(
-        self, table: pa.Table, features: Features, z: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, int]]:
-        cuts = selection.usable_rows(self.model, features, z)
+    def _if_known(self, classes: np.ndarray) -> np.ndarray | None:
+        return classes if self.labels.classes else None
+
+    def _select(self, chunk: _Chunk) -> tuple[np.ndarray, dict[str, int]]:
+        classes = self._if_known(chunk.classes)
+        cuts = selection.usable_rows(self.model, chunk.features, chunk.z, classes)
         if self.where:
-            cuts[self.where.failure] = self.where.holds(table)
+            cuts[self.where.failure] = self.where.holds(chunk.table)
         return selection.apply_cuts(cuts)
 
     def _chunks(self) -> Iterator[_Chunk]:
-        others = [*self.labels.identifiers, *self.labels.required]
+        others = [*self.labels.identifiers, *self.labels.required, *self.labels.class_columns]
         others += self.where.columns if self.where else []
         if all_have(self.sources, self.labels.target_flags):
             others.append(self.labels.target_flags)
@@ -130,7 +150,10 @@ class Catalogue:
                 with name_file_in_errors(source.path):
                     features = self.model.features(table, recipe)
                     z = self.labels.redshifts(table)
-                yield _Chunk(table, features, z, first_row, source)
+                    classes = self.labels.class_labels(table)
+                if classes is None:
+                    classes = np.full(len(z), NO_LABEL, object)
+                yield _Chunk(table, features, z, classes, first_row, source)
                 first_row += len(table)
                 check_row_count(first_row)
 
@@ -138,15 +161,15 @@ class Catalogue:
         """The first pass. It refuses a catalogue that cannot be what it is read as."""
         check_row_count(sum(source.rows or 0 for source in self.sources))
         model, rng = self.model, np.random.default_rng(0)
-        trained_on = getattr(model, "provenance_", {}).get("fingerprints", [])
         removed: Counter[str] = Counter()
         checksum, shared = hashlib.sha256(), np.zeros(2, int)
         lowest, highest, selected_rows = math.inf, -math.inf, 0
         inspector = model.inspector(model.recipe_for(self.sources[0].names, self.recipe))
         inspections: dict[Path, Inspection] = {}
         drawn = None
-        for table, features, z, first_row, source in self._chunks():
-            selected, counts = self._select(table, features, z)
+        for chunk in self._chunks():
+            table, features, z, classes, first_row, source = chunk
+            selected, counts = self._select(chunk)
             removed.update(counts)
             checksum.update(selection.redshift_bytes(z))
             inspection = inspector.inspect(features, table)
@@ -157,10 +180,12 @@ class Catalogue:
             lrg = selection.find_lrgs(table, features, self.labels, None)[0]
             lrg = np.zeros(len(z), bool) if lrg is None else lrg
             features, z, rows = features[selected], z[selected], np.flatnonzero(selected)
-            new = DrawnRows(rng.random(len(z)), features, z, lrg[selected], first_row + rows)
+            keys = rng.random(len(z))
+            new = DrawnRows(keys, features, z, classes[selected], lrg[selected], first_row + rows)
             drawn = (new if drawn is None else drawn.joined(new)).with_smallest_keys()
-            shared += count_shared(features, trained_on)
+            shared += count_shared(features, model.provenance_)
             selected_rows += len(z)
+            z = z[is_redshift(z)]
             lowest, highest = z.min(initial=lowest), z.max(initial=highest)
 
         description = describe_files(self.sources)
@@ -200,19 +225,18 @@ class Catalogue:
         schemas = [table.schema for table in self._id_tables()]
         return settle_schema(schemas, self._id_tables, schemas[0].names)
 
-    def _pieces(
-        self, id_schema: pa.Schema
-    ) -> Iterator[tuple[Features, np.ndarray, np.ndarray, Any]]:
-        """The features, redshifts, row numbers and IDs of the rows to score, a few at a time."""
-        for table, features, z, first_row, source in self._chunks():
-            selected = self._select(table, features, z)[0]
+    def _pieces(self, id_schema: pa.Schema) -> Iterator[_Piece]:
+        for chunk in self._chunks():
+            table, features, z, classes, first_row, source = chunk
             ids = table.select(stored_names(source, id_schema.names))
             ids = conform(renamed(ids, id_schema.names), id_schema)
-            rows = np.flatnonzero(selected)
+            rows = np.flatnonzero(self._select(chunk)[0])
             for start, stop in row_ranges(0, len(rows), _PIECE_ROWS) if len(rows) else ():
                 piece = rows[start:stop]
                 id_columns = {name: ids[name].take(piece) for name in id_schema.names}
-                yield features[piece], z[piece], first_row + piece, id_columns
+                yield _Piece(
+                    features[piece], z[piece], classes[piece], first_row + piece, id_columns
+                )
 
     def score(
         self,
@@ -223,16 +247,18 @@ class Catalogue:
     ) -> Score:
         """Score every row into the Parquet file `path`. `advance` gets each step's rows and all."""
         model, drawn, total = self.model, overview.drawn, overview.summary.rows_selected
-        result = score(model, drawn.features, drawn.z)
+        result = score(
+            model, drawn.features, drawn.z, None, self._if_known(drawn.classes), self.bins
+        )
         all_drawn = len(drawn.z) == total
 
-        def scored(piece: tuple[Features, np.ndarray, np.ndarray, Any]) -> pa.Table:
-            features, z, row_numbers, ids = piece
+        def scored(piece: _Piece) -> pa.Table:
+            features, z, classes, row_numbers, ids = piece
             if all_drawn:
                 places = np.searchsorted(drawn.row_numbers, row_numbers)
                 rows = {name: values[places] for name, values in result.rows.items()}
             else:
-                rows = score_rows(model, features, z)[0]
+                rows = score_rows(model, features, z, self._if_known(classes))[0]
             return predictions_table(rows, row_numbers, ids)
 
         with chunk_threads() as threads:
@@ -274,6 +300,9 @@ def _with_all_rows(model: Estimator, drawn: Score, path: Path) -> Score:
         overall[metrics.ACCURACY.name] = confusions[classifier.name].accuracy
     scores = {column.name: _usable_values(path, column.name) for column in metrics.SCORE_COLUMNS}
     overall |= metrics.density_metrics(scores)
+    if drawn.classes:
+        names = descriptions(metrics.CLASS_COLUMNS)
+        overall |= metrics.class_metrics({name: _usable_values(path, name) for name in names})
     flags = pq.read_table(path, columns=["flags"], use_threads=False)["flags"].to_numpy()
     shrink = (drawn.row_count / len(flags)) ** 0.5
     return replace(

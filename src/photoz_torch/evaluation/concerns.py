@@ -119,7 +119,15 @@ def concerns(model: Estimator, data: DataSummary, score: Score) -> list[str]:
         )
     else:
         found += _about_accuracy(score) + _about_calibration(score)
-    found += about_flags(score.flags, score.row_count)
+    # Among the test rows, stars are expected.
+    found += about_flags(score.flags | {Flag.LIKELY_STAR.key: 0}, score.row_count)
+    if classes := model.object_classes_:
+        mix = zip(classes.labels, classes.shares, strict=True)
+        found.append(
+            "The probabilities of the classes hold for the training set's mix: "
+            f"{', '.join(f'{label} {share:.0%}' for label, share in mix)}. For a catalogue with "
+            "another, give photoz predict --priors."
+        )
     found += about_simulation(model.simulation_, model.photometry_.bands)
     found += about_target(score.target or {}, model.simulation_ is not None)
     found += _about_redshift_cuts(data, score)

@@ -100,15 +100,17 @@ class Validation:
         figures, errors: The metrics of all those rows together, and their standard errors.
         rows_checksum: Tells whether two runs had the same rows.
         folds: Their number, if every training row was held out in turn.
-        scored: A mask of the rows.
-        rows: Their output columns, true redshifts and density scores.
+        fold_of_row: For each row of the data, the number of the model that held it out, or -1.
+        models: Those of the folds.
+        rows: The held-out rows' output columns, true redshifts and density scores.
     """
 
     figures: Figures
     errors: Figures
     rows_checksum: str
     folds: int | None
-    scored: np.ndarray
+    fold_of_row: np.ndarray
+    models: list[Estimator]
     rows: dict[str, np.ndarray]
 
 
@@ -220,8 +222,9 @@ class Experiment:
         z_range: Sequence[float] | None,
     ) -> Estimator:
         model.set_if_known(checkpoint=self.checkpoints)
-        z = self.spectra.z[rows]
-        model.fit(features[rows], z, weight, z_range, self.init_from, self.target)
+        z, classes = self.spectra.z[rows], self.spectra.classes_of(rows)
+        more: dict[str, Any] = {} if classes is None else {"classes": classes}
+        model.fit(features[rows], z, weight, z_range, self.init_from, self.target, **more)
         return model.set_if_known(checkpoint=None, trainer=None)
 
     def _fit_in_full(
@@ -231,14 +234,22 @@ class Experiment:
 
         Those that a cut on redshift removed join the `selected` ones, so that it flags their like.
         """
-        spectra = self.spectra
-        rows = selected | (self._split_all_rows().fitted & spectra.outside_z_range)
-        weight = spectra.weight.copy()
+        rows = selected | (self._split_all_rows().fitted & self.spectra.outside_z_range)
+        weight = self.fit_weights(rows)
+        return self._fit(model, features, rows, weight, self.spectra.z_range), rows
+
+    def fit_weights(self, rows: np.ndarray) -> np.ndarray:
+        """As `weights`, for rows of which some may lie outside the range of redshifts."""
+        selected, weight = rows & self.spectra.selected, self.spectra.weight.copy()
         weight[selected] = self.weights(selected)
-        return self._fit(model, features, rows, weight[rows], spectra.z_range), rows
+        return weight[rows]
+
+    def _scored(self, model: Estimator, features: Features, rows: np.ndarray) -> dict[str, Any]:
+        spectra = self.spectra
+        return score_rows(model, features[rows], spectra.z[rows], spectra.classes_of(rows))[0]
 
     def _measure(self, model: Estimator, features: Features, rows: np.ndarray) -> Figures:
-        return measure(model, score_rows(model, features[rows], self.spectra.z[rows])[0])
+        return measure(model, self._scored(model, features, rows))
 
     def _fold_rows(self, split: Split) -> list[tuple[np.ndarray, np.ndarray]]:
         """Masks of the rows to fit and to validate on."""
@@ -284,7 +295,8 @@ class Experiment:
         # All spectra that are drawn as the test rows are help to find the weights.
         alike = rows if spectra.dataset.own_test_file else spectra.selected
         weight, vouched = Vouching.of(spectra.features[alike], target)
-        result = score(model, features, spectra.z[rows], weight[rows[alike]] * vouched.any())
+        weight = weight[rows[alike]] * vouched.any()
+        result = score(model, features, spectra.z[rows], weight, spectra.classes_of(rows))
         assert result.target is not None
         shares = target_shares(model, target)
         shares["vouched"] = float(vouched.mean()) if result.target_errors else 0.0
@@ -295,7 +307,7 @@ class Experiment:
         model, z, rows = trained.model, self.spectra.z, trained.split.test
         features = trained.features[rows]
         if self.target is None:
-            result = score(model, features, z[rows])
+            result = score(model, features, z[rows], classes=self.spectra.classes_of(rows))
         else:
             result = self._score_for_target(model, features, rows, self.target)
         if not model.range_boundaries():
@@ -303,7 +315,7 @@ class Experiment:
 
         # Whether it recognises objects outside its range shows on test rows that the cuts removed.
         rows = rows | (self._split_all_rows().test & self.spectra.outside_z_range)
-        columns = model.predict_columns(trained.features[rows]) | {"z_spec": z[rows]}
+        columns = self._scored(model, trained.features, rows)
         confusions = dict(result.confusions)
         for boundary in model.range_boundaries():
             confusions[boundary.name] = Confusion.of(boundary, columns)
@@ -334,9 +346,9 @@ class Experiment:
             return None
         features, z, folds = trained.features, self.spectra.z, self._fold_rows(trained.split)
         # A fold may lack a column of the saved model's, for want of rows beyond its range.
-        columns = score_rows(trained.model, features[:0], z[:0])[0]
+        columns = self._scored(trained.model, features, np.zeros(len(z), bool))
         rows = {name: np.zeros(len(z), values.dtype) for name, values in columns.items()}
-        scored, evidence = np.zeros(len(z), bool), []
+        fold_of_row, evidence, models = np.full(len(z), -1), [], []
         for number, (train, held_out) in enumerate(folds, 1):
             if self.plan.folds is None:
                 log.info("fitting the training rows, to score the validation rows")
@@ -345,19 +357,21 @@ class Experiment:
                 log.info("fold %d of %d", number, len(folds))
                 with quietly():
                     fitted, _ = self._fit_in_full(clone(trained.unfitted), features, train)
-            columns = score_rows(fitted, features[held_out], z[held_out])[0]
+            columns = self._scored(fitted, features, held_out)
             for name, values in rows.items():
                 values[held_out] = columns.get(name, np.nan)
             evidence.append(sum(stage.log_evidence or 0.0 for stage in fitted.stages().values()))
-            scored |= held_out
+            fold_of_row[held_out] = number - 1
+            models.append(fitted)
 
+        scored = fold_of_row >= 0
         rows = {name: values[scored] for name, values in rows.items()}
         figures = measure(trained.model, rows)
         errors = bootstrap(lambda which: measure(trained.model, rows, which), int(scored.sum()))
         if trained.model.diagnostics().has_evidence:
             figures[LOG_EVIDENCE.name] = float(np.mean(evidence))
         checksum = hashlib.sha256(z[scored].tobytes()).hexdigest()
-        return Validation(figures, errors, checksum, self.plan.folds, scored, rows)
+        return Validation(figures, errors, checksum, self.plan.folds, fold_of_row, models, rows)
 
     def repeat(self) -> Repeats | None:
         """Test scores over random splits, if the plan asks for them.

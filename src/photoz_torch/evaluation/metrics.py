@@ -27,6 +27,10 @@ SCORE_COLUMNS = (
     Column("cde", "this row's CDE loss"),
     Column("crps", "continuous ranked probability score"),
 )
+CLASS_COLUMNS = (
+    Column("class_right", "1 if the true class is the likeliest, and else 0"),
+    Column("class_log_p", "log of the probability of the true class"),
+)
 
 
 def clipped_sigma(dz: np.ndarray, passes: int = 100) -> tuple[float, float]:
@@ -93,8 +97,8 @@ class Metric:
         label: Its name in tables.
         format: How its value is printed.
         better: Which way is better, if one is; only then can a sweep be won by it.
-        function: Of `Residuals` for a point metric, and of the `SCORE_COLUMNS` for a density
-            metric. None for a figure that the model or a search supplies.
+        function: Of `Residuals` for a point metric, and else of the `SCORE_COLUMNS` or the
+            `CLASS_COLUMNS`. None for a figure that the model or a search supplies.
     """
 
     name: str
@@ -159,9 +163,15 @@ DENSITY_METRICS = (
     ),
     Metric("coverage_95", "95% coverage", ".1%", None, lambda s: interval_coverage(s["pit"], 0.95)),
 )
+CLASS_METRICS = (
+    Metric("class_accuracy", "class accuracy", ".2%", "higher", lambda s: s["class_right"].mean()),
+    Metric("class_log_loss", "class log loss", ".3f", "lower", lambda s: -s["class_log_p"].mean()),
+)
 ACCURACY = Metric("accuracy", "near/far accuracy", ".2%", "higher")
 LOG_EVIDENCE = Metric("log_evidence", "log evidence", ",.1f", "higher")
-METRICS = {m.name: m for m in (*POINT_METRICS, *DENSITY_METRICS, ACCURACY, LOG_EVIDENCE)}
+METRICS = {
+    m.name: m for m in (*POINT_METRICS, *DENSITY_METRICS, *CLASS_METRICS, ACCURACY, LOG_EVIDENCE)
+}
 
 
 def _measure(metrics: Sequence[Metric], argument: Any) -> Figures:
@@ -195,10 +205,19 @@ def density_metrics(scores: Rows) -> Figures:
     return _measure(DENSITY_METRICS, scores)
 
 
+def class_metrics(rows: Rows, which: np.ndarray | slice = slice(None)) -> Figures:
+    """From the `CLASS_COLUMNS`, if the rows have them. Rows of NaN are left out."""
+    scores = {c.name: rows[c.name][which] for c in CLASS_COLUMNS if c.name in rows}
+    if not scores or not (known := np.isfinite(scores["class_right"])).any():
+        return {}
+    return _measure(CLASS_METRICS, {name: values[known] for name, values in scores.items()})
+
+
 def all_metrics(rows: Rows, which: np.ndarray | slice = slice(None)) -> Figures:
-    """Of some rows, from their `z_phot`, `z_spec` and `SCORE_COLUMNS`."""
+    """Of some rows, from their `z_phot`, `z_spec`, `SCORE_COLUMNS` and any `CLASS_COLUMNS`."""
     scores = {column.name: rows[column.name][which] for column in SCORE_COLUMNS}
-    return point_metrics(rows["z_phot"][which], rows["z_spec"][which]) | density_metrics(scores)
+    figures = point_metrics(rows["z_phot"][which], rows["z_spec"][which])
+    return figures | density_metrics(scores) | class_metrics(rows, which)
 
 
 def bootstrap(statistic: Callable[[np.ndarray], Figures], rows: int, seed: int = 0) -> Figures:

@@ -11,8 +11,10 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.arguments import effective_rows
 from photoz_torch.estimators.declarations import Boundary
 from photoz_torch.evaluation import metrics
+from photoz_torch.evaluation.classes import ClassScore, class_scores
 from photoz_torch.evaluation.metrics import Figures, Rows
-from photoz_torch.evaluation.nz import StackedNz, stacked_nz
+from photoz_torch.evaluation.nz import Bins, StackedNz, TrueBin, stacked_nz, true_bins
+from photoz_torch.evaluation.selection import true_redshifts
 from photoz_torch.outputs import Column, Flag, count_flags
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
@@ -37,7 +39,7 @@ class Confusion:
 
     @classmethod
     def of(cls, boundary: Boundary, rows: Rows) -> Self:
-        known = np.isfinite(rows[boundary.column])
+        known = np.isfinite(rows[boundary.column]) & np.isfinite(rows["z_spec"])
         answer = rows[boundary.column][known] > 0.5
         truth = boundary.is_across(rows["z_spec"][known])
         return cls(
@@ -88,6 +90,8 @@ class Score:
         flags: The number of rows with each flag.
         row_count: The number of rows that `overall` and `flags` are of, unusable ones included.
         nz: The stacked p(z) beside the true redshifts.
+        bins: The true bias of the mean redshift, in tomographic bins.
+        classes: How well the classes are told apart, if the model and the rows have any.
         target, target_errors: The metrics to expect on a target catalogue, if there is one; and
             their standard errors.
     """
@@ -105,6 +109,8 @@ class Score:
     flags: dict[str, int]
     row_count: int
     nz: StackedNz
+    bins: list[TrueBin]
+    classes: ClassScore | None
     target: Figures | None = None
     target_errors: Figures | None = None
 
@@ -124,6 +130,7 @@ class Score:
             "flags": self.flags,
             "pit_histogram": self.pit_histogram.tolist(),
             "nz": self.nz,
+            "bins": [part.to_json() for part in self.bins],
             "by_magnitude": [
                 {"low": part.low, "high": part.high, "mag": part.median, **part.figures}
                 for part in self.by_magnitude
@@ -131,17 +138,27 @@ class Score:
             **self.estimates,
             **{name: confusion.to_json() for name, confusion in self.confusions.items()},
         }
+        if self.classes:
+            record["classes"] = self.classes.to_json()
         if self.target is not None:
             record |= {"target": self.target, "target_errors": self.target_errors or {}}
         return record
 
 
 def score_rows(
-    model: Estimator, features: Features, z: np.ndarray
+    model: Estimator, features: Features, z: np.ndarray, classes: np.ndarray | None = None
 ) -> tuple[dict[str, np.ndarray], Mixture]:
-    """Each row's output columns, `z_spec` and density scores; and its p(z)."""
+    """Each row's output columns, `z_spec` and scores; and its p(z). A star's `z_spec` is NaN."""
     columns, pdf = model.predict_all(features)
-    return columns | {Z_SPEC.name: z} | metrics.density_scores(pdf, z), pdf
+    of_classes = {}
+    if classes is not None and model.object_classes_:
+        z = true_redshifts(z, classes, model.object_classes_.stellar)
+        of_classes = class_scores(model.object_classes_, columns, classes)
+    return columns | {Z_SPEC.name: z} | metrics.density_scores(pdf, z) | of_classes, pdf
+
+
+def has_both_redshifts(rows: Rows) -> np.ndarray:
+    return np.isfinite(rows["z_phot"]) & np.isfinite(rows[Z_SPEC.name])
 
 
 def measure(model: Estimator, rows: Rows, which: np.ndarray | slice = slice(None)) -> Figures:
@@ -159,6 +176,8 @@ def check_any_usable(rows: Rows) -> None:
             f"none of the {len(rows['z_phot'])} rows to score on is usable: they lack bands, "
             "or are nothing like the training magnitudes"
         )
+    if not has_both_redshifts(rows).any():
+        raise PhotozError(f"none of the {len(rows['z_phot'])} rows to score on has a redshift")
 
 
 def control(model: Estimator, z: np.ndarray) -> Figures:
@@ -181,7 +200,7 @@ def control(model: Estimator, z: np.ndarray) -> Figures:
 
 def _by_magnitude(rows: Rows, mag: np.ndarray) -> list[MagnitudeBin]:
     """In up to six bins of equal numbers."""
-    known = np.isfinite(mag) & np.isfinite(rows["z_phot"])
+    known = np.isfinite(mag) & has_both_redshifts(rows)
     if not known.any():
         return []
     count = np.clip(known.sum() // 100, 1, 6)
@@ -204,7 +223,7 @@ def _reweighted(rows: Rows, weight: np.ndarray, which: np.ndarray) -> Figures:
 
 def _expected(rows: Rows, weight: np.ndarray) -> tuple[Figures, Figures]:
     """The weighted metrics and their errors. `rows` is the effective number; few give no more."""
-    counted = np.flatnonzero((weight > 0) & np.isfinite(rows["z_phot"]))
+    counted = np.flatnonzero((weight > 0) & has_both_redshifts(rows))
     count = {"rows": round(effective_rows(weight[counted])) if len(counted) else 0}
     if count["rows"] < LEAST_VOUCHING:
         return dict(count), {}
@@ -223,7 +242,12 @@ def target_shares(model: Estimator, target: Features) -> Figures:
 
 
 def score(
-    model: Estimator, features: Features, z: np.ndarray, weight: np.ndarray | None = None
+    model: Estimator,
+    features: Features,
+    z: np.ndarray,
+    weight: np.ndarray | None = None,
+    classes: np.ndarray | None = None,
+    bins: Bins | None = None,
 ) -> Score:
     """Score a fitted model.
 
@@ -233,10 +257,12 @@ def score(
         z: Their true redshifts.
         weight: If given, it makes these rows resemble a target catalogue, and the result has the
             accuracy to expect there.
+        classes: Their true classes, from `read_labels`.
+        bins: The edges of tomographic bins, or their number. By default there are up to four.
     """
-    rows, pdf = score_rows(model, features, z)
+    rows, pdf = score_rows(model, features, z, classes)
     check_any_usable(rows)
-    known = np.isfinite(rows["z_phot"])
+    z, known = rows[Z_SPEC.name], has_both_redshifts(rows)
     boundaries = [boundary for boundary in model.range_boundaries() if boundary.is_across(z).any()]
     if classifier := model.diagnostics().classifier:
         boundaries.insert(0, classifier)
@@ -255,7 +281,9 @@ def score(
         confusions={boundary.name: Confusion.of(boundary, rows) for boundary in boundaries},
         flags=count_flags(rows["flags"]),
         row_count=len(z),
-        nz=stacked_nz(pdf[known], np.linspace(0, max(1.1 * z.max(), 0.01), 41), z[known]),
+        nz=stacked_nz(pdf[known], np.linspace(0, max(1.1 * np.nanmax(z), 0.01), 41), z[known]),
+        bins=true_bins(rows, pdf, bins),
+        classes=ClassScore.of(model.object_classes_, rows),
         target=target,
         target_errors=target_errors,
     )

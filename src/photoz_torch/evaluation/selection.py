@@ -15,6 +15,14 @@ from photoz_torch.datasets.selections import has_lrg_bands, lrg_by_colors, lrg_b
 from photoz_torch.errors import PhotozError, check_choice, check_number
 from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.arguments import check_redshifts
+from photoz_torch.estimators.classes import (
+    LEAST_ROWS,
+    MOST_CLASSES,
+    NO_LABEL,
+    labels_by_redshift,
+    read_labels,
+    stellar_labels,
+)
 from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.repeats import number_objects
 from photoz_torch.photometry import Features, Photometry
@@ -23,7 +31,9 @@ from photoz_torch.photometry.mismatch import repeated_values
 from photoz_torch.photometry.subsample import Subsample
 from photoz_torch.placeholders import STAR_REDSHIFT, is_redshift, is_star
 
-_NO_REDSHIFT = "no valid redshift"
+BY_REDSHIFT = "auto"  # in place of a column of classes
+_NO_REDSHIFT, _NO_CLASS = "no valid redshift", "no class"
+_STARS = f"stars (|z| < {STAR_REDSHIFT})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +42,7 @@ class Labels:
 
     Attributes:
         redshift: The true redshift, if there are any spectra.
+        classes: Each object's class, or `auto` to tell stars from galaxies by their redshifts.
         id: Copied to the outputs, and used to find repeats.
         ra, dec: Also used to find repeats, if the table has them.
         target_flags: SDSS's, which mark its LRGs, if the table has them.
@@ -40,6 +51,7 @@ class Labels:
     """
 
     redshift: str | None = "redshift"
+    classes: str | None = None
     id: str | None = None
     ra: str = "ra"
     dec: str = "dec"
@@ -65,13 +77,25 @@ class Labels:
     def redshifts(self, table: pa.Table) -> np.ndarray:
         return numbers(table, self.redshift) if self.redshift else np.full(len(table), np.nan)
 
+    @property
+    def class_columns(self) -> list[str]:
+        return [self.classes] if self.classes and self.classes != BY_REDSHIFT else []
+
+    def class_labels(self, table: pa.Table) -> np.ndarray | None:
+        if not self.class_columns:
+            return labels_by_redshift(self.redshifts(table)) if self.classes else None
+        return read_labels(table[locate(table.column_names, self.class_columns[0])[0]])
+
     def check_apart_from(self, recipe: Photometry, names: Sequence[str]) -> None:
-        redshift = self.redshift and locate(names, self.redshift)
-        if any(locate(names, column) == redshift for column in recipe.columns):
-            raise PhotozError(
-                f"the column {self.redshift!r} is named as both the redshift and an input of the "
-                "model"
-            )
+        for what, name in (
+            ("redshift", self.redshift),
+            *(("class", x) for x in self.class_columns),
+        ):
+            label = name and locate(names, name)
+            if any(locate(names, column) == label for column in recipe.columns):
+                raise PhotozError(
+                    f"the column {name!r} is named as both the {what} and an input of the model"
+                )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,7 +171,8 @@ class Spectra:
     Attributes:
         dataset: The table.
         features: The model's inputs.
-        z: The true redshifts.
+        z: The redshifts as they are listed. With classes, a selected row need not have a valid one.
+        classes: The true classes, if there are any.
         weight: The training weights that the table gives.
         objects: A number that the repeats of one object share.
         selected: The rows that pass every cut.
@@ -161,6 +186,7 @@ class Spectra:
     dataset: Dataset
     features: Features
     z: np.ndarray
+    classes: np.ndarray | None
     weight: np.ndarray
     objects: np.ndarray
     selected: np.ndarray
@@ -170,15 +196,25 @@ class Spectra:
     lrg: np.ndarray | None
     summary: DataSummary
 
+    def classes_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.classes is None else self.classes[rows]
 
-def usable_rows(model: Estimator, features: Features, z: np.ndarray) -> dict[str, np.ndarray]:
+
+def true_redshifts(z: np.ndarray, classes: np.ndarray | None, stellar: Sequence[str]) -> np.ndarray:
+    """With NaN for stars and placeholders."""
+    is_stellar = False if classes is None else np.isin(classes, stellar)
+    return np.where(is_redshift(z) & ~np.asarray(is_stellar), z, np.nan)
+
+
+def usable_rows(
+    model: Estimator, features: Features, z: np.ndarray, classes: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
     """The cuts that apply to any training or scoring: the rows that pass, by the reason to fail."""
     stars = is_star(z)
-    return {
-        _NO_REDSHIFT: is_redshift(z) | stars,
-        f"stars (|z| < {STAR_REDSHIFT})": ~stars,
-        "missing photometry": model.complete(features),
-    }
+    cuts = {_NO_REDSHIFT: is_redshift(z) | stars, _STARS: ~stars}
+    if classes is not None:
+        cuts = {_NO_CLASS: classes != NO_LABEL}
+    return cuts | {"missing photometry": model.complete(features)}
 
 
 def apply_cuts(cuts: Mapping[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int]]:
@@ -237,7 +273,8 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
     lrg, lrg_method = find_lrgs(table, features, labels, selection.lrg)
     objects, notes = number_objects(dataset, features, z, labels.id, (labels.ra, labels.dec))
 
-    cuts = usable_rows(model, features, z)
+    classes = labels.class_labels(table)
+    cuts = usable_rows(model, features, z, classes)
     if labels.redshift is None:
         del cuts[_NO_REDSHIFT]
     low, high = Photometry.mag_range
@@ -267,17 +304,33 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         if labels.redshift:
             low, high = where.limits_on(table, labels.redshift)
             z_min, z_max = max(z_min, low), min(z_max, high)
-    unlabelled = apply_cuts(cuts | {_NO_REDSHIFT: ~is_redshift(z)})[0]
+    unlabelled = ~is_redshift(z) & ~is_star(z)
+    unlabelled = apply_cuts(cuts | {_NO_REDSHIFT if classes is None else _NO_CLASS: unlabelled})[0]
+    stellar = []
+    if classes is not None:
+        unlabelled &= classes == NO_LABEL
+        stellar = stellar_labels(classes, z)
+    true_z = true_redshifts(z, classes, stellar)
     unlabelled &= model.simulates and labels.redshift is not None
     if unlabelled.any():
         notes.append(f"{unlabelled.sum():,} rows without a redshift are taken as the target.")
     sides = {"below": f"z < {round(z_min, 6)}", "beyond": f"z >= {round(z_max, 6)}"}
     if math.isfinite(z_min) and labels.redshift:
-        cuts[sides["below"]] = z >= z_min
+        cuts[sides["below"]] = ~(true_z < z_min)
     if math.isfinite(z_max) and labels.redshift:
-        cuts[sides["beyond"]] = z < z_max
+        cuts[sides["beyond"]] = ~(true_z >= z_max)
     selected, removed = apply_cuts(cuts)
     check_any_left(int(selected.sum()), removed)
+    if classes is not None:
+        names, counts = np.unique(classes[selected], return_counts=True)
+        listed = ", ".join(f"{name} {count:,}" for name, count in zip(names, counts, strict=True))
+        if len(names) <= MOST_CLASSES:
+            notes.append(f"Classes: {listed}. Taken for stars: {', '.join(stellar) or 'none'}.")
+    elif removed.get(_STARS, 0) >= LEAST_ROWS and model.learns_classes:
+        notes.append(
+            "To have the model flag stars, name a column of classes as data.classes, or say "
+            f"data.classes={BY_REDSHIFT} to find them by their redshifts."
+        )
 
     summary = DataSummary(
         description=dataset.description,
@@ -288,7 +341,10 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         measurements=Census.take(features, table, recipe).by_column(recipe),
         redshift_column=labels.redshift,
         redshift_cuts={side: cut for side, cut in sides.items() if removed.get(cut)},
-        redshift_range=(float(z[selected].min()), float(z[selected].max())),
+        redshift_range=(
+            float(np.fmin.reduce(true_z[selected])),
+            float(np.fmax.reduce(true_z[selected])),
+        ),
         features=features.names,
         checksum=hashlib.sha256(redshift_bytes(z)).hexdigest(),
         notes=notes,
@@ -298,6 +354,7 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         dataset=dataset,
         features=features,
         z=z,
+        classes=classes,
         weight=weight,
         objects=objects,
         selected=selected,

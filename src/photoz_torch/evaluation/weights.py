@@ -19,8 +19,8 @@ from photoz_torch.photometry.scaling import column_quantiles, robust_scaling
 _NEIGHBORS = 20
 _CAP = 10  # no row counts for more than this many typical ones
 _VOUCHED_RATIO = 10  # spectra speak for a target that is up to this many times as dense
-_LARGEST_WEIGHT = 50
-_FOLDS, _CLASSIFIED_ROWS = 3, 30_000
+LARGEST_WEIGHT = 50
+_FOLDS, _CLASSIFIED_ROWS, _STEPS = 3, 30_000, 250
 _DEPTH_BLUR = 0.25  # in ln(error): so slight a difference does not set two catalogues apart
 TARGET_ROWS = 200_000
 
@@ -50,12 +50,16 @@ def _coordinates(spectra: Features, target: Features, rng: np.random.Generator) 
     return np.where(np.isnan(x).all(0), 0, x)
 
 
-def density_ratios(spectra: Features, target: Features) -> tuple[np.ndarray, np.ndarray]:
+def density_ratios(
+    spectra: Features, target: Features, weights: Sequence[np.ndarray] = ()
+) -> tuple[np.ndarray, np.ndarray]:
     """The target's density over the spectra's: at each spectrum, and at each row of the target.
 
     These are the odds of a classifier that tells the two apart, and has not seen that row.
+    The `weights`, if any, are those of the two sets.
     """
-    # Imported late, since only a run with a target needs them.
+    # Imported late, since few runs need them.
+    from scipy.stats import rankdata
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.linear_model import LogisticRegression
 
@@ -64,9 +68,14 @@ def density_ratios(spectra: Features, target: Features) -> tuple[np.ndarray, np.
     rng = np.random.default_rng(0)
     x = _coordinates(spectra, target, rng)
     in_target = np.arange(len(x)) >= len(spectra)
+    weight = (
+        np.concatenate([each / each.mean() for each in weights]) if weights else np.ones(len(x))
+    )
     # Many more rows of one set would only let the trees isolate single rows of the other.
     most = min(max(5 * min(len(spectra), len(target)), 2000), _CLASSIFIED_ROWS)
     rank = np.concatenate([rng.permutation(len(rows)) for rows in (spectra, target)])
+    # The trees would bin the values anyway, and with weights they are slow at it.
+    steps = np.floor(_STEPS * rankdata(x, axis=0, nan_policy="omit") / len(x))
     log_odds = np.empty(len(x))
     for fold in range(_FOLDS):
         scored = rank % _FOLDS == fold
@@ -74,14 +83,14 @@ def density_ratios(spectra: Features, target: Features) -> tuple[np.ndarray, np.
         trees = HistGradientBoostingClassifier(
             max_iter=60, max_depth=3, min_samples_leaf=40, l2_regularization=5, early_stopping=False
         )
-        trees.fit(x[rows], in_target[rows])
-        log_odds[scored] = trees.decision_function(x[scored])
+        trees.fit(steps[rows], in_target[rows], weight[rows])
+        log_odds[scored] = trees.decision_function(steps[scored])
     # Trees understate how steeply spectra thin out. A last linear fit restores that.
     centre, scale = robust_scaling(x)
     x = np.column_stack([log_odds, np.arcsinh(np.nan_to_num((x - centre) / scale / 3))])
     rows = rank < most
-    log_odds = LogisticRegression().fit(x[rows], in_target[rows]).decision_function(x)
-    ratio = np.exp(log_odds - logit(in_target[rows].mean()))
+    log_odds = LogisticRegression().fit(x[rows], in_target[rows], weight[rows]).decision_function(x)
+    ratio = np.exp(log_odds - logit(np.average(in_target[rows], weights=weight[rows])))
     return ratio[~in_target], ratio[in_target]
 
 
@@ -92,7 +101,7 @@ def target_weights(features: Features, target: Features) -> np.ndarray:
         features: The rows to weigh, from `model.features`.
         target: The catalogue to resemble, likewise.
     """
-    ratio = density_ratios(features, target)[0].clip(max=_LARGEST_WEIGHT)
+    ratio = density_ratios(features, target)[0].clip(max=LARGEST_WEIGHT)
     return ratio / ratio.mean()
 
 

@@ -17,6 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 from photoz_torch import __version__
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator, build
+from photoz_torch.estimators.class_ensemble import ClassEnsemble
+from photoz_torch.estimators.classes import Classes
 from photoz_torch.estimators.declarations import SimulationRecord
 from photoz_torch.files import atomic
 from photoz_torch.modelfile.migration import STEPS
@@ -28,6 +30,7 @@ from photoz_torch.photometry.encoding import Encoding
 from photoz_torch.photometry.filters import Filter
 
 FORMAT = 3
+SHIPPED = {"sdss": Path(__file__).with_name("sdss.photoz")}
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_JSON_BYTES = 16 << 20
 
@@ -37,6 +40,7 @@ _RECORDS = {
     "encoding": Encoding,
     "simulation": SimulationRecord,
     "filter": Filter,
+    "classes": Classes,
 }
 # These describe the machine, and do not change the results.
 _LOCAL_SETTINGS = ("device", "search", "checkpoint", "trainer")
@@ -92,7 +96,7 @@ def to_bytes(model: Estimator) -> bytes:
             "photoz-torch": __version__,
             **{name: version(name) for name in ("torch", "numpy")},
         },
-        "provenance": getattr(model, "provenance_", {}),
+        "provenance": model.provenance_,
         "estimator": _encode(model, arrays),
     }
     if sum(array.nbytes for array in arrays) > MAX_UNPACKED_BYTES - MAX_JSON_BYTES:
@@ -112,7 +116,7 @@ def save(model: Estimator, path: str | PathLike) -> None:
     """Write a model file, whole or not at all.
 
     Args:
-        model: A fitted estimator. Its `provenance_` is kept, if it has one.
+        model: A fitted estimator.
         path: By convention, the name ends in `.photoz`.
     """
     with atomic(Path(path)) as scratch:
@@ -130,7 +134,8 @@ def _decode(
     if not isinstance(value, dict):
         return value
     if "kind" in value:
-        model = build(value["kind"], **each(value["settings"]))
+        kind, settings = value["kind"], each(value["settings"])
+        model = ClassEnsemble(**settings) if kind == ClassEnsemble.kind else build(kind, **settings)
         return model.set_if_known(device=device).restore(each(value["state"]))
     ((tag, content),) = value.items()
     if tag == "array":
@@ -177,7 +182,9 @@ def _read(archive: zipfile.ZipFile, device: str, network: NetworkFactory | None)
 
 
 def model_path(path: str | PathLike) -> Path:
-    return Path(path, "model.photoz") if Path(path).is_dir() else Path(path)
+    """The file itself, that of a run folder, or else the shipped model of this name."""
+    file = Path(path, "model.photoz") if Path(path).is_dir() else Path(path)
+    return SHIPPED[str(path)] if str(path) in SHIPPED and not file.is_file() else file
 
 
 def load(
@@ -186,7 +193,7 @@ def load(
     """Open a model file of this release or of an earlier one.
 
     Args:
-        path: The file, or the run folder that holds it.
+        path: The file, the run folder that holds it, or `"sdss"` for the shipped model.
         device: Where to predict: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
         network: For an ensemble that was trained with a `network` of your own, the same again.
     """

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 from photoz_torch.blocks import in_blocks, map_blocks, take
 from photoz_torch.catalog.columns import column_names, has_column, numbers, vectors
 from photoz_torch.catalog.read import find_sources, read_whole
-from photoz_torch.errors import PhotozError
+from photoz_torch.errors import PhotozError, check_count
 from photoz_torch.nn import MixtureNetwork
 from photoz_torch.outputs import MIXTURE_COLUMNS, descriptions
 from photoz_torch.pdf import scores
@@ -24,6 +25,7 @@ from photoz_torch.pdf.quantiles import find_quantiles
 # Of a block. Large ones share out the cost of the few rows that need many steps.
 _BLOCK_GAUSSIANS, _BLOCK_CELLS = 400_000, 400_000
 _NETWORK_ROWS = 4096
+_ROWS_SHOWN, _MOST_CURVES = 5, 20
 SECOND_PEAK = 0.1  # the probability from which a second peak counts
 
 
@@ -85,7 +87,18 @@ class Mixture:
         return self._parts[0].shape[1]
 
     def __repr__(self) -> str:
-        return f"Mixture({len(self):,} rows of {self.components} Gaussians, lower={self.lower})"
+        """With a line for each of the first rows."""
+        cut = "" if self.lower == 0 else f", cut off at {self.lower:g}"
+        rows = f"{len(self):,} row{'s' * (len(self) != 1)}"
+        lines = [f"Mixture: {rows} of {self.components} Gaussians{cut}"]
+        _, _, quantiles, peaks = self[:_ROWS_SHOWN].summary([0.16, 0.5, 0.84])
+        for row, (low, median, high) in enumerate(quantiles):
+            text = f"median {median:.4f}, 68% from {low:.4f} to {high:.4f}"
+            if peaks.probability[row, 1] >= SECOND_PEAK:
+                found = zip(peaks.z[row, :2], peaks.probability[row], strict=False)
+                text += "; peaks at " + " and ".join(f"{z:.3f} ({p:.0%})" for z, p in found)
+            lines.append(f"  {row}: {'no p(z)' if np.isnan(median) else text}")
+        return "\n".join(lines + ["  ..."] * (len(self) > _ROWS_SHOWN))
 
     def __getitem__(self, rows: int | slice | np.ndarray) -> Self:
         if isinstance(rows, slice) and rows.step is None:
@@ -205,6 +218,52 @@ class Mixture:
         mean, std, quantiles, *peaks = self._map(everything)
         return mean, std, quantiles, Peaks(*peaks)
 
+    def sample(self, size: int | None = None, random_state: Any = None) -> np.ndarray:
+        """Random redshifts: (N,), or (N, size).
+
+        Args:
+            size: How many to draw from each row.
+            random_state: A seed, or a NumPy generator.
+        """
+        check_count("size", 1 if size is None else size)
+        rng, shape = np.random.default_rng(random_state), (len(self), size or 1)
+        means, sigmas = self.means.astype(float), self.sigmas.astype(float)
+        kept = ndtr((means - self.lower) / sigmas)
+        totals = np.cumsum(self.weights * kept, axis=1)
+        levels, chosen = rng.random(shape) * totals[:, -1:], np.zeros(shape, int)
+        for total in totals.T[:-1]:
+            chosen += levels >= total[:, None]
+        means, sigmas, kept = (np.take_along_axis(x, chosen, 1) for x in (means, sigmas, kept))
+        z = means - sigmas * ndtri(kept * (1 - rng.random(shape)))
+        return z[:, 0] if size is None else z
+
+    def plot(self, ax: Any = None, z_true: ArrayLike | None = None, **style: Any) -> Any:
+        """Draw a curve for each row, of at most 20, and return the axes.
+
+        Args:
+            ax: Matplotlib's axes. By default those of pyplot.
+            z_true: A redshift to mark for each row.
+            **style: Arguments of `ax.plot`.
+        """
+        if len(self) > _MOST_CURVES:
+            raise PhotozError(f"choose at most {_MOST_CURVES} rows to draw, as in pdf[:5].plot()")
+        if ax is None:
+            from matplotlib import pyplot  # late: it is slow to import
+
+            ax = pyplot.gca()
+        marks = np.broadcast_to(np.nan if z_true is None else np.asarray(z_true, float), len(self))
+        for row, (low, high) in enumerate(self.quantile([0.001, 0.999])):
+            if np.isnan(low):
+                continue
+            # Quantiles put points on every peak, however narrow.
+            z = self[row].quantile(np.linspace(0.001, 0.999, 200))[0]
+            z = np.union1d(z, np.linspace(low, high, 200))
+            (line,) = ax.plot(z, self[row].on_grid(z)[0], **style)
+            if np.isfinite(marks[row]):
+                ax.axvline(marks[row], color=line.get_color(), ls=":")
+        ax.set(xlabel="z", ylabel="p(z)")
+        return ax
+
     def has_several_peaks(self) -> np.ndarray:
         # Most rows are ruled out cheaply: one component has nearly all the weight, or all lie close
         # together.
@@ -257,6 +316,30 @@ class Mixture:
         weights, means, sigmas = (vectors(table, name).astype(np.float32) for name in names)
         has_lower = len(weights) and has_column(column_names(table) or [], lower)
         return cls(weights, means, sigmas, float(numbers(table, lower)[0]) if has_lower else 0.0)
+
+    @classmethod
+    def blend(
+        cls, parts: Sequence[Self], shares: np.ndarray, components: int | None = None
+    ) -> Self:
+        """The mean of several p(z) of the same rows, perhaps merged into `components`.
+
+        Args:
+            parts: The p(z), each with a mass of 1.
+            shares: (N, len(parts)), the weight of each in each row.
+            components: The most Gaussians that the result may have.
+        """
+        first = parts[0]
+
+        def on_block(of_parts: Tensor, *tensors: Tensor) -> list[Tensor]:
+            weights, means, sigmas = list(tensors[::3]), tensors[1::3], tensors[2::3]
+            for place, share in enumerate(of_parts):
+                whole = Gaussians.of(weights[place], means[place], sigmas[place], first.lower)
+                weights[place] = share * whole.weights
+            joined = torch.cat(weights)
+            return merge(joined, torch.cat(means), torch.cat(sigmas), components or len(joined))
+
+        tensors = [tensor for part in parts for tensor in part._parts]
+        return first._with(map_blocks(on_block, [first._tensor(shares.T), *tensors], _NETWORK_ROWS))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

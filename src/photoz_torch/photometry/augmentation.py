@@ -27,7 +27,7 @@ _EXTRA_ERROR = 0.2  # an extra column has no error, so this share of its spread 
 _SHALLOWER = 0.04
 _WITH_THRESHOLD = 0.4
 _LOSE_ONE_BAND, _LOSE_SEVERAL_BANDS = 0.11, 0.04
-_LOSE_ERRORS = 0.02
+_LOSE_ERRORS, _LOSE_OPTIONAL_ERRORS = 0.02, 0.25
 
 _SHALLOW_SIGNAL_TO_NOISE = (0.2, 10.0)
 _THRESHOLDS = (1.0, 5.0)  # the S/N below which catalogues call a band undetected
@@ -44,17 +44,21 @@ class Augmenter:
         band_of_slot: The number of each slot's band.
         typical_noise: (M,), the flux error to assume where a row has none.
         extra_spread: (E,), that of each extra column.
+        optional_errors: Whether many rows are to lose all their errors.
     """
 
     band_of_slot: list[int]
     typical_noise: np.ndarray
     extra_spread: np.ndarray
+    optional_errors: bool = False
 
     @classmethod
-    def of(cls, features: Features, typical_noise: np.ndarray) -> Self:
+    def of(
+        cls, features: Features, typical_noise: np.ndarray, optional_errors: bool = False
+    ) -> Self:
         recipe, extra = features.recipe, features.thinned(2000).measurements.extra
         band_of_slot = [recipe.bands.index(slot.band) for slot in recipe.slots]
-        return cls(band_of_slot, typical_noise, robust_scaling(extra)[1])
+        return cls(band_of_slot, typical_noise, robust_scaling(extra)[1], optional_errors)
 
     @property
     def bands(self) -> int:
@@ -75,6 +79,8 @@ class Augmenter:
             shallow = self._make_shallower(rows, draws)
             self._apply_thresholds(rows, shallow, draws)
             _lose_errors(rows, draws)
+            if self.optional_errors:
+                rows.error[:, _some_rows(rows, _LOSE_OPTIONAL_ERRORS, draws)] = math.nan
         self._lose_bands(rows, draws)
         return rows
 

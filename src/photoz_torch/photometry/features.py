@@ -247,6 +247,9 @@ class Features:
 
     def fingerprints(self) -> np.ndarray:
         """A 64-bit hash of each row's magnitudes, to recognise an object that turns up again."""
+        return self.once(Features._fingerprints).copy()
+
+    def _fingerprints(self) -> np.ndarray:
         hashes = np.zeros(len(self), np.uint64)
         for column in (self.mags if self.recipe.bands else self.inputs).T:
             # The first rounding undoes that of the way through fluxes; adding 0 turns -0 into 0.

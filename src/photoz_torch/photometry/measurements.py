@@ -95,10 +95,10 @@ def to_magnitude(flux: np.ndarray, softening: np.ndarray | float = 0.0) -> np.nd
     return ZERO_POINT - MAG_PER_LN * np.log(soften(flux, softening))
 
 
-def to_flux(magnitude: np.ndarray, softening: float = 0.0) -> np.ndarray:
+def to_flux(magnitude: np.ndarray, softening: np.ndarray | float = 0.0) -> np.ndarray:
     """The inverse of `to_magnitude`."""
     softened = np.exp((ZERO_POINT - magnitude) / MAG_PER_LN)
-    if softening:
+    if np.any(softening):
         return softened - softening**2 / softened
     return softened
 

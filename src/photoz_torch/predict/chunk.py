@@ -110,9 +110,10 @@ def in_single_precision(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]
     return narrowed
 
 
-def copied_name(name: str) -> str:
+def copied_name(model: Estimator, name: str) -> str:
     """What an input column is called in the output."""
-    return output_name(name, (*GRID_COLUMNS, *descriptions(MIXTURE_COLUMNS), STRIPE.name))
+    taken = descriptions((*model.output_columns(), *MIXTURE_COLUMNS, STRIPE))
+    return output_name(name, (*GRID_COLUMNS, *taken))
 
 
 def predict_chunk(
@@ -141,7 +142,7 @@ def predict_chunk(
         result = result.append_column(STRIPE.name, pa.array(stripe(ra, dec)))
     for index, name in enumerate(copied):
         stored = locate(chunk.column_names, name)[0]
-        field = chunk.schema.field(stored).with_name(copied_name(name))
+        field = chunk.schema.field(stored).with_name(copied_name(model, name))
         is_id = request.id and index == 0
         result = result.add_column(0 if is_id else result.num_columns, field, chunk[stored])
     return result

@@ -60,6 +60,7 @@ class Summary:
         measurements: For each magnitude or flux column, how many values of each kind it held.
         mismatches: What seems to be wrong with the catalogue's photometry, in words.
         ruined_id: An example, if the IDs were rounded before they were read.
+        seen_in_training: An estimate of the share of the rows that trained the model.
     """
 
     rows: int = 0
@@ -68,6 +69,7 @@ class Summary:
     measurements: dict[str, dict[str, int]] = field(default_factory=dict)
     mismatches: list[str] = field(default_factory=list)
     ruined_id: str | None = None
+    seen_in_training: float = 0.0
 
 
 def _summary(parts: Sequence[Part]) -> Summary:
@@ -77,7 +79,9 @@ def _summary(parts: Sequence[Part]) -> Summary:
         record = Record.load(part.record_file)
         counts.update(record.counts)
         ruined = ruined or record.ruined_id or None
-    return Summary(counts.pop("rows"), counts.pop("clean"), counts, ruined_id=ruined)
+    seen = counts.pop("shared") / max(counts.pop("comparable"), 1)
+    rows, clean = counts.pop("rows"), counts.pop("clean")
+    return Summary(rows, clean, counts, ruined_id=ruined, seen_in_training=seen)
 
 
 def _inspections(parts: Sequence[Part]) -> Iterator[tuple[Path | None, Inspection]]:
@@ -95,7 +99,7 @@ def _inspections(parts: Sequence[Part]) -> Iterator[tuple[Path | None, Inspectio
 
 def with_trained_id(model: Estimator, sources: Sequence[Source]) -> tuple[list[Source], str | None]:
     """The training set's ID column, if any input has it. It is empty for those that do not."""
-    name = getattr(model, "provenance_", {}).get("id")
+    name = model.provenance_.get("id")
     if not name or not has_column(all_names(sources), name):
         return list(sources), None
     for source in sources:
@@ -113,14 +117,14 @@ def _check_inputs(model: Estimator, sources: Sequence[Source], request: Request)
             column_forms(recipe, source.column_units)
         stored_names(source, request.copied)
     copied = stored_names(sources[0], request.copied)
-    if len({copied_name(name).lower() for name in copied}) < len(copied):
+    if len({copied_name(model, name).lower() for name in copied}) < len(copied):
         raise PhotozError(f"two of the copied columns would get one name: {', '.join(copied)}")
     for name in request.copied:
         if locate(sources[0].names, name)[1] is not None:
             raise PhotozError(f"only whole columns can be copied, not {name}")
     for name in copied:
-        if copied_name(name) != name:
-            log.info("the input column %s is written as %s", name, copied_name(name))
+        if copied_name(model, name) != name:
+            log.info("the input column %s is written as %s", name, copied_name(model, name))
     return copied
 
 
@@ -152,7 +156,7 @@ def _try_format(
 
 
 def _provenance(model: Estimator, recipe: Photometry, digest: str) -> dict[str, Any]:
-    training = dict(getattr(model, "provenance_", {}))
+    training = dict(model.provenance_)
     training.pop("fingerprints", None)
     return {
         "photoz-torch": __version__,

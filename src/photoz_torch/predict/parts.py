@@ -21,6 +21,7 @@ from photoz_torch.files import atomic
 from photoz_torch.outputs import count_flags
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.inspection import Inspection
+from photoz_torch.photometry.overlap import count_shared
 from photoz_torch.predict.chunk import Request, predict_chunk
 from photoz_torch.predict.plan import Part
 from photoz_torch.threads import map_in_order
@@ -33,7 +34,7 @@ class Record:
     """What was noticed of a part's rows.
 
     Attributes:
-        counts: Of the `rows`, the `clean` ones, and those with each flag.
+        counts: Of the `rows`, the `clean` ones, those with each flag, and those of `count_shared`.
         inspections: By the number of their span. Small files that need none of their own share
             that under `OTHER_FILES`.
         ruined_id: An example, if the IDs were rounded before they were read.
@@ -113,6 +114,8 @@ def _predict(
         result = predict_chunk(model, table, features, request, copied).combine_chunks()
     flags = result["flags"].to_numpy()
     counts = Counter(count_flags(flags) | {"rows": len(flags), "clean": int(np.sum(flags == 0))})
+    shared, comparable = count_shared(features, model.provenance_).tolist()
+    counts.update(shared=shared, comparable=comparable)
     lengths = {span: len(own) for span, own in piece.tables.items()}
     inspections = model.inspector(piece.recipe).inspect_files(features, photometry, lengths)
     example = None

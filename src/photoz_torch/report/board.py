@@ -61,7 +61,7 @@ def _scores(results: RunResults) -> dict[str, float]:
     part, objective = list(parts)[-1], results.details.get("objective", "")
     if results.validation:
         scores[f"Objective/{objective}"] = results.validation.figures[objective]
-    for name in results.model.headline:
+    for name in results.model.headline_metrics:
         if name in parts[part] and not (results.validation and name == objective):
             scores[f"Summary/{part} {name}"] = parts[part][name]
     return scores

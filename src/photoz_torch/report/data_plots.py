@@ -3,6 +3,7 @@
 import numpy as np
 
 from photoz_torch.photometry import Features
+from photoz_torch.placeholders import is_redshift
 from photoz_torch.report.page import Plot
 from photoz_torch.report.style import BLUE, RED, Z_SPEC, finish, literal, panels, span
 
@@ -10,6 +11,8 @@ _POINTS = 15_000
 
 
 def redshifts(features: Features, z: np.ndarray, lrg: np.ndarray | None) -> Plot:
+    known = is_redshift(z)
+    features, z, lrg = features[known], z[known], None if lrg is None else lrg[known]
     figure, axes = panels(2 if features.recipe.bands else 1)
     edges = np.linspace(*span(z), 51)
     axes[0].stairs(np.histogram(z, edges)[0], edges, color="black", label="all")

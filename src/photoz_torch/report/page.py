@@ -15,6 +15,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str = ""
+    text_columns: int = 1  # in the terminal, the first so many are set flush left
 
 
 @dataclass(frozen=True)

@@ -54,26 +54,13 @@ def calibration(rows: Rows, score: Score) -> Plot:
 
 def stacked(nz: StackedNz) -> Plot:
     figure, (ax,) = panels(1)
-    edges, value, error = np.array(nz["edges"]), nz["stacked"], nz["error"]
+    edges = np.array(nz["edges"])
     ax.stairs(nz["true"], edges, fill=True, color=GREY, alpha=0.3, label="spectroscopic")
-    ax.errorbar(
-        (edges[1:] + edges[:-1]) / 2,
-        value,
-        error,
-        fmt="o-",
-        ms=2.5,
-        lw=1,
-        color=BLUE,
-        label="stacked p(z)",
-    )
+    ax.plot((edges[1:] + edges[:-1]) / 2, nz["stacked"], "o-", ms=2.5, lw=1, label="stacked p(z)")
     ax.set(xlabel="z", ylabel="n(z)")
     ax.legend(ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
-    return finish(
-        figure,
-        "stacked_nz",
-        "The redshift distribution",
-        "Error bars come from resampling the objects.",
-    )
+    caption = "Of the test rows. For a catalogue's n(z), with errors, run photoz nz."
+    return finish(figure, "stacked_nz", "The redshift distribution", caption)
 
 
 def examples(rows: Rows, pdf: Mixture) -> Plot:

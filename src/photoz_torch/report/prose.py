@@ -64,22 +64,27 @@ def _about_tuning(results: RunResults) -> list[str]:
         lines.append(
             f"These magnitudes seem offset from the old model's ({listed}); it now expects that."
         )
-    main = results.model.stages().get("network")
-    if main and main.chosen:
-        chosen, choices = main.chosen, []
-        if "noise" in chosen:
-            choices.append(f"chose a noise of {chosen['noise']:g} times the errors")
-        if "trust" in chosen:
-            choices.append(_TRUST_IN_WORDS[chosen["trust"]])
-        if "kept_share" in chosen:
-            choices.append(f"kept {chosen['kept_share']:.0%} of the change to its weights")
-        if chosen["width_factor"] != 1:
-            choices.append(f"scaled the widths of p(z) by {chosen['width_factor']:.2f}")
-        rows = f"{chosen['rows']:,} training rows that some of its networks held out"
-        lines.append(f"On {rows}, it {', and '.join(choices)}.")
-    if main and main.student:
-        lines.append(_about_student(main.student))
+    for name, stage in results.model.stages().items():
+        if name == "network" or name.startswith("z_"):
+            subject = "" if name == "network" else f"For the class {name.removeprefix('z_')}: "
+            found = [_about_held_out(stage.chosen)] if stage.chosen else []
+            found += [_about_student(stage.student)] if stage.student else []
+            lines += [subject + " ".join(found)] if subject and found else found
     return lines
+
+
+def _about_held_out(chosen: dict[str, float]) -> str:
+    choices = []
+    if "noise" in chosen:
+        choices.append(f"chose a noise of {chosen['noise']:g} times the errors")
+    if "trust" in chosen:
+        choices.append(_TRUST_IN_WORDS[chosen["trust"]])
+    if "kept_share" in chosen:
+        choices.append(f"kept {chosen['kept_share']:.0%} of the change to its weights")
+    if chosen["width_factor"] != 1:
+        choices.append(f"scaled the widths of p(z) by {chosen['width_factor']:.2f}")
+    rows = f"{chosen['rows']:,} training rows that some of its networks held out"
+    return f"On {rows}, it {', and '.join(choices)}."
 
 
 def _about_student(student: Student) -> str:

@@ -27,6 +27,8 @@ def shown_settings(model: Estimator) -> dict[str, Any]:
     for name, value in model.get_params().items():
         if value is not None and not name.endswith(_NOT_SHOWN) and not hasattr(value, "fit"):
             settings[name.replace("__", ".")] = value
+    if not settings.get("optional_errors"):
+        settings.pop("optional_errors", None)
     if not model.simulates:
         settings.pop("simulated_rows", None)
     return settings
@@ -56,6 +58,8 @@ def model_json(model: Estimator) -> dict[str, Any]:
         }
         networks[name] = {key: value for key, value in learned.items() if value is not None}
     record = {"kind": model.kind, "settings": used_settings(model), "networks": networks}
+    if classes := model.object_classes_:
+        record["classes"] = asdict(classes)
     if model.offsets_:
         record["offsets"] = model.offsets_
     if simulation := model.simulation_:

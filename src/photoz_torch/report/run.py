@@ -5,10 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from photoz_torch.evaluation.metrics import ACCURACY, Rows
+from photoz_torch.evaluation.score import has_both_redshifts
 from photoz_torch.papers.near_far import MAIN_SAMPLE_LIMIT
 from photoz_torch.report import (
+    classes,
     counts,
     data_plots,
+    nz,
     pdf_plots,
     point_plots,
     prose,
@@ -59,7 +62,7 @@ def _training_plots(results: RunResults) -> list[Plot]:
 
 def _sections(results: RunResults) -> list[Section]:
     score, selected = results.score, results.selected
-    known = np.isfinite(score.rows["z_phot"])
+    known = has_both_redshifts(score.rows)
     rows = {name: values[known] for name, values in score.rows.items()}
     recipe = score.features.recipe
 
@@ -93,9 +96,11 @@ def _sections(results: RunResults) -> list[Section]:
                 counts.flags(score.flags, score.row_count),
             ],
         ),
+        *classes.sections(score.classes),
         Section("Redshifts", plots=redshift_plots),
         Section(
             "p(z)",
+            tables=[nz.true_bias(score.bins)] if score.bins else [],
             plots=[
                 pdf_plots.calibration(rows, score),
                 pdf_plots.stacked(score.nz),

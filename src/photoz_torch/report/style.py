@@ -27,6 +27,7 @@ BLUE, RED, GREEN, ORANGE, SKY, PURPLE, GREY = (
     "#CC79A7",
     "#666666",
 )
+COLORS = (BLUE, RED, GREEN, ORANGE, SKY, PURPLE)
 Z_SPEC, Z_PHOT, DZ = (
     r"$z_\mathrm{spec}$",
     r"$z_\mathrm{phot}$",
@@ -36,8 +37,7 @@ Z_SPEC, Z_PHOT, DZ = (
 _STYLE: dict[Any, Any] = {
     "font.size": 10,
     "axes.titlesize": 10,
-    "axes.prop_cycle": cycler(color=[BLUE, RED, GREEN, ORANGE, SKY, PURPLE])
-    + cycler(ls=["-", "--", "-.", ":", "-", "--"]),
+    "axes.prop_cycle": cycler(color=COLORS) + cycler(ls=["-", "--", "-.", ":", "-", "--"]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,

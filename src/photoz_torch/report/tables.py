@@ -3,7 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from photoz_torch.evaluation.experiment import Repeats, Validation
-from photoz_torch.evaluation.metrics import ACCURACY, DENSITY_METRICS, METRICS, OUTLIER, Figures
+from photoz_torch.evaluation.metrics import (
+    ACCURACY,
+    CLASS_METRICS,
+    DENSITY_METRICS,
+    METRICS,
+    OUTLIER,
+    Figures,
+)
 from photoz_torch.evaluation.score import Confusion
 from photoz_torch.papers.ablation import ALL, AblationResult
 from photoz_torch.papers.near_far import GALAXY_METRICS, QUASAR_METRICS
@@ -49,7 +56,11 @@ def _metric_names(results: RunResults) -> list[str]:
     names = [*(GALAXY_METRICS if results.near_far else QUASAR_METRICS)]
     if ACCURACY.name in results.score.overall:
         names.insert(0, ACCURACY.name)
-    return names + [metric.name for metric in DENSITY_METRICS]
+    return names + _known(results, [metric.name for metric in (*DENSITY_METRICS, *CLASS_METRICS)])
+
+
+def _known(results: RunResults, names: Sequence[str]) -> list[str]:
+    return [name for name in names if name in results.score.overall]
 
 
 def _test_table(
@@ -73,7 +84,7 @@ def _test_table(
 def headline(results: RunResults) -> Table:
     """The few figures that the model says matter for it."""
     title = "Test results of the stand-in" if results.saved else "Test results"
-    return _test_table(results, title, results.model.headline, {}, "")
+    return _test_table(results, title, _known(results, results.model.headline_metrics), {}, "")
 
 
 def all_metrics(results: RunResults) -> Table:
@@ -116,7 +127,7 @@ def confusion(found: Confusion) -> Table:
 
 def _cross_validation(results: RunResults, validation: Validation) -> Table:
     rows = []
-    for name in ("rows", *results.model.headline):
+    for name in ("rows", *results.model.headline_metrics):
         rows.append([label(name), cell(validation.figures, name, validation.errors)])
     title = f"Cross-validated in {validation.folds} folds"
     if results.data.simulated:

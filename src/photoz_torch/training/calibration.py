@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from photoz_torch.nn.class_network import ClassNetwork
 from photoz_torch.nn.mixture_network import Components, MixtureNetwork
 from photoz_torch.training.data import Batch
 
@@ -69,7 +70,7 @@ def recalibrate(network: MixtureNetwork, batch: Batch, members: int) -> None:
         network.typical_log_sigma.copy_(typical)
     calibration = _fit(network, components, batch, alone=False)
     team = network.members // len(batch.z)
-    if 1 < team < members:
+    if 1 < team < members and not isinstance(network, ClassNetwork):
         in_other_teams = 1 - (members / len(batch.z) - 1) / (members - 1)
         gain = (1 - 1 / members) * (1 + _BETWEEN_TEAMS * in_other_teams)
         further = gain / (1 - 1 / team) - 1
@@ -102,8 +103,10 @@ def _fit(network: MixtureNetwork, components: Components, batch: Batch, alone: b
     def closure() -> Tensor:
         optimizer.zero_grad()
         trial = network.calibrated(components, network.calibration + widths * step)
-        loss = _LIKELIHOOD_WEIGHT * (weight * team_losses(network, trial, batch.z, alone)).sum()
-        loss = loss + _unevenness(trial, batch.z, weight, alone) + step @ step / 2
+        loss = (weight * team_losses(network, trial, batch.z, alone)).sum()
+        if not isinstance(network, ClassNetwork):  # classes have no PIT
+            loss = _LIKELIHOOD_WEIGHT * loss + _unevenness(trial, batch.z, weight, alone)
+        loss = loss + step @ step / 2
         loss.backward()
         return loss.detach()
 

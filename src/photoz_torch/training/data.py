@@ -131,6 +131,7 @@ class PhotometryData(LightningDataModule):
         noise_levels: The shares of each flux's error that may be added to it.
         held_out: The share of the rows in each fold, up to 1,500 rows.
         encoding: By default it is fitted to `features`.
+        optional_errors: Whether a quarter of the rows are shown without their errors.
         trust: For a network that takes one: 0 if the rows are simulated.
         seed: An epoch's rows follow from this, its number and the last validation alone.
 
@@ -151,6 +152,7 @@ class PhotometryData(LightningDataModule):
         noise_levels: Sequence[float] = NOISE_LEVELS,
         held_out: float = 0.1,
         encoding: Encoding | None = None,
+        optional_errors: bool = False,
         trust: float = 1.0,
         seed: int = 0,
     ) -> None:
@@ -162,7 +164,7 @@ class PhotometryData(LightningDataModule):
         self.weight = np.ones(len(features)) if weight is None else np.asarray(weight, float)
         self.members, self.noise_levels, self.seed = members, np.array(noise_levels, float), seed
         self.encoding = encoding or Encoding.fit(features, features.slots_with_errors())
-        self.augmenter = Augmenter.of(features, self.encoding.softening)
+        self.augmenter = Augmenter.of(features, self.encoding.softening, optional_errors)
         self.inputs = self.encode(features[:1]).shape[1]
         self.device = torch.device("cpu")
         self._on_device: dict[str, Any] = {}

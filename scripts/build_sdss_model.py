@@ -1,0 +1,154 @@
+"""Rebuild the shipped model `sdss` from the pinned sets' training rows. It takes a few minutes.
+
+The sets were measured in different ways, and a classifier would learn that in place of the classes:
+the quasars have PSF magnitudes, whose errors have a floor, and the stars have model magnitudes and
+are bright. So both get both kinds of errors, and the stars get simulated faint copies.
+"""
+
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+
+from photoz_torch import MixtureEnsemble, Photometry, save
+from photoz_torch.catalog.columns import numbers
+from photoz_torch.datasets import load_dataset
+from photoz_torch.modelfile.archive import SHIPPED
+from photoz_torch.photometry.measurements import flux_per_magnitude, to_flux, to_magnitude
+from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS
+
+BANDS = "ugriz"
+RECIPE = Photometry(mag_system="sdss")
+SOFTENING = np.array([RECIPE.softening(band) for band in BANDS])
+MIX = {"galaxy": 0.6, "star": 0.2, "qso": 0.2}  # about that of SDSS's spectra
+TYPICAL_EBV = 0.03  # the quasar catalogue is not corrected for extinction, and has no positions
+QUASARS, NEARBY_QUASARS, FAINT_STARS = 36_000, 1000, 10_000
+FAINT_STARS_R = (17.5, 21.0)
+EPOCHS = 50  # more than by default, since this is done once
+
+CARD = [
+    "For SDSS ugriz, corrected for extinction: model magnitudes, or PSF ones for point sources.",
+    "Galaxies: r < 21, and beyond r = 17.8 mostly red ones. It fails on faint blue galaxies.",
+    "Quasars: those of DR5, which were chosen by colour. Few lie at z = 2.5 to 3, or beyond 4.5.",
+    "Stars: real ones reach r = 18.5, and fainter ones are simulated. Rare kinds pass for quasars.",
+    "It sees no shapes. If you know that an object is a galaxy, say --priors galaxy=1.",
+    "Data: the Sloan Digital Sky Survey; the quasars are from Schneider et al. (2007).",
+]
+
+
+class Objects(NamedTuple):
+    mags: np.ndarray
+    errors: np.ndarray
+    z: np.ndarray
+
+    def take(self, rows):
+        return Objects(*(values[rows] for values in self))
+
+    def some(self, count, rng):
+        return self.take(rng.permutation(len(self.z))[:count])
+
+
+def joined(*parts):
+    return Objects(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def objects(table, mag="dered_%", error="err_%"):
+    def matrix(pattern):
+        return np.column_stack([numbers(table, pattern.replace("%", band)) for band in BANDS])
+
+    return Objects(matrix(mag), matrix(error), numbers(table, "z"))
+
+
+def is_sound(rows):
+    return ((rows.mags > 10) & (rows.mags < 30) & (rows.errors > 0) & (rows.errors < 9)).all(1)
+
+
+class Noise:
+    """The errors of point sources, learned from real stars and quasars."""
+
+    def __init__(self, stars, quasars):
+        flux = to_flux(stars.mags, SOFTENING).clip(min=0)
+        variance = (stars.errors * flux_per_magnitude(flux, SOFTENING)) ** 2
+        self.terms = np.empty((2, len(BANDS)))  # of the sky, and of the source
+        for band in range(len(BANDS)):
+            x = np.column_stack([np.ones(len(flux)), flux[:, band]]) / variance[:, [band]]
+            self.terms[:, band] = nnls(x, np.ones(len(x)))[0]
+        faint = stars.take(stars.mags[:, 2] > 17)
+        self.scatter = faint.errors / self._typical(faint.mags)
+        bright = quasars.take(quasars.mags[:, 2] < 18)
+        self.floors = np.sqrt((bright.errors**2 - self._typical(bright.mags) ** 2).clip(min=1e-4))
+
+    def _typical(self, mags):
+        flux = to_flux(mags, SOFTENING)
+        variance = self.terms[0] + self.terms[1] * flux.clip(min=0)
+        return np.sqrt(variance) / flux_per_magnitude(flux, SOFTENING)
+
+    def of_model(self, mags, rng):
+        return self._typical(mags) * rng.choice(self.scatter, len(mags))
+
+    def of_either_kind(self, mags, rng):
+        is_psf = rng.random((len(mags), 1)) < 0.5
+        return np.hypot(self.of_model(mags, rng), is_psf * rng.choice(self.floors, len(mags)))
+
+    def dimmed(self, stars, rng):
+        stars = stars.take(rng.integers(len(stars.z), size=FAINT_STARS))
+        dimming = (rng.uniform(*FAINT_STARS_R, FAINT_STARS) - stars.mags[:, 2]).clip(min=0)
+        flux = to_flux(stars.mags, SOFTENING) * 10 ** (-0.4 * dimming[:, None])
+        mags = magnitudes(flux)
+        added = np.sqrt((self._typical(mags) ** 2 - stars.errors**2).clip(min=0))
+        flux += added * flux_per_magnitude(flux, SOFTENING) * rng.standard_normal(flux.shape)
+        return stars._replace(mags=magnitudes(flux))
+
+
+def magnitudes(flux):
+    return np.column_stack([to_magnitude(*pair) for pair in zip(flux.T, SOFTENING, strict=True)])
+
+
+def training_rows(rng):
+    """By class. No test row of any set is among them."""
+    galaxies, others, quasars = map(load_dataset, ("sdss_galaxies", "sdss_classes", "sdss_quasars"))
+    ids = [each.table["objID"].to_numpy() for each in (galaxies, others)]
+    tested = np.concatenate([ids[0][galaxies.test], ids[1][others.test]])
+    gg = objects(galaxies.table).take(~np.isin(ids[0], tested))
+    points, label = objects(others.table), others.table["class"].to_numpy()
+    kept = ~np.isin(ids[1], tested) & is_sound(points)
+    stars = points.take(kept & (label == "STAR"))
+    nearby = points.take(kept & (label == "QSO") & (points.z < 0.5)).some(NEARBY_QUASARS, rng)
+    dr5 = objects(quasars.table, "%_mag", "sig_%_mag")
+    extinction = [TYPICAL_EBV * EXTINCTION_COEFFICIENTS["sfd98"][band] for band in BANDS]
+    dr5 = dr5._replace(mags=dr5.mags - extinction).take(~quasars.test & is_sound(dr5))
+
+    noise = Noise(stars, dr5)
+    stars, dr5 = joined(stars, noise.dimmed(stars, rng)), dr5.some(QUASARS, rng)
+    # All of both get new errors, so that no trace of that can tell them apart.
+    stars, dr5 = (x._replace(errors=noise.of_either_kind(x.mags, rng)) for x in (stars, dr5))
+    return {"galaxy": gg, "star": stars, "qso": joined(dr5, nearby)}
+
+
+def build(by_class):
+    rows, counts = joined(*by_class.values()), [len(part.z) for part in by_class.values()]
+    table = dict(zip(BANDS, rows.mags.T, strict=True))
+    table |= {f"err_{band}": errors for band, errors in zip(BANDS, rows.errors.T, strict=True)}
+    weight = np.repeat([MIX[label] for label in by_class] / np.array(counts), counts)
+    model = MixtureEnsemble(photometry=RECIPE, optional_errors=True, epochs=EPOCHS)
+    model.fit(table, rows.z, weight, classes=np.repeat(list(by_class), counts))
+    for part in (model.classifier_, *model.class_models_.values()):
+        for weights in filter(None, (part.parameters_, part.student_)):
+            # Half precision halves the file, and changes no redshift by a hundredth of its error.
+            weights |= {name: x.astype(np.float16) for name, x in weights.items() if "body" in name}
+    model.provenance_ |= {
+        "description": "SDSS galaxies, quasars and stars, with simulated faint stars",
+        "simulated": False,
+        "classes": "class",
+        "card": CARD,
+    }
+    return model
+
+
+if __name__ == "__main__":
+    model = build(training_rows(np.random.default_rng(0)))
+    path = Path(sys.argv[1]) if sys.argv[1:] else SHIPPED["sdss"]
+    save(model, path)
+    print(f"{path}: {path.stat().st_size:,} bytes")

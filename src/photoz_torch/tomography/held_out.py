@@ -1,0 +1,206 @@
+"""Spectra, each with a model that has never seen it."""
+
+import logging
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from photoz_torch.errors import PhotozError, check_count
+from photoz_torch.estimators import Estimator, arguments
+from photoz_torch.estimators.classes import read_labels
+from photoz_torch.evaluation.experiment import quietly
+from photoz_torch.evaluation.selection import true_redshifts
+from photoz_torch.evaluation.splits import find_objects, k_folds
+from photoz_torch.photometry import Features
+from photoz_torch.photometry.overlap import training_share
+
+log = logging.getLogger(__name__)
+
+LEAST_SPECTRA = 20  # fewer cannot even say how wrong a model's errors are
+_FOLDS, _FOLDS_WITH_FILTERS = 5, 3  # each of those takes a minute
+_MOST_SEEN = 0.02  # the share of independent spectra that may have trained the model
+
+
+class Estimates(NamedTuple):
+    """What a model says of some rows: `z_phot`, and the mean and deviation of p(z)."""
+
+    z_phot: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+
+    @classmethod
+    def of(cls, model: Estimator, features: Features) -> Self:
+        parts = []
+        for columns, pdf in model.predict_chunks(features):
+            parts.append([columns["z_phot"], *pdf.moments()])
+        return cls(*np.concatenate(parts, axis=1))
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(*(values[rows] for values in self))
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """All that it takes to fit a model again, to some of its rows.
+
+    Attributes:
+        features, z, classes: The rows, as `fit` took them.
+        weight: How much each counts as a spectrum.
+        fit_weight: How much each counted in the fit.
+        objects: A number that the repeats of one object share.
+        target, init_from: As for `fit`.
+    """
+
+    features: Features
+    z: np.ndarray
+    classes: np.ndarray | None
+    weight: np.ndarray
+    fit_weight: np.ndarray
+    objects: np.ndarray
+    target: Features | None = None
+    init_from: Estimator | None = None
+
+    def fit_folds(
+        self, model: Estimator, folds: int | None = None
+    ) -> tuple[np.ndarray, list[Estimator]]:
+        """Each row's fold, and for each fold a copy of `model` that is fitted to the others."""
+        if folds is None:
+            folds = _FOLDS_WITH_FILTERS if model.simulates else _FOLDS
+        check_count("folds", folds, 2, 100)
+        _check_enough(len(np.unique(self.objects)))
+        fold, models = np.zeros(len(self.z), int), []
+        pairs = k_folds(self.objects, np.ones(len(self.z), bool), folds, model.random_state)
+        for number, (rows, held_out) in enumerate(pairs):
+            log.info("fitting the model again, without fold %d of %d", number + 1, folds)
+            # Seeds of their own show the model's variance. A student would cost more than it saves.
+            seed = (model.random_state + number + 1) % 2**32
+            copy = clone(model).set_if_known(random_state=seed, tolerance=0, priors=None)
+            more: dict[str, Any] = {} if self.classes is None else {"classes": self.classes[rows]}
+            arrays = self.features[rows], self.z[rows], self.fit_weight[rows]
+            with quietly():
+                copy.fit(*arrays, model.z_range_, self.init_from, self.target, **more)
+            fold[held_out] = number
+            models.append(copy)
+        return fold, models
+
+
+def _check_enough(spectra: int) -> None:
+    if spectra < LEAST_SPECTRA:
+        raise PhotozError(
+            f"it takes {LEAST_SPECTRA} usable spectra to put errors on n(z); there are {spectra}"
+        )
+
+
+def _has_redshift(model: Estimator, z: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    stellar = model.object_classes_.stellar if model.object_classes_ else []
+    return np.isfinite(true_redshifts(z, classes, stellar))
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Spectra that can check a model, since they were predicted by copies that never saw them.
+
+    Make it with `cross_validated`, `independent` or `of_run`.
+
+    Attributes:
+        features, z, weight: The spectra.
+        estimates: What those copies say of them.
+        models: The copies. There are none if the spectra are new to the model itself.
+    """
+
+    features: Features
+    z: np.ndarray
+    weight: np.ndarray
+    estimates: Estimates
+    models: list[Estimator]
+
+    @classmethod
+    def cross_validated(
+        cls,
+        model: Estimator,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        classes: Any = None,
+        target: Any = None,
+        init_from: Estimator | None = None,
+        folds: int | None = None,
+    ) -> Self:
+        """From the model's own training set, by fitting it again for each fold.
+
+        Args:
+            model: A fitted model.
+            X, y, sample_weight, classes, target, init_from: As they were given to its `fit`.
+            folds: By default 5, or 3 with filters.
+        """
+        features = model.features(X)
+        z = arguments.per_row("y", y, len(features))
+        weight = arguments.sample_weights(sample_weight, len(z))
+        labels = None if classes is None else read_labels(classes)
+        objects = find_objects(features.fingerprints())
+        target = None if target is None else arguments.target_rows(target, features)
+        rows = TrainingSet(features, z, labels, weight, weight, objects, target, init_from)
+        return cls.of_folds(model, rows, *rows.fit_folds(model, folds))
+
+    @classmethod
+    def of_folds(
+        cls, model: Estimator, rows: TrainingSet, fold: np.ndarray, models: list[Estimator]
+    ) -> Self:
+        """From the result of `TrainingSet.fit_folds`."""
+        values = np.full((len(Estimates._fields), len(fold)), np.nan)
+        for number, copy in enumerate(models):
+            _follow_priors(copy, model)
+            values[:, fold == number] = Estimates.of(copy, rows.features[fold == number])
+        known = _has_redshift(model, rows.z, rows.classes)
+        return cls._of(rows.features, rows.z, rows.weight * known, Estimates(*values), models)
+
+    @classmethod
+    def independent(cls, model: Estimator, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """From spectra that the model has never seen. The arguments are those of its `score`."""
+        features = model.features(X)
+        z = arguments.per_row("y", y, len(features))
+        if (seen := training_share(features, model.provenance_)) > _MOST_SEEN:
+            raise PhotozError(
+                f"about {seen:.0%} of these spectra trained the model, so they cannot check it; "
+                "give only new ones, or have the training set cross-validated"
+            )
+        weight = arguments.sample_weights(sample_weight, len(z)) * _has_redshift(model, z, None)
+        return cls._of(features, z, weight, Estimates.of(model, features), [])
+
+    @classmethod
+    def of_run(cls, model: Estimator, run: str | PathLike) -> Self | None:
+        """From the training set that `photoz train` left in the folder `run`, or None.
+
+        If the run had no `split.folds`, the first call fits them, and keeps them in that folder.
+        """
+        from photoz_torch.tomography import run_files  # it imports this
+
+        found = run_files.load_folds(model, run)
+        return None if found is None else cls.of_folds(model, *found)
+
+    @classmethod
+    def _of(
+        cls,
+        features: Features,
+        z: np.ndarray,
+        weight: np.ndarray,
+        estimates: Estimates,
+        models: list[Estimator],
+    ) -> Self:
+        usable = (weight > 0) & np.isfinite(estimates).all(0)
+        _check_enough(int(usable.sum()))
+        weight = weight[usable] / weight[usable].mean()
+        return cls(features[usable], z[usable], weight, estimates.take(usable), models)
+
+
+def _follow_priors(copy: Estimator, model: Estimator) -> None:
+    """A fold may have lost a rare class."""
+    priors = model.get_params(deep=False).get("priors")
+    if model.object_classes_ and copy.object_classes_:
+        shares = zip(model.object_classes_.labels, model.object_classes_.mix(priors), strict=True)
+        known = copy.object_classes_.labels
+        copy.set_params(priors={label: share for label, share in shares if label in known})

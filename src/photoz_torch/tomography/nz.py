@@ -1,0 +1,205 @@
+"""The n(z) of each tomographic bin of a catalogue."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from photoz_torch.catalog.source import row_ranges
+from photoz_torch.errors import PhotozError, check_count
+from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.arguments import effective_rows
+from photoz_torch.evaluation.condition import Condition
+from photoz_torch.evaluation.nz import Bins, checked_bins
+from photoz_torch.evaluation.weights import LARGEST_WEIGHT
+from photoz_torch.pdf import Mixture
+from photoz_torch.photometry import Photometry
+from photoz_torch.photometry.sources import find_photometry
+from photoz_torch.placeholders import MAX_REDSHIFT
+from photoz_torch.predict import default_grid
+from photoz_torch.tomography import concerns
+from photoz_torch.tomography.correction import Corrector
+from photoz_torch.tomography.held_out import Estimates, HeldOut
+from photoz_torch.tomography.reading import Files, names_files, pieces_of_table
+from photoz_torch.tomography.results import Bin, Distribution, Tomography
+from photoz_torch.tomography.shapes import Grid
+from photoz_torch.tomography.tally import Binned, Piece, cell_numbers, in_bins
+
+MOST_REALISATIONS = 10_000
+_CHUNK_ROWS = 4000
+_LEAST_VARIANCE = 0.1  # of the stack's, however noisy the correction is
+
+
+def tomography(
+    model: Estimator,
+    X: Any,
+    bins: Bins = 4,
+    spectra: HeldOut | None = None,
+    *,
+    weight: Any = None,
+    where: str | None = None,
+    photometry: Photometry | None = None,
+    realisations: int = 200,
+    progress: Callable[[int, int | None], None] = lambda rows, total: None,
+) -> Tomography:
+    """Put a catalogue in bins of `z_phot`, and find the distribution of true redshifts in each.
+
+    The errors allow for the finite spectra, for where they are scarce, for the model's own variance
+    and for the finite bin. They cannot allow for spectra that were selected by redshift at fixed
+    colour and magnitude, or that come from too small a field.
+
+    Args:
+        model: A fitted model. Rows that it flags as stars are left out.
+        X: A table; or files, globs or folders, which are streamed.
+        bins: Their edges; or their number, for equally many rows in each.
+        spectra: They correct n(z) and give its errors. Without any, it is the stacked p(z).
+        weight: The name of a column. For a table, also an array.
+        where: For files, a condition on their columns, as in `"snr > 10"`.
+        photometry: How `X` is written, if not as the training set was.
+        realisations: How many to draw of each n(z).
+        progress: Gets the rows of each step, and their total if that is known.
+    """
+    edges = checked_bins(bins)
+    check_count("realisations", realisations, 2, MOST_REALISATIONS)
+    if model.lower_ < 0:
+        raise PhotozError("this model's target is signed, so it is no redshift and has no n(z)")
+    files, pieces = _pieces(model, X, weight, where, photometry)
+    total = files.rows if files else None
+    binned = in_bins(model, pieces, edges, lambda rows: progress(rows, total))
+    mismatches = files.mismatches() if files else []
+
+    columns, pdf = model.predict_all(binned.features)
+    own = Estimates(columns["z_phot"], *pdf.moments())
+    grid = _grid(model, own)
+    found = [_stacked(model, binned, own, pdf, grid, n) for n in range(len(binned.edges) - 1)]
+    covariance = None
+    if spectra:
+        corrector = Corrector.of(model, binned, own, spectra)
+        found, covariance = _all_corrected(found, corrector, pdf, grid, realisations)
+        found = [_with_spectra(part, corrector, spectra, grid, n) for n, part in enumerate(found)]
+    return Tomography(
+        bins=found,
+        z=grid.z,
+        covariance=covariance,
+        spectra=len(spectra.z) if spectra else 0,
+        folds=len(spectra.models) if spectra else 0,
+        left_out={reason: count for reason, count in binned.left_out.items() if count},
+        concerns=[*mismatches, *concerns.about_bins(model, found, bool(spectra))],
+    )
+
+
+def _pieces(
+    model: Estimator, X: Any, weight: Any, where: str | None, photometry: Photometry | None
+) -> tuple[Files | None, Iterable[Piece]]:
+    if not names_files(X):
+        if where is not None:
+            raise PhotozError("where is for files; cut a table before you give it")
+        return None, pieces_of_table(model, X, weight, photometry)
+    sources = find_photometry(X, photometry or model.photometry_)
+    files = Files(model, sources, photometry, weight, None if where is None else Condition(where))
+    return files, files
+
+
+def _grid(model: Estimator, own: Estimates) -> Grid:
+    """That of `photoz predict`, or longer if many p(z) reach beyond it."""
+    reach = min(np.ceil(10 * np.quantile(own.mean + 3 * own.std, 0.99)) / 10, MAX_REDSHIFT)
+    return Grid(np.linspace(0, *default_grid(model, max(default_grid(model)[0], reach))))
+
+
+def _summed_pdf(pdf: Mixture, factors: np.ndarray, grid: Grid) -> np.ndarray:
+    """For (rows, sums) `factors`, each sum of the rows' probabilities: (sums, cells)."""
+    chunks = (slice(*ends) for ends in row_ranges(0, len(pdf), _CHUNK_ROWS))
+    return np.sum([factors[rows].T @ pdf[rows].in_bins(grid.edges) for rows in chunks], axis=0)
+
+
+def _stacked(
+    model: Estimator, binned: Binned, own: Estimates, pdf: Mixture, grid: Grid, number: int
+) -> Bin:
+    """The moments are of all its rows, and the shape is of the sample."""
+    low, high = list(pairwise(binned.edges.tolist()))[number]
+    count, weight, z, z_squared, stars = (float(values[number]) for values in binned.sums)
+    rows = cell_numbers(binned.edges, own.z_phot) == number + 1
+    if not rows.any():
+        return Bin(low=low, high=high)
+    mean = z / weight
+    width = np.sqrt(max(z_squared / weight - mean**2, 1e-12))
+    density = grid.density(_summed_pdf(pdf[rows], binned.weight[rows, None], grid)[0])
+    return Bin(
+        low=low,
+        high=high,
+        rows=round(count),
+        weight=weight + stars,
+        stars=stars / (weight + stars) if model.object_classes_ else None,
+        mean=mean,
+        width=width,
+        nz=density,
+        stack=Distribution(mean, width, density),
+    )
+
+
+def _all_corrected(
+    bins: list[Bin], corrector: Corrector, pdf: Mixture, grid: Grid, realisations: int
+) -> tuple[list[Bin], np.ndarray]:
+    """The corrected bins, and the covariance of their means and widths."""
+    corrected, errors = list(bins), {}
+    for number, part in enumerate(bins):
+        if part.stack:
+            result = _corrected(part, number, corrector, pdf, grid, realisations)
+            corrected[number], (errors[number], errors[len(bins) + number]) = result
+    covariance, responses = (
+        np.full((2 * len(bins), 2 * len(bins)), np.nan),
+        np.array([*errors.values()]),
+    )
+    if errors:
+        covariance[np.ix_([*errors], [*errors])] = responses @ responses.T
+    return corrected, covariance
+
+
+def _corrected(
+    part: Bin, number: int, corrector: Corrector, pdf: Mixture, grid: Grid, realisations: int
+) -> tuple[Bin, np.ndarray]:
+    """The bin, and the responses of its mean and its width to each source of error."""
+    stack, bias = part.stack, corrector.of_mean
+    assert stack is not None
+    (shift, widening), errors = corrector.change(number, stack.mean)
+    mean = stack.mean + shift
+    width = np.sqrt(max(stack.width**2 + widening - shift**2, _LEAST_VARIANCE * stack.width**2))
+    errors = errors / [[1], [2 * width]]
+
+    # Each cell moves by the mean bias of the rows that contribute to it.
+    rows = corrector.rows(number)
+    shares = corrector.shares(rows)[:, None]
+    sums = _summed_pdf(pdf[rows], np.hstack([shares, shares * corrector.shifts(rows)]), grid)
+    mass, moves = sums[0], sums[1:] / (sums[0] + 1e-9)
+    draws = np.random.default_rng(0).standard_normal((realisations, errors.shape[1]))  # all bins'
+    coefficients = bias.coefficients + draws[:, : bias.errors.shape[1]] @ bias.errors.T
+    means, widths = mean + draws @ errors[0], width * np.exp(draws @ errors[1] / width)
+    drawn = zip(coefficients @ moves, means, widths, strict=True)
+    densities = grid.density(np.array([grid.moved(mass, *each) for each in drawn]))
+    mean_error, width_error = np.linalg.norm(errors, axis=1).tolist()
+    result = replace(
+        part,
+        mean=float(mean),
+        mean_error=mean_error,
+        width=float(width),
+        width_error=width_error,
+        nz=grid.density(grid.moved(mass, bias.coefficients @ moves, mean, width)),
+        nz_error=densities.std(0, ddof=1),
+        realisations=densities,
+        unlike_spectra=float(shares[:, 0] @ corrector.unlike[rows]),
+    )
+    return result, errors
+
+
+def _with_spectra(
+    part: Bin, corrector: Corrector, spectra: HeldOut, grid: Grid, number: int
+) -> Bin:
+    """With the direct calibration (DIR): the bin's own spectra, weighted to resemble it."""
+    rows = cell_numbers(corrector.binned.edges, spectra.estimates.z_phot) == number + 1
+    if not part.rows or not rows.any():
+        return replace(part, effective_spectra=0.0)
+    weight = spectra.weight[rows] * corrector.ratio[rows].clip(1e-9, LARGEST_WEIGHT)
+    direct = grid.of_points(spectra.z[rows], weight)
+    return replace(part, weighted_spectra=direct, effective_spectra=effective_rows(weight))
