@@ -24,7 +24,7 @@ lint: .venv/dev
 
 benchmarks: .venv/dev
 	$(PIP) --no-deps --requirement benchmarks/peers.txt
-	status=0; for name in galaxies quasars pdf simulation tuning measurements scale; do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+	status=0; for name in galaxies quasars pdf simulation tuning measurements nz classes scale; do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 reproduce: .venv/test
 	$(BIN)/python benchmarks/reproduce.py

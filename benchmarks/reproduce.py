@@ -102,7 +102,7 @@ def galaxies(runs):
             ["two-step", *figures(name)],
             ["two-step on five magnitudes, as the paper", *figures(f"{name}_mags")],
             ["mixture ensemble", *figures(f"{name}_pdf")],
-            ["paper, corrected", after, "", "", ""],
+            ["paper, corrected by its Equation 9", after, "", "", ""],
             ["two-step, Equation 9", *corrected(name, "z_phot_corr")],
             [
                 "two-step, Equation 8 (uses true redshifts)",

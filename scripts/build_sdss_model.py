@@ -22,10 +22,11 @@ from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS
 BANDS = "ugriz"
 RECIPE = Photometry(mag_system="sdss")
 SOFTENING = np.array([RECIPE.softening(band) for band in BANDS])
-MIX = {"galaxy": 0.6, "star": 0.2, "qso": 0.2}  # about that of SDSS's spectra
+MIX = {"galaxy": 0.55, "star": 0.25, "qso": 0.2}  # about that of SDSS's spectra
 TYPICAL_EBV = 0.03  # the quasar catalogue is not corrected for extinction, and has no positions
 QUASARS, NEARBY_QUASARS, FAINT_STARS = 36_000, 1000, 10_000
 FAINT_STARS_R = (17.5, 21.0)
+NEIGHBOURS = 200
 EPOCHS = 50  # more than by default, since this is done once
 
 CARD = [
@@ -71,22 +72,25 @@ class Noise:
     def __init__(self, stars, quasars):
         flux = to_flux(stars.mags, SOFTENING).clip(min=0)
         variance = (stars.errors * flux_per_magnitude(flux, SOFTENING)) ** 2
-        self.terms = np.empty((2, len(BANDS)))  # of the sky, and of the source
+        self.terms = np.empty((3, len(BANDS)))  # of the sky, the source, and a floor
         for band in range(len(BANDS)):
-            x = np.column_stack([np.ones(len(flux)), flux[:, band]]) / variance[:, [band]]
+            x = flux[:, [band]] ** np.arange(3) / variance[:, [band]]
             self.terms[:, band] = nnls(x, np.ones(len(x)))[0]
-        faint = stars.take(stars.mags[:, 2] > 17)
-        self.scatter = faint.errors / self._typical(faint.mags)
+        stars = stars.take(stars.mags[:, 2].argsort())
+        self.star_mags, self.scatter = stars.mags[:, 2], stars.errors / self._typical(stars.mags)
         bright = quasars.take(quasars.mags[:, 2] < 18)
         self.floors = np.sqrt((bright.errors**2 - self._typical(bright.mags) ** 2).clip(min=1e-4))
 
     def _typical(self, mags):
         flux = to_flux(mags, SOFTENING)
-        variance = self.terms[0] + self.terms[1] * flux.clip(min=0)
+        variance = sum(term * flux.clip(min=0) ** power for power, term in enumerate(self.terms))
         return np.sqrt(variance) / flux_per_magnitude(flux, SOFTENING)
 
     def of_model(self, mags, rng):
-        return self._typical(mags) * rng.choice(self.scatter, len(mags))
+        """With the scatter of a real star of about that brightness."""
+        first = np.searchsorted(self.star_mags, mags[:, 2]) - NEIGHBOURS // 2
+        donors = first.clip(0, len(self.star_mags) - NEIGHBOURS)
+        return self._typical(mags) * self.scatter[donors + rng.integers(NEIGHBOURS, size=len(mags))]
 
     def of_either_kind(self, mags, rng):
         is_psf = rng.random((len(mags), 1)) < 0.5
@@ -121,7 +125,8 @@ def training_rows(rng):
     dr5 = dr5._replace(mags=dr5.mags - extinction).take(~quasars.test & is_sound(dr5))
 
     noise = Noise(stars, dr5)
-    stars, dr5 = joined(stars, noise.dimmed(stars, rng)), dr5.some(QUASARS, rng)
+    # The real stars come twice, with other errors, so that the faint copies do not outweigh them.
+    stars, dr5 = joined(stars, stars, noise.dimmed(stars, rng)), dr5.some(QUASARS, rng)
     # All of both get new errors, so that no trace of that can tell them apart.
     stars, dr5 = (x._replace(errors=noise.of_either_kind(x.mags, rng)) for x in (stars, dr5))
     return {"galaxy": gg, "star": stars, "qso": joined(dr5, nearby)}
@@ -132,7 +137,7 @@ def build(by_class):
     table = dict(zip(BANDS, rows.mags.T, strict=True))
     table |= {f"err_{band}": errors for band, errors in zip(BANDS, rows.errors.T, strict=True)}
     weight = np.repeat([MIX[label] for label in by_class] / np.array(counts), counts)
-    model = MixtureEnsemble(photometry=RECIPE, optional_errors=True, epochs=EPOCHS)
+    model = MixtureEnsemble(photometry=RECIPE, optional_errors=True, epochs=EPOCHS, tolerance=0.008)
     model.fit(table, rows.z, weight, classes=np.repeat(list(by_class), counts))
     for part in (model.classifier_, *model.class_models_.values()):
         for weights in filter(None, (part.parameters_, part.student_)):

@@ -35,8 +35,13 @@ if __name__ == "__main__":
     )
     distilled = MixtureEnsemble(4, components=5, layers=2, hidden=16, epochs=4, tolerance=1)
     others = {"with_filters": pretrained, "with_student": distilled}
+    others["with_classes"] = MixtureEnsemble(2, components=4, layers=2, hidden=16, epochs=4)
+    # Made-up classes: the sample has only galaxies.
+    color = train["g"].to_numpy() - train["r"].to_numpy()
+    classes = np.select([color < 0.5, color < 0.8], ["star", "blue"], "red")
     for kind, model in (small_models() | others).items():
         if (folder / f"{kind}.photoz").exists():
             continue
-        save(model.fit(train, train["redshift"]), folder / f"{kind}.photoz")
+        more = {"classes": classes} if kind == "with_classes" else {}
+        save(model.fit(train, train["redshift"], **more), folder / f"{kind}.photoz")
         write_table(folder / f"{kind}.parquet", pa.table(model.predict_columns(read_table(inputs))))

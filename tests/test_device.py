@@ -65,6 +65,14 @@ def test_a_chunk_goes_once_and_only_its_columns_come_back(gpu, model, galaxies):
     assert sum(gpu.returned) <= len(expected) * rows
 
 
+def test_a_model_with_classes_predicts_there(gpu, galaxies):
+    expected = load("sdss").predict_columns(galaxies.test)
+    with gpu:
+        found = load("sdss", "cuda").predict_columns(galaxies.test)
+    for name, values in expected.items():
+        assert_allclose(found[name], values, rtol=1e-3, atol=1e-5, err_msg=name)
+
+
 def test_all_of_a_pdf_is_computed_there(gpu, model, galaxies):
     pdf, z, grid = model.predict_pdf(galaxies.test), galaxies.z_test, np.linspace(0, 0.4, 9)
 

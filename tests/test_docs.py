@@ -34,6 +34,10 @@ def example_files(catalogue, galaxies):
     catalogue("spectra.fits", survey | {"z_spec": table["redshift"]})
     catalogue("more_spectra.csv", rows_of(survey | {"z_spec": table["redshift"]}, slice(500)))
     catalogue("survey.parquet", survey)
+    color = table["g"] - table["r"]  # the sample has only galaxies, so these labels are made up
+    labels = np.select([color < 0.45, color < 0.6], ["STAR", "QSO"], "GALAXY")
+    classified = survey | {"z_spec": table["redshift"] * (labels != "STAR"), "class": labels}
+    catalogue("classified.fits", rows_of(classified, slice(1200)))
     catalogue("bright.parquet", rows_of(table, table["r"] < 16.5))
     vizier = {f"{b}mag": table[b] for b in "griz"} | {
         f"e_{b}mag": table[f"err_{b}"] for b in "griz"
@@ -64,7 +68,7 @@ def test_the_page_runs(page, photoz, example_files):
             path.parent.mkdir(parents=True)
             path.write_text(code)
         else:
-            for line in code.replace("\\\n", " ").splitlines():
+            for line in filter(None, code.replace("\\\n", " ").splitlines()):
                 program, *words = shlex.split(line, comments=True)
                 assert program == "photoz"
                 photoz(*words)

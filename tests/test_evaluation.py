@@ -92,12 +92,12 @@ def test_paired_differences_match_rows_and_cancel_shared_noise(rng):
     assert found.difference["bias"] == pytest.approx(0.001) and found.error["bias"] < 1e-12
 
 
-def test_the_stack_and_its_error(rng):
+def test_the_stack_has_no_error_that_would_leave_the_model_out(rng):
     means, edges = rng.uniform(1, 2, 4000), np.linspace(0.5, 2.5, 9)
     found = stacked_nz(gaussians(means, 0.1), edges)
     each = np.diff(norm.cdf(edges, means[:, None], 0.1)) / 0.25
     assert_allclose(found["stacked"], each.mean(0), atol=1e-9)
-    assert_allclose(found["error"], each.std(0) / np.sqrt(4000), rtol=0.25)
+    assert set(found) == {"edges", "stacked"}
 
 
 def test_the_control_is_calibrated_and_useless(fitted, galaxies):

@@ -45,6 +45,8 @@ def test_it_works_in_an_empty_folder(origin, tmp_path, catalogue, galaxies):
     (model,) = folder.glob("runs/*/model.photoz")
     run(programs / "photoz", "predict", model, catalogue("in.csv", galaxies.test), "-o", "out.fits")
     assert len(read_table(folder / "out.fits")) == 600
+    run(programs / "photoz", "predict", "sdss", folder.with_name("in.csv"), "-o", "sdss.csv")
+    assert "p_star" in read_table(folder / "sdss.csv").column_names
     assert (
         model.with_name("report.html").exists()
         and (packages / "photoz_torch" / "py.typed").exists()

@@ -92,7 +92,7 @@ def test_the_trainers_arguments_pass_through(data, train):
     model = load("run", network=sys.modules["mine"].network)
     assert_allclose([event.value for event in logged], model.history_["val_loss"], rtol=1e-6)
     left = {"config.yaml", "metrics.json", "model.photoz", "predictions.parquet", "tensorboard"}
-    assert {path.name for path in Path("run").iterdir()} == left
+    assert {path.name for path in Path("run").iterdir()} == {*left, "spectra.npz"}
 
 
 def test_only_a_run_that_trains_replaces_the_old_curves(data, train, photoz):

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy.integrate import cumulative_trapezoid
 from scipy.signal import find_peaks
-from scipy.stats import norm
+from scipy.stats import kstest, norm
 
 from photoz_torch import Mixture, PhotozError
 from photoz_torch.pdf.merging import merge
@@ -203,3 +204,37 @@ def test_torchs_deterministic_mode():
         assert np.isfinite(pdf.summary([0.1, 0.5])[2]).all()
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def test_samples_follow_the_pdf():
+    pdf = random_mixtures(5, np.float32, rows=6)
+    drawn = pdf.sample(4000, random_state=0)
+    assert drawn.shape == (6, 4000) and drawn.min() >= 0
+    for row, values in enumerate(drawn):
+        cdf = cumulative_trapezoid(pdf[row].on_grid(GRID)[0], GRID, initial=0)
+        assert kstest(values, lambda z, cdf=cdf: np.interp(z, GRID, cdf)).pvalue > 1e-3
+    assert_allclose(pdf.sample(random_state=1), pdf.sample(1, random_state=1)[:, 0])
+    with_gap = pdf[:2].spread_over(np.array([True, False, True]))
+    assert np.isnan(with_gap.sample()).tolist() == [False, True, False]
+
+
+def test_a_blend_is_the_mean_of_whole_densities():
+    parts = random_mixtures(3), random_mixtures(4)
+    shares = np.random.default_rng(0).dirichlet([1, 1], 40)
+    grid = GRID[::100]
+    expected = shares[:, :1] * parts[0].on_grid(grid) + shares[:, 1:] * parts[1].on_grid(grid)
+    assert_allclose(Mixture.blend(parts, shares).on_grid(grid), expected, atol=1e-7)
+    assert Mixture.blend(parts, shares, 5).components == 5
+
+
+def test_it_draws_and_describes_itself():
+    pdf = Mixture(np.array([[0.75, 0.25]]), np.array([[1.0, 2.0]]), np.array([[0.1, 0.001]]))
+    ax = pdf.plot(Figure().subplots(), z_true=1.1)
+    z, density = ax.lines[0].get_data()
+    assert np.trapezoid(density, z) == pytest.approx(1, abs=0.1)
+    assert density.max() == pytest.approx(0.25 * norm.pdf(0, 0, 0.001), rel=0.01)
+    assert ax.lines[1].get_xdata()[0] == 1.1
+    assert "1 row of 2" in repr(pdf) and "peaks at 1.000 (75%) and 2.000 (25%)" in repr(pdf)
+    assert repr(random_mixtures(3)).count("\n") == 6 and "0 rows" in repr(pdf[:0])
+    with pytest.raises(PhotozError, match="at most 20"):
+        random_mixtures(3).plot(ax)

@@ -1,6 +1,8 @@
 """`photoz train`, `evaluate` and `compare`, as a user runs them."""
 
 import json
+from base64 import b64encode
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 import yaml
 from conftest import ROOT, rows_of
 from joblib.externals.loky import get_reusable_executor
+from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -74,11 +77,12 @@ def test_the_front_door(train):
     predictions = read_table("run/predictions.parquet")
     rows = load_dataset("sample").table.take(predictions["id"])
     assert_allclose(load("run/model.photoz").predict(rows), predictions["z_phot"], rtol=1e-6)
-    assert (
-        Path("run/report.html").read_text().count("<img")
-        == len(list(Path("run/figures").iterdir()))
-        == 12
-    )
+    page = Path("run/report.html").read_text()
+    assert f"{found['test']['all']['sigma_3']:.4f} ±" in page
+    figures = [figure.read_bytes() for figure in Path("run/figures").iterdir()]
+    assert len(set(figures)) == page.count("<img") == 12
+    assert all(b64encode(figure).decode() in page for figure in figures)
+    assert all(imread(BytesIO(figure))[..., :3].std() > 0.05 for figure in figures)
     tags = EventAccumulator("run/tensorboard").Reload().Tags()
     assert {"network/loss", "network/beta", "network/log_evidence", "network/alpha/g-r"} <= set(
         tags["scalars"]

@@ -36,7 +36,8 @@ def as_table(X: Any) -> Any:
     >>> as_table({"g": 17.9, "r": None})
     {'g': array([17.9]), 'r': array([nan])}
     """
-    if hasattr(X, "iloc") and X.ndim == 1 and any(isinstance(name, str) for name in X.index):
+    is_series = hasattr(X, "iloc") and getattr(X, "ndim", None) == 1
+    if is_series and any(isinstance(name, str) for name in X.index):
         X = X.to_dict()
     elif hasattr(X, "as_void"):  # astropy's rows know their table, which has the units
         return X.table[X.index :][:1]

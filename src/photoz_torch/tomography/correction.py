@@ -10,11 +10,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from photoz_torch.estimators import Estimator
-from photoz_torch.evaluation.weights import density_ratios
+from photoz_torch.estimators.arguments import effective_rows
+from photoz_torch.evaluation.weights import LARGEST_WEIGHT, density_ratios
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.tomography.bias import Bias, basis, residual_scale
-from photoz_torch.tomography.held_out import Estimates, HeldOut
+from photoz_torch.tomography.held_out import LEAST_SPECTRA, Estimates, HeldOut
 from photoz_torch.tomography.tally import Binned, cell_numbers
 
 _UNLIKE_BY_CHANCE = 0.01
@@ -35,6 +36,7 @@ class Corrector:
 
     Attributes:
         binned: The catalogue.
+        spectra: The spectra.
         estimates: For the sample: the model's own, and then those of each fold's.
         basis: The functions of `Bias`, at the sample.
         of_mean, of_variance: The bias of a row's mean, and that of its variance.
@@ -43,6 +45,7 @@ class Corrector:
     """
 
     binned: Binned
+    spectra: HeldOut
     estimates: list[Estimates]
     basis: np.ndarray
     of_mean: Bias
@@ -70,11 +73,22 @@ class Corrector:
         unlike = Coverage.fit(spectra.features, _UNLIKE_BY_CHANCE, model.random_state).outside(
             sample
         )
-        return cls(binned, estimates, functions[count:], of_mean, of_variance, ratios[0], unlike)
+        of_sample = functions[count:]
+        return cls(binned, spectra, estimates, of_sample, of_mean, of_variance, ratios[0], unlike)
 
     def rows(self, number: int, model: int = 0) -> np.ndarray:
         """Which of the sample a model puts in a bin."""
         return cell_numbers(self.binned.edges, self.estimates[model].z_phot) == number + 1
+
+    def weighted_spectra(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """The redshifts of a bin's own spectra, and weights that make them resemble it."""
+        rows = cell_numbers(self.binned.edges, self.spectra.estimates.z_phot) == number + 1
+        ratio = self.ratio[rows].clip(1e-9, LARGEST_WEIGHT)
+        return self.spectra.z[rows], self.spectra.weight[rows] * ratio
+
+    def effective_spectra(self, number: int) -> float:
+        weight = self.weighted_spectra(number)[1]
+        return effective_rows(weight) if len(weight) else 0.0
 
     def shares(self, rows: np.ndarray) -> np.ndarray:
         weight = (self.binned.weight * self.binned.stands_for)[rows]
@@ -84,11 +98,14 @@ class Corrector:
         """(rows, functions): how far each function of `of_mean` moves each row."""
         return self.basis[rows] * (self.of_mean.scale * self.estimates[0].std[rows])[:, None]
 
-    def change(self, number: int, mean: float) -> Change:
-        """For the bin of this number, whose stack has this mean. `of_mean`'s errors come first."""
+    def change(self, number: int, mean: float, variance: float) -> Change:
+        """For the bin of this number, with its stack's moments. `of_mean`'s errors come first."""
         rows = self.rows(number)
         parts = self._by_spectra(rows, mean), self._by_folds(number, mean)
-        errors = [part.errors for part in parts] + [self._by_chance(number, rows, mean)]
+        own = np.zeros((2, len(self.binned.edges) - 1, 4))  # sources that no other bin shares
+        own[:, number, :2] = self._by_chance(rows, mean)
+        own[:, number, 2:] = self._by_unseen_outliers(number, mean, variance)
+        errors = [part.errors for part in parts] + [own.reshape(2, -1)]
         return Change(parts[0].best + parts[1].best, np.hstack(errors))
 
     def _by_spectra(self, rows: np.ndarray, mean: float) -> Change:
@@ -117,16 +134,18 @@ class Corrector:
         errors = (folds - folds.mean(0)).T / np.sqrt(len(folds) * (len(folds) - 1))
         return Change(folds.mean(0) - excess[0], errors)
 
-    def _by_chance(self, number: int, rows: np.ndarray, mean: float) -> np.ndarray:
-        """The bin's own objects scatter about their p(z). No other bin shares that."""
+    def _by_chance(self, rows: np.ndarray, mean: float) -> np.ndarray:
+        """The bin's own objects scatter about their p(z)."""
         own = self.estimates[0].take(rows)
         squared_shares = self.shares(rows) ** 2 / self.binned.stands_for[rows]
         variances = (self.of_mean.scale * own.std) ** 2
-        of_squares = (
-            4 * (own.mean - mean) ** 2 * variances + (self.of_variance.scale * own.std**2) ** 2
-        )
-        errors = np.zeros((2, len(self.binned.edges) - 1, 2))
-        errors[:, number] = np.diag(
-            np.sqrt([squared_shares @ variances, squared_shares @ of_squares])
-        )
-        return errors.reshape(2, -1)
+        of_squares = 4 * (own.mean - mean) ** 2 * variances
+        of_squares += (self.of_variance.scale * own.std**2) ** 2
+        return np.diag(np.sqrt([squared_shares @ variances, squared_shares @ of_squares]))
+
+    def _by_unseen_outliers(self, number: int, mean: float, variance: float) -> np.ndarray:
+        """n spectra cannot rule out that one object in n lies anywhere at all."""
+        offsets = np.linspace(0, self.spectra.z.max(), 100) - mean
+        effects = np.array([offsets, offsets**2 - variance])
+        share = 1 / (self.effective_spectra(number) + LEAST_SPECTRA)
+        return share * np.linalg.cholesky(effects @ effects.T / len(offsets) + 1e-15 * np.eye(2))

@@ -10,10 +10,8 @@ import numpy as np
 from photoz_torch.catalog.source import row_ranges
 from photoz_torch.errors import PhotozError, check_count
 from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.arguments import effective_rows
 from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.nz import Bins, checked_bins
-from photoz_torch.evaluation.weights import LARGEST_WEIGHT
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.sources import find_photometry
@@ -78,7 +76,6 @@ def tomography(
     if spectra:
         corrector = Corrector.of(model, binned, own, spectra)
         found, covariance = _all_corrected(found, corrector, pdf, grid, realisations)
-        found = [_with_spectra(part, corrector, spectra, grid, n) for n, part in enumerate(found)]
     return Tomography(
         bins=found,
         z=grid.z,
@@ -163,7 +160,7 @@ def _corrected(
     """The bin, and the responses of its mean and its width to each source of error."""
     stack, bias = part.stack, corrector.of_mean
     assert stack is not None
-    (shift, widening), errors = corrector.change(number, stack.mean)
+    (shift, widening), errors = corrector.change(number, stack.mean, stack.width**2)
     mean = stack.mean + shift
     width = np.sqrt(max(stack.width**2 + widening - shift**2, _LEAST_VARIANCE * stack.width**2))
     errors = errors / [[1], [2 * width]]
@@ -179,6 +176,7 @@ def _corrected(
     drawn = zip(coefficients @ moves, means, widths, strict=True)
     densities = grid.density(np.array([grid.moved(mass, *each) for each in drawn]))
     mean_error, width_error = np.linalg.norm(errors, axis=1).tolist()
+    z, weight = corrector.weighted_spectra(number)
     result = replace(
         part,
         mean=float(mean),
@@ -188,18 +186,8 @@ def _corrected(
         nz=grid.density(grid.moved(mass, bias.coefficients @ moves, mean, width)),
         nz_error=densities.std(0, ddof=1),
         realisations=densities,
+        weighted_spectra=grid.of_points(z, weight) if len(z) else None,
+        effective_spectra=corrector.effective_spectra(number),
         unlike_spectra=float(shares[:, 0] @ corrector.unlike[rows]),
     )
     return result, errors
-
-
-def _with_spectra(
-    part: Bin, corrector: Corrector, spectra: HeldOut, grid: Grid, number: int
-) -> Bin:
-    """With the direct calibration (DIR): the bin's own spectra, weighted to resemble it."""
-    rows = cell_numbers(corrector.binned.edges, spectra.estimates.z_phot) == number + 1
-    if not part.rows or not rows.any():
-        return replace(part, effective_spectra=0.0)
-    weight = spectra.weight[rows] * corrector.ratio[rows].clip(1e-9, LARGEST_WEIGHT)
-    direct = grid.of_points(spectra.z[rows], weight)
-    return replace(part, weighted_spectra=direct, effective_spectra=effective_rows(weight))

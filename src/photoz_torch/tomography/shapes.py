@@ -34,7 +34,7 @@ class Grid:
         below = np.append(0, np.cumsum(mass)) / max(mass.sum(), 1e-300)
         edges = np.sort(self.edges + np.interp(self.edges, self.z, shifts))
         for _ in range(_ADJUSTMENTS + 1):
-            mass = np.diff([0, *np.interp(self.edges[1:-1], edges, below), 1])
+            mass = np.diff([0, *np.interp(self.edges[1:-1], edges, below), 1]).clip(min=0)
             found, found_width = moments(self.z, mass)
             # The grid cannot show a width that is finer than its cells.
             stretch = np.hypot(width, self.z[1] / 10) / np.hypot(found_width, self.z[1] / 10)
