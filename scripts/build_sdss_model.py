@@ -147,6 +147,7 @@ def build(by_class):
         "description": "SDSS galaxies, quasars and stars, with simulated faint stars",
         "simulated": False,
         "classes": "class",
+        "id": "objID",
         "card": CARD,
     }
     return model

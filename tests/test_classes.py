@@ -17,7 +17,8 @@ from sklearn.metrics import confusion_matrix, log_loss
 
 from photoz_torch import Flag, MixtureEnsemble, Photometry, PhotozError, load, save
 from photoz_torch.catalog import read_table
-from photoz_torch.estimators.classes import labels_by_redshift, read_labels, stellar_labels
+from photoz_torch.estimators.classes import read_labels, stellar_labels
+from photoz_torch.tomography import HeldOut, tomography
 
 NAMES, SHARES = np.array(["GALAXY", "STAR", "QSO"]), np.array([0.55, 0.3, 0.15])
 CENTRES, SPREAD = np.array([[1.0, 0.5], [0.6, 0.1], [0.3, 0.5]]), 0.15
@@ -133,6 +134,45 @@ def test_fine_tuning_on_one_class_unlearns_no_other(model, new):
         tuned.fit(rows.table, rows.z, init_from=model, classes=["comet"] * 300)
 
 
+def test_nz_follows_the_priors_and_leaves_out_classes_without_redshifts(model):
+    spectra, shares = objects(1200, 0), np.array([0.9, 0.09, 0.01])
+    quick, rows = clone(model).set_params(epochs=8), objects(3000, 7, shares)
+    quick.fit(spectra.table, spectra.z, classes=spectra.table["Class"])
+    quick.set_params(priors=dict(zip(NAMES, shares, strict=True)))
+    held_out = HeldOut.cross_validated(
+        quick, spectra.table, spectra.z, classes=spectra.table["Class"], folds=2
+    )
+    columns = quick.predict_columns(rows.table)
+    for part in tomography(quick, rows.table, [0, 0.3, 0.8], held_out, realisations=2).bins:
+        inside = (columns["z_phot"] >= part.low) & (columns["z_phot"] < part.high)
+        truth = rows.z[inside & (columns["p_star"] < 0.5) & (rows.kind != 1)].mean()
+        assert abs(part.mean - truth) < min(3 * part.mean_error, 0.05)
+
+    quick.fit(
+        spectra.table,
+        np.where(spectra.kind == 2, np.nan, spectra.z),
+        classes=spectra.table["Class"],
+    )
+    left_out = tomography(quick.set_params(priors=None), spectra.table, 1).left_out
+    assert left_out["likely of another class without redshifts"] == pytest.approx(180, rel=0.25)
+
+
+def test_one_star_does_not_stop_the_folds(model):
+    rows = objects(100, 8, np.array([1 - 2e-9, 1e-9, 1e-9]))
+    labels = ["star"] + ["galaxy"] * 99
+    quick = clone(model).set_params(epochs=1).fit(rows.table, rows.z, classes=labels)
+    assert len(HeldOut.cross_validated(quick, rows.table, rows.z, classes=labels, folds=2).z) == 99
+
+
+def test_a_model_without_classes_goes_to_the_class_that_it_knows(model, new):
+    rows = objects(1500, 9)
+    quasars = rows.kind == 2
+    old = clone(model).fit(rows_of(rows.table, quasars), rows.z[quasars])
+    tuned = clone(model).set_params(epochs=1)
+    tuned.fit(new.table, new.z, init_from=old, classes=new.table["Class"])
+    assert [x for x, part in tuned.class_models_.items() if "kept_share" in part.chosen_] == ["qso"]
+
+
 def test_labels_as_people_write_them():
     expected = ["1", "0", ""]
     for values in (
@@ -145,8 +185,6 @@ def test_labels_as_people_write_them():
     assert read_labels(pd.Series(["QSO"], dtype="category")).tolist() == ["qso"]
     labels = np.array(["star", "wd", "starburst", "galaxy", "artefact"], object)
     assert stellar_labels(labels, np.array([np.nan, 1e-4, 0.3, 0, np.nan])) == ["star", "wd"]
-    with pytest.raises(PhotozError, match="exactly 0"):
-        labels_by_redshift(np.array([0, 0, 0.3]))
 
 
 @pytest.mark.parametrize(
@@ -199,13 +237,18 @@ def test_the_commands(train, photoz, catalogue, new):
 
 
 def test_stars_are_found_by_their_redshifts(train, photoz, catalogue):
-    catalogue("spectra.csv", objects(600, 6).table)
+    table = objects(600, 6).table
+    catalogue("spectra.csv", table)
     assert "data.classes=auto" in " ".join(train(*OPTIONS, "report=false")["data"]["notes"])
     found = train(*OPTIONS, "data.classes=auto", "report=false", folder="auto")
     assert found["model"]["classes"]["stellar"] == ["star"]
     assert found["test"]["classes"]["completeness"][1] > 0.7
     assert "has none" in photoz.fails(
         "predict", "run", "spectra.csv", "-o", "a.csv", "--priors", "star=0"
+    )
+    catalogue("zeros.csv", table | {"redshift": table["redshift"] * (np.arange(600) < 100)})
+    assert "exactly 0" in photoz.fails(
+        "train", *OPTIONS, "data.path=zeros.csv", "data.classes=auto"
     )
     assert "cannot learn" in photoz.fails("train", "model=knn", "data.classes=auto")
     assert "no column 'kind'" in photoz.fails("train", *OPTIONS, "data.classes=kind")

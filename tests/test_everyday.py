@@ -83,6 +83,7 @@ def test_one_object_in_any_form(fitted, galaxies):
         expected = model.predict_redshift(galaxies.test)[3:4]
         for row in forms:
             assert_allclose(model.predict_redshift(row), expected, rtol=1e-5)
+        assert_allclose(model.predict_redshift([forms[1]] * 2), np.tile(expected, 2), rtol=1e-5)
     gap = fitted["mixture_ensemble"].predict_columns(forms[1] | {"u": None})
     assert gap["flags"][0] & Flag.MISSING_BAND
     with pytest.raises(PhotozError, match="single value"):

@@ -10,7 +10,14 @@ import pytest
 from conftest import rows_of
 from numpy.testing import assert_allclose, assert_array_equal
 
-from photoz_torch import MixtureEnsemble, NeighborsRegressor, Photometry, PhotozError, load
+from photoz_torch import (
+    BayesianMLPRegressor,
+    MixtureEnsemble,
+    NeighborsRegressor,
+    Photometry,
+    PhotozError,
+    load,
+)
 from photoz_torch.catalog import read_table
 from photoz_torch.tomography import HeldOut, tally, tomography
 from photoz_torch.tomography.bias import Bias
@@ -104,6 +111,32 @@ def test_new_spectra_correct_a_biased_model(trained):
         assert abs(part.weighted_spectra.mean - z.mean()) < 0.02
     with pytest.raises(PhotozError, match="trained the model"):
         HeldOut.independent(model, survey(800, 0), survey(800, 0)["redshift"])
+
+
+def test_outliers_that_pdfs_exclude_are_put_where_the_spectra_find_them(trained):
+    spectra, table = survey(3000, 11), survey(6000, 12)
+    for rows in (spectra, table):
+        rows["redshift"][::33] = 0.9
+    model = BayesianMLPRegressor(3, max_rounds=3, photometry=RECIPE)
+    model.fit(training := survey(500, 0, faintest=18.5), training["redshift"])
+    spectra, table = (rows_of(rows, rows["r"] < 18.5) for rows in (spectra, table))
+    held_out = HeldOut.independent(model, spectra, spectra["redshift"])
+    result = tomography(model, table, [0, 0.5], held_out)
+    (part,), (z,) = result.bins, truths(model, table, result)
+    assert abs(part.stack.width - z.std()) > 2 * abs(part.width - z.std())
+    assert abs(part.mean - z.mean()) < 2 * part.mean_error
+    assert np.trapezoid(part.nz * (result.z > 0.7), result.z) == pytest.approx(0.03, abs=0.015)
+
+
+def test_few_spectra_leave_the_tails_uncertain_and_not_the_core():
+    spectra = survey(60, 13)
+    spectra["redshift"][0] = 3
+    model, held_out = fit(spectra)
+    result = tomography(model, survey(2000, 14), [0, 0.4], held_out)
+    cumulative = np.cumsum(result.bins[0].realisations, axis=1) * result.z[1]
+    quartiles = np.array([np.interp([0.25, 0.75], row, result.z) for row in cumulative])
+    assert result.bins[0].width_error > 0.05 and np.ptp(quartiles, axis=1).max() < 0.3
+    assert cumulative[:, 1].max() < 0.1  # nothing piles up at z = 0
 
 
 def test_a_faint_catalogue_is_unlike_bright_spectra_and_less_certain(trained):

@@ -31,11 +31,14 @@ def column_names(table: Any) -> list[str] | None:
 def as_table(X: Any) -> Any:
     """One object as a table of one row: a dict of numbers, or a row of pandas, astropy or NumPy.
 
-    Anything else is returned as it is.
+    A list of dicts gives a row for each. Anything else is returned as it is.
 
     >>> as_table({"g": 17.9, "r": None})
     {'g': array([17.9]), 'r': array([nan])}
     """
+    if isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
+        names = dict.fromkeys(name for row in X for name in row)
+        return {name: np.concatenate([_as_column(row.get(name)) for row in X]) for name in names}
     is_series = hasattr(X, "iloc") and getattr(X, "ndim", None) == 1
     if is_series and any(isinstance(name, str) for name in X.index):
         X = X.to_dict()

@@ -79,8 +79,14 @@ def run(arguments: Namespace) -> None:
         provenance = folders.predictions_provenance(model, data)
         with console.progress_bar("scoring") as progress:
             score = catalogue.score(overview, folder / folders.PREDICTIONS, provenance, progress)
-        if arguments.bins is not None and (spectra := HeldOut.of_run(model, arguments.model)):
-            score = _with_corrected_bins(model, score, spectra)
+        about_bins = []
+        if arguments.bins is not None:
+            if spectra := HeldOut.of_run(model, arguments.model):
+                score = _with_corrected_bins(model, score, spectra)
+            else:
+                about_bins.append(
+                    "The model's run has no spectra at hand, so only the stack is tested."
+                )
         simulated = trained.get("simulated", False)
         results = RunResults(
             model=model,
@@ -89,6 +95,7 @@ def run(arguments: Namespace) -> None:
             score=score,
             near_far=near_and_far(model, score.rows),
             concerns=about_training(overview.seen_in_training, simulated)
+            + about_bins
             + concerns(model, data, score),
             selected=Objects(drawn.features, drawn.z, drawn.lrg),
             tested_lrg=drawn.lrg,

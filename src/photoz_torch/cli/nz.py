@@ -42,6 +42,7 @@ def _new_spectra(model: Estimator, arguments: Namespace, recipe: Photometry) -> 
 def _earlier_outputs(folder: Path) -> list[Path]:
     return [
         *(folder / name for name in (_JSON, _PAGE, _BEST)),
+        *(folder / "figures" / f"{name}.png" for name in report.FIGURES),
         *folder.glob(_REALISATIONS.format("[0-9]")),
         *folder.glob(_REALISATIONS.format("[0-9][0-9]")),
     ]

@@ -4,9 +4,10 @@ This is one branch of `MixtureEnsemble`, and so calls that class's private metho
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +90,9 @@ def fit(
 
     redshifts = np.where(np.isin(rows.labels, stellar), np.nan, rows.z)
     learn = partial(_learn, model, rows)
-    model._fit_by(learn, rows.features, redshifts, rows.weight, z_range, old, target, True)
+    model._fit_by(
+        learn, rows.features, redshifts, rows.weight, z_range, old, target, uses_all_rows=True
+    )
     if classes is not None and not (old and old.object_classes_):
         # The region so far is that of the rows with redshifts.
         region = Coverage.fit(rows.features, model.outside_fraction, model.random_state)
@@ -103,6 +106,7 @@ def _learn(
     others: arguments.OtherRows,
     *_: Any,
 ) -> None:
+    """The main step of the fit. It takes all the `rows`, and not just those with redshifts."""
     low, high = model.z_range_
     in_range = is_redshift(rows.z) & (rows.z >= low) & (rows.z < high)
     if old and old.object_classes_:
@@ -112,7 +116,8 @@ def _learn(
             rows = rows._replace(labels=_likeliest_labels(old, rows, in_range))
     else:
         classes = Classes.of(rows.labels, rows.z, rows.weight, in_range)
-        old_models = {classes.with_redshifts[0]: old} if old else {}
+        classes = replace(classes, star_limit=_star_limit(classes, rows))
+        old_models = {_class_of(old, classes, rows, in_range): old} if old else {}
         log.info("learning to tell %s apart", ", ".join(classes.labels))
         classifier = _fit_classifier(model, classes, rows, rows.weight, None)
     classes.mix(model.priors)  # it refuses bad ones
@@ -130,6 +135,19 @@ def _learn(
         assert part is not None
         model.class_models_[label] = part
     _describe_whole(model, rows)
+
+
+def _star_limit(classes: Classes, rows: _Rows) -> float | None:
+    stars = rows.features[np.isin(rows.labels, classes.stellar)]
+    mags = stars.reference_mag if stars.recipe.bands else np.empty(0)
+    return float(np.nanquantile(mags, 0.9)) if np.isfinite(mags).any() else None
+
+
+def _class_of(old: MixtureEnsemble, classes: Classes, rows: _Rows, in_range: np.ndarray) -> str:
+    """The class whose redshifts a model without classes explains best."""
+    log_p = old.predict_pdf(rows.features[in_range]).log_pdf(rows.z[in_range])
+    log_p, labels = np.nan_to_num(log_p, nan=-np.inf), rows.labels[in_range]
+    return max(classes.with_redshifts, key=lambda label: np.median(log_p[labels == label]))
 
 
 def _fit_classifier(
@@ -204,11 +222,18 @@ def _describe_whole(model: MixtureEnsemble, rows: _Rows) -> None:
         region = Coverage.fit(rows.features, model.outside_fraction, model.random_state)
         if not model.simulates and record.spectra_coverage:  # it was fine-tuned
             region = record.spectra_coverage.joined_with(region)
-        coverage, spectra = record.coverage, record.spectra
-        for other in filter(None, (part.simulation_ for part in parts[1:])):
-            coverage, spectra = coverage.joined_with(other.coverage), spectra + other.spectra
+        records = [part.simulation_ for part in parts if part.simulation_]
+        spectra = sum(each.spectra for each in records)
+        families: dict[str, float] = defaultdict(float)
+        for each in records:
+            for family, share in each.families.items():
+                families[family] += share * max(each.spectra, 1) / max(spectra, 1)
         model.simulation_ = replace(
-            record, spectra=spectra, coverage=coverage, spectra_coverage=region
+            record,
+            spectra=spectra,
+            families=dict(families),
+            coverage=reduce(Coverage.joined_with, (each.coverage for each in records)),
+            spectra_coverage=region,
         )
 
 

@@ -18,6 +18,7 @@ from photoz_torch.placeholders import STAR_REDSHIFT, is_redshift
 NO_LABEL = ""
 MOST_CLASSES = 20
 LEAST_ROWS = 5  # of a class, to give it a p(z) of its own or to fine-tune it
+_QUASAR_WORDS = {"qso", "qsos", "quasar", "quasars", "agn", "agns", "blagn"}
 _TAKEN = ("far", "beyond", "below", "peak1", "peak2", "peak3")  # p_far and so on mean other things
 
 
@@ -54,11 +55,6 @@ def labels_by_redshift(z: np.ndarray) -> np.ndarray:
     >>> labels_by_redshift(np.array([0.3, -0.0002, np.nan])).tolist()
     ['galaxy', 'star', '']
     """
-    if np.sum(z == 0) > is_redshift(z).sum():
-        raise PhotozError(
-            "most redshifts are exactly 0, which may mean a star or no spectrum; name a column of "
-            "classes"
-        )
     conditions = [is_redshift(z), np.abs(z) < STAR_REDSHIFT]
     return np.select(conditions, ["galaxy", "star"], NO_LABEL).astype(object)
 
@@ -78,7 +74,13 @@ def stellar_labels(labels: np.ndarray, z: np.ndarray) -> list[str]:
 
 
 def is_quasar(label: str) -> bool:
-    return bool(re.search("qso|quasar|agn", label))
+    """Whether a class is called so.
+
+    >>> [is_quasar(label) for label in ("qso_bal", "agn1", "non-agn", "magnetic")]
+    [True, True, False, False]
+    """
+    words = set(re.findall("[a-z]+", label))
+    return bool(words & _QUASAR_WORDS) and not words & {"non", "not", "no"}
 
 
 @dataclass(frozen=True)
@@ -90,12 +92,14 @@ class Classes:
         shares: Of each among the training rows. The probabilities hold for this mix.
         stellar: The labels that count as stars.
         with_redshifts: The labels that have a p(z).
+        star_limit: The reference magnitude that nine in ten of the stars are brighter than.
     """
 
     labels: list[str]
     shares: np.ndarray
     stellar: list[str]
     with_redshifts: list[str]
+    star_limit: float | None = None
 
     @classmethod
     def of(
@@ -161,6 +165,10 @@ class Classes:
 
     def star_probability(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         return self.probabilities(columns)[:, np.isin(self.labels, self.stellar)].sum(1)
+
+    def redshift_probability(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        """That of being of any class that has a p(z)."""
+        return self.probabilities(columns)[:, np.isin(self.labels, self.with_redshifts)].sum(1)
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -83,6 +83,15 @@ def about_simulation(record: SimulationRecord | None, bands: Sequence[str]) -> l
     return found
 
 
+def about_stars(model: Estimator) -> list[str]:
+    if not (model.object_classes_ and (limit := model.object_classes_.star_limit)):
+        return []
+    return [
+        f"Nine in ten of the training stars are brighter than {model.photometry_.reference} = "
+        f"{limit:.1f}. Much fainter ones will seldom be flagged."
+    ]
+
+
 def about_target(shares: Figures, simulates: bool) -> list[str]:
     found = []
     if (outside := shares.get(Flag.OUTSIDE_COVERAGE.key, 0)) > 0.05:
@@ -122,12 +131,13 @@ def concerns(model: Estimator, data: DataSummary, score: Score) -> list[str]:
     # Among the test rows, stars are expected.
     found += about_flags(score.flags | {Flag.LIKELY_STAR.key: 0}, score.row_count)
     if classes := model.object_classes_:
-        mix = zip(classes.labels, classes.shares, strict=True)
+        mix = zip(classes.labels, classes.mix(model.get_params().get("priors")), strict=True)
         found.append(
-            "The probabilities of the classes hold for the training set's mix: "
+            "The probabilities of the classes hold for this mix: "
             f"{', '.join(f'{label} {share:.0%}' for label, share in mix)}. For a catalogue with "
             "another, give photoz predict --priors."
         )
+    found += about_stars(model)
     found += about_simulation(model.simulation_, model.photometry_.bands)
     found += about_target(score.target or {}, model.simulation_ is not None)
     found += _about_redshift_cuts(data, score)

@@ -27,6 +27,7 @@ from photoz_torch.evaluation.splits import Fold, Split, check_fractions, k_folds
 from photoz_torch.evaluation.weights import Vouching, even_weights
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.subsample import Subsample
+from photoz_torch.placeholders import is_redshift
 
 log = logging.getLogger(__name__)
 
@@ -294,7 +295,8 @@ class Experiment:
         spectra = self.spectra
         # All spectra that are drawn as the test rows are help to find the weights.
         alike = rows if spectra.dataset.own_test_file else spectra.selected
-        weight, vouched = Vouching.of(spectra.features[alike], target)
+        tested = rows & is_redshift(spectra.z)
+        weight, vouched = Vouching.of(spectra.features[alike], target, tested[alike])
         weight = weight[rows[alike]] * vouched.any()
         result = score(model, features, spectra.z[rows], weight, spectra.classes_of(rows))
         assert result.target is not None

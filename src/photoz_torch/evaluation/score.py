@@ -15,7 +15,7 @@ from photoz_torch.evaluation.classes import ClassScore, class_scores
 from photoz_torch.evaluation.metrics import Figures, Rows
 from photoz_torch.evaluation.nz import Bins, StackedNz, TrueBin, stacked_nz, true_bins
 from photoz_torch.evaluation.selection import true_redshifts
-from photoz_torch.outputs import Column, Flag, count_flags
+from photoz_torch.outputs import Column, Flag, count_flags, descriptions
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
 
@@ -177,7 +177,10 @@ def check_any_usable(rows: Rows) -> None:
             "or are nothing like the training magnitudes"
         )
     if not has_both_redshifts(rows).any():
-        raise PhotozError(f"none of the {len(rows['z_phot'])} rows to score on has a redshift")
+        raise PhotozError(
+            f"none of the {len(rows['z_phot'])} rows to score on has a redshift; to count the "
+            "flagged stars among them, use photoz predict"
+        )
 
 
 def control(model: Estimator, z: np.ndarray) -> Figures:
@@ -223,6 +226,8 @@ def _reweighted(rows: Rows, weight: np.ndarray, which: np.ndarray) -> Figures:
 
 def _expected(rows: Rows, weight: np.ndarray) -> tuple[Figures, Figures]:
     """The weighted metrics and their errors. `rows` is the effective number; few give no more."""
+    # Stars are not among the rows that count here, so nothing can be said of the classes.
+    rows = {name: x for name, x in rows.items() if name not in descriptions(metrics.CLASS_COLUMNS)}
     counted = np.flatnonzero((weight > 0) & has_both_redshifts(rows))
     count = {"rows": round(effective_rows(weight[counted])) if len(counted) else 0}
     if count["rows"] < LEAST_VOUCHING:

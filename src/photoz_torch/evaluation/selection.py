@@ -274,6 +274,11 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
     objects, notes = number_objects(dataset, features, z, labels.id, (labels.ra, labels.dec))
 
     classes = labels.class_labels(table)
+    if labels.classes == BY_REDSHIFT and np.sum(z == 0) > is_redshift(z).sum():
+        raise PhotozError(
+            "most redshifts are exactly 0, which may mean a star or no spectrum; name a column of "
+            "classes as data.classes"
+        )
     cuts = usable_rows(model, features, z, classes)
     if labels.redshift is None:
         del cuts[_NO_REDSHIFT]

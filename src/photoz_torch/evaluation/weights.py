@@ -14,11 +14,12 @@ from photoz_torch.neighbors import NeighborSearch
 from photoz_torch.photometry import Features, read_measurements
 from photoz_torch.photometry.census import Census
 from photoz_torch.photometry.error_columns import with_available_errors
-from photoz_torch.photometry.scaling import column_quantiles, robust_scaling
+from photoz_torch.photometry.scaling import robust_scaling
 
 _NEIGHBORS = 20
 _CAP = 10  # no row counts for more than this many typical ones
 _VOUCHED_RATIO = 10  # spectra speak for a target that is up to this many times as dense
+_FAINTEST_RANK = 3  # and as faint as the third faintest of them: one or two would show nothing
 LARGEST_WEIGHT = 50
 _FOLDS, _CLASSIFIED_ROWS, _STEPS = 3, 30_000, 250
 _DEPTH_BLUR = 0.25  # in ln(error): so slight a difference does not set two catalogues apart
@@ -117,13 +118,17 @@ class Vouching(NamedTuple):
     vouched: np.ndarray
 
     @classmethod
-    def of(cls, spectra: Features, target: Features) -> Self:
+    def of(cls, spectra: Features, target: Features, tested: np.ndarray | None = None) -> Self:
+        """All the `spectra` help to find the weights, though only those `tested` may be scored."""
         of_spectra, of_target = density_ratios(spectra, target)
+        weight = np.where(of_spectra <= _VOUCHED_RATIO, of_spectra, 0)
         vouched = of_target <= _VOUCHED_RATIO
         if spectra.recipe.bands:  # trees that see few spectra cannot tell where they end
-            (faintest,) = column_quantiles(spectra.reference_mag[:, None], [1.0])
+            mags = spectra.reference_mag if tested is None else spectra.reference_mag[tested]
+            faintest = np.sort(mags[np.isfinite(mags)])[-_FAINTEST_RANK:].min(initial=np.inf)
             vouched &= ~(target.reference_mag > faintest)
-        return cls(np.where(of_spectra <= _VOUCHED_RATIO, of_spectra, 0), vouched)
+            weight[spectra.reference_mag > faintest] = 0
+        return cls(weight, vouched)
 
 
 def read_target(sources: Sequence[Source], training: Features, seed: int = 0) -> Features:

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from photoz_torch.errors import PhotozError, check_count
+from photoz_torch.estimators.classes import stellar_labels
 from photoz_torch.evaluation.experiment import Experiment, quietly
 from photoz_torch.evaluation.metrics import Figures, Spread, point_metrics
+from photoz_torch.evaluation.selection import true_redshifts
 from photoz_torch.photometry import FeatureSet, Photometry
 
 log = logging.getLogger(__name__)
@@ -66,7 +68,9 @@ class Ablation:
         return replace(recipe, extra=[*recipe.extra, *(n for n in members if n not in features)])
 
     def run(self, experiment: Experiment) -> AblationResult:
-        features, z = experiment.spectra.features, experiment.spectra.z
+        spectra = experiment.spectra
+        stellar = [] if spectra.classes is None else stellar_labels(spectra.classes, spectra.z)
+        features, z = spectra.features, true_redshifts(spectra.z, spectra.classes, stellar)
         magnitudes = [name for name in features.names if name not in features.recipe.extra]
         groups = {**self.groups, "magnitudes": magnitudes}
         subsets: dict[str, tuple[list[str], str | None]] = {ALL: (features.names, None)}

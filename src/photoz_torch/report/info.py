@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from photoz_torch.estimators import Estimator
+from photoz_torch.evaluation.concerns import about_stars
 from photoz_torch.evaluation.runs import SavedRun
-from photoz_torch.outputs import UNVALIDATED, descriptions
+from photoz_torch.outputs import FLAGS, UNVALIDATED, descriptions
 from photoz_torch.report import prose, simulation
 from photoz_torch.report.page import Table
 from photoz_torch.report.results import used_settings
@@ -61,15 +62,16 @@ def description(model: Estimator) -> list[str]:
     if model.can_lack_errors:
         lines.append("The errors may be left out.")
     lines.append(f"Features: {', '.join(model.feature_set.names)}.")
+    also = ", with its simulated objects" if model.simulation_ else ""
     if magnitudes := _magnitudes(model):
-        lines.append(
-            f"Magnitudes: {recipe.reference} from {magnitudes[0]:.1f} to {magnitudes[1]:.1f}."
-        )
-    low, median, high = model.z_quantiles_[[0, 16, -1]]
-    lines.append(f"Redshifts: {low:.3g} to {high:.3g}, with a median of {median:.3g}.")
+        low, high = magnitudes
+        lines.append(f"Magnitudes{also}: {recipe.reference} from {low:.1f} to {high:.1f}.")
+    low, high = model.z_quantiles_[[0, -1]]
+    lines.append(f"Redshifts{also}: {low:.3g} to {high:.3g}.")
     if shares := _class_shares(model):
         listed = ", ".join(f"{name} {share:.1%}" for name, share in shares.items())
         lines.append(f"Classes, as they were mixed in training: {listed}.")
+    lines += about_stars(model)
     lines += prose.about_model(model)
     if card := training.get("card"):
         lines += ["", *card]
@@ -83,6 +85,7 @@ def scores(run: SavedRun, names: Sequence[str]) -> Table:
 
 
 def columns(model: Estimator) -> Table:
-    rows = [[column.name, column.description] for column in model.output_columns()]
-    rows[2][1] = "0 is clean; the bits say why a row is doubtful"
+    meanings = descriptions(model.output_columns())
+    meanings[FLAGS.name] = "0 is clean; the bits say why a row is doubtful"
+    rows = list(meanings.items())
     return Table("Output columns", ["name", "meaning"], rows, text_columns=2)

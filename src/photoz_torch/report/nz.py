@@ -12,6 +12,7 @@ from photoz_torch.report.page import Plot, Section, Table, write_page
 from photoz_torch.report.style import BLUE, COLORS, GREY, RED, finish, panels, styled
 from photoz_torch.tomography import Bin, Tomography
 
+FIGURES = ("nz", "nz_checks", "nz_means")
 _MOST_PANELS, _SPECTRA_STEPS = 12, 30
 _REQUIRED = 0.002  # times 1 + z: what Euclid, and LSST in its first year, ask of a bin's mean
 

@@ -69,7 +69,11 @@ def examples(rows: Rows, pdf: Mixture) -> Plot:
     chosen = np.argsort(rows["z_err"])[(np.array(levels) * len(pdf)).astype(int)]
     for ax, level, row in zip(axes, levels, chosen, strict=True):
         truth, z_phot = rows["z_spec"][row], rows["z_phot"][row]
-        low, high = pdf[row].quantile([0.002, 0.998])[0]
+        z = pdf[row].quantile(np.linspace(0.002, 0.998, 250))[0]
+        density = pdf[row].on_grid(z)[0]
+        low, high = z[density > 0.005 * density.max()][
+            [0, -1]
+        ]  # faint tails would crowd out the rest
         grid = np.linspace(min(low, truth), max(high, truth), 300)
         ax.fill_between(grid, pdf[row].on_grid(grid)[0], color=BLUE, alpha=0.5, lw=0)
         ax.axvline(truth, color=RED)

@@ -22,6 +22,7 @@ from photoz_torch.report.style import (
     span,
 )
 
+FEW_ROWS = 300  # too few for densities and histograms, so each is drawn
 _NAMES = {"z_phot": "z_phot", "z_phot_corr": "z_phot_corr (corrected)"}
 
 
@@ -44,6 +45,11 @@ def _binned(z: np.ndarray, dz: np.ndarray, bins: int) -> np.ndarray:
 
 
 def _density(ax: Axes, z: np.ndarray, z_phot: np.ndarray, limits: tuple[float, float]) -> None:
+    ax.plot(limits, limits, color="black", lw=0.7, ls="-", zorder=2.5)
+    ax.set(xlim=limits, ylim=limits, xlabel=Z_SPEC, ylabel=Z_PHOT, aspect="equal")
+    if len(z) < FEW_ROWS:
+        ax.plot(z, z_phot, "o", ms=4, mew=0, color=BLUE, alpha=0.7)
+        return
     edges = np.linspace(*limits, 91)
     density = gaussian_filter(np.histogram2d(z_phot, z, (edges, edges))[0], 1.0)
     density /= density.max() + 1e-12
@@ -55,10 +61,8 @@ def _density(ax: Axes, z: np.ndarray, z_phot: np.ndarray, limits: tuple[float, f
     ax.contourf(
         centres, centres, density, [0.02, 0.05, 0.1, 0.2, 0.4, 0.7, 1.01], colors=shades, zorder=2
     )
-    ax.plot(limits, limits, color="black", lw=0.7, ls="-")
     centre, bias, sigma = _binned(z, z_phot - z, 10)
     ax.errorbar(centre, centre + bias, sigma, fmt="o", ms=3.5, color=RED, capsize=2, zorder=3)
-    ax.set(xlim=limits, ylim=limits, xlabel=Z_SPEC, ylabel=Z_PHOT, aspect="equal")
 
 
 def against_truth(rows: Rows) -> Plot:
@@ -67,12 +71,12 @@ def against_truth(rows: Rows) -> Plot:
     for ax, (label, z_phot) in zip(axes, estimates.items(), strict=True):
         _density(ax, z, z_phot, span(z, rows["z_phot"]))
         ax.set_title(rf"{label}: $\sigma_3$ = {clipped_sigma(z_phot - z)[0]:.4f}")
-    caption = (
-        "Contours at 2, 5, 10, 20, 40 and 70% of the peak density, with single objects outside "
-        "them. The marks give "
-        "the mean and sigma_3 in bins of true redshift. Islands away from the line are "
-        "catastrophic failures."
-    )
+    caption = "Islands away from the line are catastrophic failures."
+    if len(z) >= FEW_ROWS:
+        caption = (
+            "Contours at 2, 5, 10, 20, 40 and 70% of the peak density, with single objects outside "
+            f"them. The marks give the mean and sigma_3 in bins of true redshift. {caption}"
+        )
     return finish(figure, "z_phot_z_spec", "Photometric against spectroscopic redshift", caption)
 
 
@@ -94,6 +98,7 @@ def residual_slices(rows: Rows) -> Plot:
                 label=label.split()[0],
             )
         ax.axvline(0, color="black", lw=0.6)
+        ax.set_ylim(0, max(ax.get_ylim()[1], 1))
         ax.set(title=f"{low:.2f} < z < {high:.2f}", xlabel="z_phot - z_spec", ylabel="objects")
         ax.locator_params(nbins=3)
     if "z_phot_corr" in rows:
@@ -109,6 +114,11 @@ def residual_trend(rows: Rows) -> Plot:
     z, dz = rows["z_spec"], rows["z_phot"] - rows["z_spec"]
     figure, axes = panels(2)
     for ax, x, label in zip(axes, (z, rows["z_phot"]), (Z_SPEC, Z_PHOT), strict=True):
+        ax.axhline(0, color="black", lw=0.6)
+        ax.set(xlabel=label, ylabel=DZ)
+        if len(z) < FEW_ROWS:
+            ax.plot(x, dz, "o", ms=4, mew=0, color=BLUE, alpha=0.7, label="objects")
+            continue
         centre, bias, sigma = _binned(x, dz, 18)
         for width, alpha in ((2, 0.3), (1, 0.7)):
             band = bias - width * sigma, bias + width * sigma
@@ -124,8 +134,6 @@ def residual_trend(rows: Rows) -> Plot:
                 ls="--",
                 label="mean, corrected",
             )
-        ax.axhline(0, color="black", lw=0.6)
-        ax.set(xlabel=label, ylabel=DZ)
     axes[0].legend(loc="lower left", ncols=2)
     caption = (
         "Only bins of z_phot (right) can be made for objects without spectra, so that is the "

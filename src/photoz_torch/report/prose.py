@@ -36,7 +36,7 @@ def about_rows(results: RunResults) -> list[str]:
         lines[0] += f" The {model} was fitted to the training and validation rows together."
     if (drawn := len(results.score.pdf)) < results.score.row_count:
         lines.append(
-            "The overall figures, the flags and the confusion tables are of all rows. The plots, "
+            "The overall figures, the flags and any near/far tables are of all rows. The plots, "
             f"the control and the other breakdowns are of a random {drawn:,}."
         )
     return lines

@@ -32,7 +32,10 @@ def _if_mixed(results: RunResults, lrg: np.ndarray | None) -> np.ndarray | None:
 
 
 def _residual_plots(results: RunResults, rows: Rows, known: np.ndarray) -> list[Plot]:
-    plots = [point_plots.residual_trend(rows), point_plots.residual_slices(rows)]
+    plots = [point_plots.residual_trend(rows)]
+    if known.sum() < point_plots.FEW_ROWS:
+        return plots
+    plots.append(point_plots.residual_slices(rows))
     features, near_far = results.score.features, results.near_far
     if features.recipe.bands:
         mag, band = features.reference_mag[known], features.recipe.reference

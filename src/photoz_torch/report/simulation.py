@@ -88,5 +88,10 @@ def sections(model: Estimator, real: Features) -> list[Section]:
     """One, or none for a model that learned from spectra alone."""
     if (record := model.simulation_) is None:
         return []
+    if classes := model.object_classes_:  # the record is of the commonest with redshifts
+        real = real.thinned(10 * _POINTS)
+        likeliest = classes.probabilities(model.predict_columns(real)).argmax(1)
+        is_so = likeliest == classes.labels.index(classes.with_redshifts[0])
+        real = real[is_so] if is_so.any() else real
     table = zero_points(record, model.photometry_.bands)
     return [Section("The simulation", [], [table], [colors(record, real)])]

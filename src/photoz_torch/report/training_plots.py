@@ -67,7 +67,10 @@ def progress(stages: Mapping[str, Stage]) -> Plot:
         axes[1].set(xlabel=step_name, ylabel="log evidence, less its maximum")
         axes[1].set_ylim(top=2)
         caption += " The evidence is on a logarithmic scale."
-    if len(stages) > 1:
+    if len(stages) > 4 or max(map(len, stages)) > 12:
+        figure.subplots_adjust(right=0.66)
+        axes[0].legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+    elif len(stages) > 1:
         axes[0].legend(ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
     return finish(figure, "training", "Training", caption)
 

@@ -69,6 +69,10 @@ class Bias:
     coefficients: np.ndarray
     errors: np.ndarray
 
+    @property
+    def sources(self) -> int:
+        return self.errors.shape[1]
+
     @classmethod
     def fit(
         cls, basis: np.ndarray, residuals: np.ndarray, weight: np.ndarray, size: float = 1.0

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from photoz_torch.estimators import Estimator
+from photoz_torch.evaluation.concerns import about_stars
+from photoz_torch.tomography.held_out import HeldOut
 from photoz_torch.tomography.results import Bin
 
 _UNLIKE, _STARS = 0.1, 0.02  # shares of a bin
@@ -20,8 +22,8 @@ def _which(bins: Sequence[Bin], holds: Callable[[Bin], bool]) -> str:
     return f"bin{'s' * (len(numbers) > 1)} {', '.join(numbers)}" if numbers else ""
 
 
-def about_bins(model: Estimator, bins: Sequence[Bin], has_spectra: bool) -> list[str]:
-    found = [] if has_spectra else [NO_SPECTRA]
+def about_bins(model: Estimator, bins: Sequence[Bin], spectra: HeldOut | None) -> list[str]:
+    found = list(spectra.concerns) if spectra else [NO_SPECTRA]
     if model.provenance_.get("simulated"):
         found.append("The model was trained on simulated data.")
     if which := _which(bins, lambda part: not part.rows):
@@ -31,7 +33,7 @@ def about_bins(model: Estimator, bins: Sequence[Bin], has_spectra: bool) -> list
             f"Over {_UNLIKE:.0%} of {which} is like no spectrum. The errors allow for the bias "
             "that models usually have there, but nothing has measured it."
         )
-    if has_spectra and (
+    if spectra and (
         which := _which(bins, lambda x: bool(x.rows) and (x.effective_spectra or 0) < _FEW_SPECTRA)
     ):
         found.append(
@@ -39,9 +41,10 @@ def about_bins(model: Estimator, bins: Sequence[Bin], has_spectra: bool) -> list
         )
     if which := _which(bins, lambda part: (part.stars or 0) > _STARS):
         found.append(f"Over {_STARS:.0%} of {which} is expected to be stars that were not flagged.")
+    found += about_stars(model)
     if not model.object_classes_:
         found.append("The model knows no stars. Any in the catalogue count as galaxies.")
-    if has_spectra:
+    if spectra:
         found.append(
             "The errors leave out any selection of the spectra by redshift at fixed colour and "
             "magnitude, and the sample variance of a small field."

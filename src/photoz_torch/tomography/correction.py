@@ -19,7 +19,7 @@ from photoz_torch.tomography.held_out import LEAST_SPECTRA, Estimates, HeldOut
 from photoz_torch.tomography.tally import Binned, cell_numbers
 
 _UNLIKE_BY_CHANCE = 0.01
-_LARGEST_RESIDUAL = 12.0  # in widths of p(z), so that one wrong spectrum cannot decide a bin
+_LARGEST_RESIDUAL = 12.0  # in widths of p(z). Outliers beyond it are no smooth bias
 _OF_VARIANCE = 0.1  # a variance is measured far more noisily than it is usually wrong
 
 
@@ -40,6 +40,7 @@ class Corrector:
         estimates: For the sample: the model's own, and then those of each fold's.
         basis: The functions of `Bias`, at the sample.
         of_mean, of_variance: The bias of a row's mean, and that of its variance.
+        excess: How far each spectrum lies beyond the largest residual that those take.
         ratio: The catalogue's density over the spectra's, at each spectrum.
         unlike: Which of the sample no spectrum resembles.
     """
@@ -50,6 +51,7 @@ class Corrector:
     basis: np.ndarray
     of_mean: Bias
     of_variance: Bias
+    excess: np.ndarray
     ratio: np.ndarray
     unlike: np.ndarray
 
@@ -67,28 +69,41 @@ class Corrector:
         functions = basis(features, both, np.concatenate(ratios))
         residuals = (spectra.z - spectra.estimates.mean) / spectra.estimates.std
         limit = _LARGEST_RESIDUAL * residual_scale(residuals, spectra.weight)
-        residuals = residuals.clip(-limit, limit)
-        of_mean = Bias.fit(functions[:count], residuals, spectra.weight)
-        of_variance = Bias.fit(functions[:count], residuals**2 - 1, spectra.weight, _OF_VARIANCE)
-        unlike = Coverage.fit(spectra.features, _UNLIKE_BY_CHANCE, model.random_state).outside(
-            sample
+        usual = residuals.clip(-limit, limit)
+        region = Coverage.fit(spectra.features, _UNLIKE_BY_CHANCE, model.random_state)
+        return cls(
+            binned=binned,
+            spectra=spectra,
+            estimates=estimates,
+            basis=functions[count:],
+            of_mean=Bias.fit(functions[:count], usual, spectra.weight),
+            of_variance=Bias.fit(functions[:count], usual**2 - 1, spectra.weight, _OF_VARIANCE),
+            excess=(residuals - usual) * spectra.estimates.std,
+            ratio=ratios[0],
+            unlike=region.outside(sample),
         )
-        of_sample = functions[count:]
-        return cls(binned, spectra, estimates, of_sample, of_mean, of_variance, ratios[0], unlike)
 
     def rows(self, number: int, model: int = 0) -> np.ndarray:
         """Which of the sample a model puts in a bin."""
         return cell_numbers(self.binned.edges, self.estimates[model].z_phot) == number + 1
 
-    def weighted_spectra(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """The redshifts of a bin's own spectra, and weights that make them resemble it."""
+    def spectra_shares(self, number: int) -> np.ndarray:
+        """Weights that make a bin's own spectra resemble it. They add up to 1, if it has any."""
         rows = cell_numbers(self.binned.edges, self.spectra.estimates.z_phot) == number + 1
-        ratio = self.ratio[rows].clip(1e-9, LARGEST_WEIGHT)
-        return self.spectra.z[rows], self.spectra.weight[rows] * ratio
+        weight = rows * self.spectra.weight * self.ratio.clip(1e-9, LARGEST_WEIGHT)
+        return weight / max(weight.sum(), 1e-300)
 
     def effective_spectra(self, number: int) -> float:
-        weight = self.weighted_spectra(number)[1]
-        return effective_rows(weight) if len(weight) else 0.0
+        shares = self.spectra_shares(number)
+        return effective_rows(shares) if shares.any() else 0.0
+
+    def outlier_shares(self, number: int) -> np.ndarray:
+        """The share of a bin to put at each spectrum that p(z) excludes.
+
+        One such spectrum may be wrong, and counts only in the errors. Many count in full.
+        """
+        shares = self.spectra_shares(number) * (self.excess != 0)
+        return shares * (1 - 1 / effective_rows(shares)) if shares.any() else shares
 
     def shares(self, rows: np.ndarray) -> np.ndarray:
         weight = (self.binned.weight * self.binned.stands_for)[rows]
@@ -102,11 +117,11 @@ class Corrector:
         """For the bin of this number, with its stack's moments. `of_mean`'s errors come first."""
         rows = self.rows(number)
         parts = self._by_spectra(rows, mean), self._by_folds(number, mean)
+        by_outliers = self._by_outliers(number, mean, variance)
         own = np.zeros((2, len(self.binned.edges) - 1, 4))  # sources that no other bin shares
-        own[:, number, :2] = self._by_chance(rows, mean)
-        own[:, number, 2:] = self._by_unseen_outliers(number, mean, variance)
+        own[:, number] = np.hstack([self._by_chance(rows, mean), by_outliers.errors])
         errors = [part.errors for part in parts] + [own.reshape(2, -1)]
-        return Change(parts[0].best + parts[1].best, np.hstack(errors))
+        return Change(parts[0].best + parts[1].best + by_outliers.best, np.hstack(errors))
 
     def _by_spectra(self, rows: np.ndarray, mean: float) -> Change:
         own, shares = self.estimates[0].take(rows), self.shares(rows)
@@ -143,9 +158,13 @@ class Corrector:
         of_squares += (self.of_variance.scale * own.std**2) ** 2
         return np.diag(np.sqrt([squared_shares @ variances, squared_shares @ of_squares]))
 
-    def _by_unseen_outliers(self, number: int, mean: float, variance: float) -> np.ndarray:
-        """n spectra cannot rule out that one object in n lies anywhere at all."""
-        offsets = np.linspace(0, self.spectra.z.max(), 100) - mean
-        effects = np.array([offsets, offsets**2 - variance])
-        share = 1 / (self.effective_spectra(number) + LEAST_SPECTRA)
-        return share * np.linalg.cholesky(effects @ effects.T / len(offsets) + 1e-15 * np.eye(2))
+    def _by_outliers(self, number: int, mean: float, variance: float) -> Change:
+        """Those among the spectra; and n spectra cannot rule out that one in n lies anywhere."""
+        offsets = self.spectra.z - mean
+        seen = np.array([self.excess, offsets**2 - (offsets - self.excess) ** 2])
+        anywhere = np.linspace(0, self.spectra.z.max(), 100) - mean
+        unseen = np.array([anywhere, anywhere**2 - variance]) / np.sqrt(len(anywhere))
+        unseen /= self.effective_spectra(number) + LEAST_SPECTRA
+        effects = np.hstack([seen * self.spectra_shares(number), unseen])
+        errors = np.linalg.cholesky(effects @ effects.T + 1e-15 * np.eye(2))
+        return Change(seen @ self.outlier_shares(number), errors)

@@ -10,12 +10,12 @@ from sklearn.base import clone
 
 from photoz_torch.errors import PhotozError, check_count
 from photoz_torch.estimators import Estimator, arguments
-from photoz_torch.estimators.classes import read_labels
+from photoz_torch.estimators.classes import LEAST_ROWS, read_labels
 from photoz_torch.evaluation.experiment import quietly
-from photoz_torch.evaluation.selection import true_redshifts
 from photoz_torch.evaluation.splits import find_objects, k_folds
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.overlap import training_share
+from photoz_torch.placeholders import is_redshift
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +63,13 @@ class TrainingSet:
     target: Features | None = None
     init_from: Estimator | None = None
 
+    def _is_rare(self) -> np.ndarray:
+        """Rows of a class that is too small for a p(z). Every fold must keep them, to know it."""
+        if self.classes is None:
+            return np.zeros(len(self.z), bool)
+        _, numbers, counts = np.unique(self.classes, return_inverse=True, return_counts=True)
+        return counts[numbers] < LEAST_ROWS
+
     def fit_folds(
         self, model: Estimator, folds: int | None = None
     ) -> tuple[np.ndarray, list[Estimator]]:
@@ -73,8 +80,10 @@ class TrainingSet:
         _check_enough(len(np.unique(self.objects)))
         fold, models = np.zeros(len(self.z), int), []
         pairs = k_folds(self.objects, np.ones(len(self.z), bool), folds, model.random_state)
-        for number, (rows, held_out) in enumerate(pairs):
+        log.info("the errors need %d more fits, each nearly as long as the training", folds)
+        for number, (others, held_out) in enumerate(pairs):
             log.info("fitting the model again, without fold %d of %d", number + 1, folds)
+            rows = others | self._is_rare()
             # Seeds of their own show the model's variance. A student would cost more than it saves.
             seed = (model.random_state + number + 1) % 2**32
             copy = clone(model).set_if_known(random_state=seed, tolerance=0, priors=None)
@@ -94,9 +103,24 @@ def _check_enough(spectra: int) -> None:
         )
 
 
-def _has_redshift(model: Estimator, z: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
-    stellar = model.object_classes_.stellar if model.object_classes_ else []
-    return np.isfinite(true_redshifts(z, classes, stellar))
+def _class_weights(model: Estimator, z: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+    """0 for a row without a redshift. The others get the mix of classes that the priors state."""
+    classes = model.object_classes_
+    if classes is None or labels is None:
+        return is_redshift(z).astype(float)
+    factors = classes.mix(model.get_params(deep=False)["priors"]) / classes.shares
+    factors *= np.isin(classes.labels, classes.with_redshifts)
+    return is_redshift(z) * np.append(factors, 0)[classes.numbers(labels)]
+
+
+def _about_labels(model: Estimator, labels: np.ndarray | None) -> list[str]:
+    classes = model.object_classes_
+    if labels is not None or not classes or len(classes.with_redshifts) < 2:
+        return []
+    return [
+        "The spectra have no classes, so they must have the catalogue's own mix of "
+        f"{' and '.join(classes.with_redshifts)}. Any other is taken for a bias."
+    ]
 
 
 @dataclass(frozen=True)
@@ -109,6 +133,7 @@ class HeldOut:
         features, z, weight: The spectra.
         estimates: What those copies say of them.
         models: The copies. There are none if the spectra are new to the model itself.
+        concerns: What to worry about, in words.
     """
 
     features: Features
@@ -116,6 +141,7 @@ class HeldOut:
     weight: np.ndarray
     estimates: Estimates
     models: list[Estimator]
+    concerns: list[str]
 
     @classmethod
     def cross_validated(
@@ -155,8 +181,15 @@ class HeldOut:
         for number, copy in enumerate(models):
             _follow_priors(copy, model)
             values[:, fold == number] = Estimates.of(copy, rows.features[fold == number])
-        known = _has_redshift(model, rows.z, rows.classes)
-        return cls._of(rows.features, rows.z, rows.weight * known, Estimates(*values), models)
+        weight = rows.weight * _class_weights(model, rows.z, rows.classes)
+        concerns = _about_labels(model, rows.classes)
+        old = rows.init_from
+        if old and (seen := training_share(rows.features, old.provenance_)) > _MOST_SEEN:
+            concerns.append(
+                f"About {seen:.0%} of the spectra trained the model before it was fine-tuned. No "
+                "fold can hold those out, so the errors may be too small."
+            )
+        return cls._of(rows.features, rows.z, weight, Estimates(*values), models, concerns)
 
     @classmethod
     def independent(cls, model: Estimator, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -168,8 +201,9 @@ class HeldOut:
                 f"about {seen:.0%} of these spectra trained the model, so they cannot check it; "
                 "give only new ones, or have the training set cross-validated"
             )
-        weight = arguments.sample_weights(sample_weight, len(z)) * _has_redshift(model, z, None)
-        return cls._of(features, z, weight, Estimates.of(model, features), [])
+        weight = arguments.sample_weights(sample_weight, len(z)) * is_redshift(z)
+        estimates = Estimates.of(model, features)
+        return cls._of(features, z, weight, estimates, [], _about_labels(model, None))
 
     @classmethod
     def of_run(cls, model: Estimator, run: str | PathLike) -> Self | None:
@@ -190,11 +224,12 @@ class HeldOut:
         weight: np.ndarray,
         estimates: Estimates,
         models: list[Estimator],
+        concerns: list[str],
     ) -> Self:
         usable = (weight > 0) & np.isfinite(estimates).all(0)
         _check_enough(int(usable.sum()))
         weight = weight[usable] / weight[usable].mean()
-        return cls(features[usable], z[usable], weight, estimates.take(usable), models)
+        return cls(features[usable], z[usable], weight, estimates.take(usable), models, concerns)
 
 
 def _follow_priors(copy: Estimator, model: Estimator) -> None:

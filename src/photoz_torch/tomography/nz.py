@@ -70,7 +70,7 @@ def tomography(
 
     columns, pdf = model.predict_all(binned.features)
     own = Estimates(columns["z_phot"], *pdf.moments())
-    grid = _grid(model, own)
+    grid = _grid(model, own, spectra)
     found = [_stacked(model, binned, own, pdf, grid, n) for n in range(len(binned.edges) - 1)]
     covariance = None
     if spectra:
@@ -83,7 +83,7 @@ def tomography(
         spectra=len(spectra.z) if spectra else 0,
         folds=len(spectra.models) if spectra else 0,
         left_out={reason: count for reason, count in binned.left_out.items() if count},
-        concerns=[*mismatches, *concerns.about_bins(model, found, bool(spectra))],
+        concerns=[*mismatches, *concerns.about_bins(model, found, spectra)],
     )
 
 
@@ -99,9 +99,10 @@ def _pieces(
     return files, files
 
 
-def _grid(model: Estimator, own: Estimates) -> Grid:
-    """That of `photoz predict`, or longer if many p(z) reach beyond it."""
-    reach = min(np.ceil(10 * np.quantile(own.mean + 3 * own.std, 0.99)) / 10, MAX_REDSHIFT)
+def _grid(model: Estimator, own: Estimates, spectra: HeldOut | None) -> Grid:
+    """That of `photoz predict`, or longer if many p(z), or any spectra, reach beyond it."""
+    reach = max(np.quantile(own.mean + 3 * own.std, 0.99), 1.1 * spectra.z.max() if spectra else 0)
+    reach = min(np.ceil(10 * reach) / 10, MAX_REDSHIFT)
     return Grid(np.linspace(0, *default_grid(model, max(default_grid(model)[0], reach))))
 
 
@@ -140,17 +141,15 @@ def _all_corrected(
     bins: list[Bin], corrector: Corrector, pdf: Mixture, grid: Grid, realisations: int
 ) -> tuple[list[Bin], np.ndarray]:
     """The corrected bins, and the covariance of their means and widths."""
-    corrected, errors = list(bins), {}
+    corrected, places, responses = list(bins), [], []
     for number, part in enumerate(bins):
-        if part.stack:
-            result = _corrected(part, number, corrector, pdf, grid, realisations)
-            corrected[number], (errors[number], errors[len(bins) + number]) = result
-    covariance, responses = (
-        np.full((2 * len(bins), 2 * len(bins)), np.nan),
-        np.array([*errors.values()]),
-    )
-    if errors:
-        covariance[np.ix_([*errors], [*errors])] = responses @ responses.T
+        if part.rows:
+            corrected[number], errors = _corrected(part, number, corrector, pdf, grid, realisations)
+            places += [number, len(bins) + number]
+            responses += list(errors)
+    covariance = np.full((2 * len(bins), 2 * len(bins)), np.nan)
+    if places:
+        covariance[np.ix_(places, places)] = np.inner(responses, responses)
     return corrected, covariance
 
 
@@ -161,33 +160,37 @@ def _corrected(
     stack, bias = part.stack, corrector.of_mean
     assert stack is not None
     (shift, widening), errors = corrector.change(number, stack.mean, stack.width**2)
-    mean = stack.mean + shift
-    width = np.sqrt(max(stack.width**2 + widening - shift**2, _LEAST_VARIANCE * stack.width**2))
-    errors = errors / [[1], [2 * width]]
+    least = _LEAST_VARIANCE * stack.width**2
+    mean, variance = stack.mean + shift, max(stack.width**2 + widening - shift**2, least)
+    errors[1] -= 2 * shift * errors[0]  # they were about the stack's mean
 
     # Each cell moves by the mean bias of the rows that contribute to it.
     rows = corrector.rows(number)
     shares = corrector.shares(rows)[:, None]
     sums = _summed_pdf(pdf[rows], np.hstack([shares, shares * corrector.shifts(rows)]), grid)
-    mass, moves = sums[0], sums[1:] / (sums[0] + 1e-9)
+    moves, z = sums[1:] / (sums[0] + 1e-9), corrector.spectra.z
+    mass = grid.with_points(sums[0], z, corrector.outlier_shares(number))
+
+    def density(draw: np.ndarray) -> np.ndarray:
+        """For these values of the sources of error."""
+        moved = grid.moved(mass, (bias.coefficients + bias.errors @ draw[: bias.sources]) @ moves)
+        width = np.sqrt(max(variance + errors[1] @ draw, least))
+        return grid.density(grid.with_moments(moved, mean + errors[0] @ draw, width))
+
     draws = np.random.default_rng(0).standard_normal((realisations, errors.shape[1]))  # all bins'
-    coefficients = bias.coefficients + draws[:, : bias.errors.shape[1]] @ bias.errors.T
-    means, widths = mean + draws @ errors[0], width * np.exp(draws @ errors[1] / width)
-    drawn = zip(coefficients @ moves, means, widths, strict=True)
-    densities = grid.density(np.array([grid.moved(mass, *each) for each in drawn]))
-    mean_error, width_error = np.linalg.norm(errors, axis=1).tolist()
-    z, weight = corrector.weighted_spectra(number)
+    densities, width = np.array([density(draw) for draw in draws]), float(np.sqrt(variance))
+    responses, weight = errors / [[1], [2 * width]], corrector.spectra_shares(number)
     result = replace(
         part,
         mean=float(mean),
-        mean_error=mean_error,
-        width=float(width),
-        width_error=width_error,
-        nz=grid.density(grid.moved(mass, bias.coefficients @ moves, mean, width)),
+        mean_error=float(np.linalg.norm(responses[0])),
+        width=width,
+        width_error=float(np.linalg.norm(responses[1])),
+        nz=density(np.zeros(errors.shape[1])),
         nz_error=densities.std(0, ddof=1),
         realisations=densities,
-        weighted_spectra=grid.of_points(z, weight) if len(z) else None,
+        weighted_spectra=grid.of_points(z, weight) if weight.any() else None,
         effective_spectra=corrector.effective_spectra(number),
         unlike_spectra=float(shares[:, 0] @ corrector.unlike[rows]),
     )
-    return result, errors
+    return result, responses

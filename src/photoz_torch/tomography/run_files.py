@@ -92,7 +92,7 @@ def save_validation(model_file: Path, trained: Trained, validation: Validation) 
     """The folds of `split.folds`."""
     rows = _kept_rows(trained)
     fold = validation.fold_of_row[rows]
-    # Rows outside the range of redshifts teach no model's z_phot, so any may take them.
+    # Rows outside the range of redshifts teach no network their redshifts, so any may take them.
     fold = np.where(fold < 0, rows % len(validation.models), fold)
     _save_folds(model_file, fold, validation.models)
 
@@ -113,14 +113,14 @@ def load_folds(
     z, weight, fit_weight, objects = (arrays[name] for name in _PER_ROW)
     classes = arrays["classes"].astype(object) if "classes" in arrays else None
     rows = TrainingSet(_features("", arrays, model), z, classes, weight, fit_weight, objects)
+    if "init_from" in arrays:
+        rows = replace(rows, init_from=from_bytes(arrays["init_from"].tobytes(), device))
     if saved := _read(model_file, FOLDS):
         contents = (saved[f"model_{number}"].tobytes() for number in range(saved["folds"]))
         return rows, saved["fold"], [from_bytes(content, device) for content in contents]
 
     if "target_flux" in arrays:
         rows = replace(rows, target=_features("target_", arrays, model))
-    if "init_from" in arrays:
-        rows = replace(rows, init_from=from_bytes(arrays["init_from"].tobytes(), device))
     fold, models = rows.fit_folds(model)
     try:
         _save_folds(model_file, fold, models)

@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Over the rows of each cell or bin. A row's weight leaves out its chance of being a star."""
+    """Over the rows of each cell or bin. A row's chance of having no redshift is `star_weight`."""
 
     rows: np.ndarray
     weight: np.ndarray
@@ -94,13 +94,16 @@ def _predict(
     wanted, left_out = apply_cuts(piece.cuts | weighed)
     features, weight = piece.features[wanted], piece.weight[wanted]
     columns, pdf = model.predict_all(features)
-    usable = {"no redshift": np.isfinite(columns["z_phot"])}
-    kept, more = apply_cuts(usable | {"likely stars": columns["flags"] & Flag.LIKELY_STAR == 0})
+    cuts, chance = {"no redshift": np.isfinite(columns["z_phot"])}, np.ones(len(weight))
+    if classes := model.object_classes_:
+        chance = classes.redshift_probability(columns)
+        cuts["likely stars"] = columns["flags"] & Flag.LIKELY_STAR == 0
+        cuts["likely of another class without redshifts"] = chance >= 0.5
+    kept, more = apply_cuts(cuts)
 
-    classes, (mean, std) = model.object_classes_, pdf.moments()
-    of_stars = weight * (classes.star_probability(columns) if classes else 0)
-    weight = weight - of_stars
-    terms = Sums(np.ones(len(weight)), weight, weight * mean, weight * (mean**2 + std**2), of_stars)
+    (mean, std), counted = pdf.moments(), weight * chance
+    moments = counted * mean, counted * (mean**2 + std**2)
+    terms = Sums(np.ones(len(weight)), counted, *moments, weight - counted)
     places = cell_numbers(cells, columns["z_phot"][kept])
     return places, np.array(terms)[:, kept], features[kept], left_out | more
 
@@ -118,6 +121,14 @@ def _equal_numbers(rows: np.ndarray, bins: int) -> np.ndarray:
     return np.unique(np.clip([filled[0] - 1, *inner, filled[-1]], 0, len(rows) - 2))
 
 
+def _cells(bins: int | np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """The edges of the cells to sum in, each one's stratum, and the rows to sample of a stratum."""
+    if isinstance(bins, int):  # their edges are not known until the end
+        edges = (_CELL * np.arange(-1, _CELLS + 1)).round(6)
+        return edges, np.zeros(len(edges) + 1, int), max(SAMPLE_ROWS, _LEAST_OF_A_BIN * bins)
+    return bins, np.arange(len(bins) + 1), max(SAMPLE_ROWS // (len(bins) - 1), _LEAST_OF_A_BIN)
+
+
 def in_bins(
     model: Estimator,
     pieces: Iterable[Piece],
@@ -125,12 +136,7 @@ def in_bins(
     advance: Callable[[int], None],
 ) -> Binned:
     """Predict every row. `advance` gets the number of rows of each step."""
-    if isinstance(bins, int):
-        cells = (_CELL * np.arange(-1, _CELLS + 1)).round(6)
-        most = max(SAMPLE_ROWS, _LEAST_OF_A_BIN * bins)
-    else:
-        cells, most = bins, max(SAMPLE_ROWS // (len(bins) - 1), _LEAST_OF_A_BIN)
-    stratum_of_cell = np.arange(len(cells) + 1) * (not isinstance(bins, int))
+    cells, stratum_of_cell, most = _cells(bins)
     sums, rng = np.zeros((len(Sums._fields), len(cells) + 1)), np.random.default_rng(0)
     sample, limits = None, np.ones(stratum_of_cell[-1] + 1)
     left_out: Counter[str] = Counter()
@@ -148,7 +154,9 @@ def in_bins(
             left_out.update(counts)
             advance(len(places) + sum(counts.values()))
 
-    if sample is None or not len(sample.keys):
+    if sample is None or not len(sample.keys) + left_out.total():
+        raise PhotozError("the catalogue has no rows")
+    if not len(sample.keys):
         raise PhotozError(f"no row is left to put in a bin (removed: {describe_cuts(left_out)})")
     chosen = _equal_numbers(sums[0], bins) if isinstance(bins, int) else np.arange(len(cells))
     of_bins = Sums(*np.add.reduceat(sums, chosen + 1, axis=1)[:, :-1])
