@@ -126,6 +126,24 @@ def with_pdf(card, folder):
     card.add("--mixture: bytes a row", stored, most=200)
 
 
+def binning(card, folder):
+    """`photoz nz` with new spectra, so that no fold is fitted."""
+    table, z = benchmark_set("gg")[1]
+    write_table(folder / "spectra.parquet", pa.table(table | {"redshift": z}))
+    source, options = (
+        folder / "in.parquet",
+        ("--spectra", folder / "spectra.parquet", "--overwrite"),
+    )
+    for millions in (1, 10):
+        make_catalogue(source, millions)
+        words = "nz", folder / "ensemble.photoz", source, "-o", folder / "nz", *options
+        _, seconds, peak = in_new_process(_PHOTOZ, *words)
+        card.add(f"nz, {millions} million rows: seconds", seconds)
+        card.add(f"nz, {millions} million rows: peak GB", peak)
+    card.add("nz, 10 million rows: in times predict", seconds / predict(folder, source)[0])
+    source.unlink()
+
+
 def small_jobs(card, folder):
     # As pip has done for torch, and does for us in any install but an editable one.
     compileall.compile_dir(Path(photoz_torch.__file__).parent, quiet=1)
@@ -235,7 +253,7 @@ COPIERS = {
 }
 PARTS = {
     part.__name__: part
-    for part in (small_jobs, evaluating, with_pdf, methods, integrations, formats)
+    for part in (small_jobs, evaluating, binning, with_pdf, methods, integrations, formats)
 }
 
 if __name__ == "__main__":

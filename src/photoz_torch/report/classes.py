@@ -11,7 +11,7 @@ from photoz_torch.report.tables import cell, label
 
 _BY_CLASS = ("rows", "nmad", "outliers", "bias", "coverage_68")
 _LEVELS = np.array([0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 1.001])
-_LEAST_ROWS = 10  # in a step of probability
+_LEAST_ROWS = 10  # for a class's metrics, or for a step of probability
 
 
 def _share(value: float) -> str:
@@ -35,7 +35,10 @@ def confusion(score: ClassScore) -> Table:
 
 
 def redshifts(score: ClassScore) -> Table:
-    rows = [[name, *(cell(part, x) for x in _BY_CLASS)] for name, part in score.redshifts.items()]
+    rows = []
+    for name, part in score.redshifts.items():
+        shown = part if part["rows"] >= _LEAST_ROWS else {"rows": part["rows"]}
+        rows.append([name, *(cell(shown, metric) for metric in _BY_CLASS)])
     note = (
         "These are of z_phot and p(z) as they are written, for which the true class is not known."
     )

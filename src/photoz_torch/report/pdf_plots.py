@@ -87,7 +87,7 @@ def examples(rows: Rows, pdf: Mixture) -> Plot:
         ax.locator_params(nbins=3)
     caption = (
         "Chosen by the width of p(z), not by success. The solid line is the true redshift, the "
-        "dashed one z_phot."
+        "dashed one z_phot. Faint tails, which can make z_err large, are not drawn."
     )
     return finish(figure, "examples", "Some distributions", caption)
 

@@ -117,7 +117,7 @@ def residual_trend(rows: Rows) -> Plot:
         ax.axhline(0, color="black", lw=0.6)
         ax.set(xlabel=label, ylabel=DZ)
         if len(z) < FEW_ROWS:
-            ax.plot(x, dz, "o", ms=4, mew=0, color=BLUE, alpha=0.7, label="objects")
+            ax.plot(x, dz, "o", ms=4, mew=0, color=BLUE, alpha=0.7)
             continue
         centre, bias, sigma = _binned(x, dz, 18)
         for width, alpha in ((2, 0.3), (1, 0.7)):
@@ -134,7 +134,8 @@ def residual_trend(rows: Rows) -> Plot:
                 ls="--",
                 label="mean, corrected",
             )
-    axes[0].legend(loc="lower left", ncols=2)
+    if len(z) >= FEW_ROWS:
+        axes[0].legend(loc="lower left", ncols=2)
     caption = (
         "Only bins of z_phot (right) can be made for objects without spectra, so that is the "
         "bias a user meets."
