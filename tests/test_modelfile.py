@@ -48,6 +48,14 @@ def test_a_format_1_ensemble_takes_a_non_detection_for_a_gap(galaxies):
         assert (unseen["flags"] & Flag.MISSING_BAND).all()
 
 
+def test_a_part_of_a_loaded_model_can_be_saved_alone(model_files, galaxies, tmp_path):
+    near = load(model_files["two_step"]).near_
+    save(near, tmp_path / "near.photoz")
+    assert_allclose(
+        load(tmp_path / "near.photoz").predict(galaxies.test), near.predict(galaxies.test)
+    )
+
+
 def altered(source, target, change):
     with zipfile.ZipFile(source) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}

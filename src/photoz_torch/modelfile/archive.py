@@ -136,7 +136,7 @@ def _decode(
     if "kind" in value:
         kind, settings = value["kind"], each(value["settings"])
         model = ClassEnsemble(**settings) if kind == ClassEnsemble.kind else build(kind, **settings)
-        return model.set_if_known(device=device).restore(each(value["state"]))
+        return model.set_if_known(device=device).restore(each(value["state"]) | {"provenance_": {}})
     ((tag, content),) = value.items()
     if tag == "array":
         return arrays.pop(content)  # once each, or a small file could ask for any amount of work
