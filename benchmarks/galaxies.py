@@ -10,6 +10,7 @@ from common import Scorecard, benchmark_set, in_new_process, timed, train
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from photoz_torch import BayesianMLPRegressor
 
@@ -50,6 +51,7 @@ def accuracy(card):
             card.add("gg: nearer ones that are mistaken for them", 1 - test["beyond"]["recall"][0])
 
 
+@threadpool_limits.wrap(limits=1)  # on two, scikit-learn's thread pools get in each other's way
 def speed(card):
     """The time that each takes to the same RMS, on standardised inputs and redshifts."""
     fit, test = (rows.where(rows.z <= 0.27) for rows in benchmark_set("gg"))
