@@ -99,6 +99,12 @@ def distinct(sources: Sequence[Source]) -> list[Source]:
     return list(first.values())
 
 
+def total_rows(sources: Sequence[Source]) -> int | None:
+    """None if some table's rows can only be counted by reading it."""
+    counts = [source.rows for source in sources if source.rows is not None]
+    return sum(counts) if len(counts) == len(sources) else None
+
+
 def row_ranges(start: int, stop: int, step: int = CHUNK_ROWS) -> list[tuple[int, int]]:
     """Consecutive ranges. An empty span gives one, so that an empty table keeps its columns."""
     return [(first, min(first + step, stop)) for first in range(start, max(stop, start + 1), step)]

@@ -16,7 +16,7 @@ from photoz_torch.pdf import Mixture
 Bins = int | Sequence[float] | np.ndarray  # how many of equal numbers, or their edges
 
 MOST_BINS = 50
-_CHUNK_ROWS = 10_000
+_CHUNK_ROWS = 4000
 _USUAL_BINS, _ROWS_A_BIN = 4, 50
 
 
@@ -26,6 +26,15 @@ class StackedNz(TypedDict):
     edges: list[float]
     stacked: list[float]  # the mean p(z)
     true: NotRequired[list[float]]
+
+
+def summed_pdf(pdf: Mixture, factors: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Each cell's probability, summed over the rows with (rows,) or (rows, sums) `factors`."""
+    sums = np.zeros((*factors.shape[1:], len(edges) - 1))
+    for start in range(0, len(pdf), _CHUNK_ROWS):
+        rows = slice(start, start + _CHUNK_ROWS)
+        sums += factors[rows].T @ np.nan_to_num(pdf[rows].in_bins(edges), copy=False)
+    return sums
 
 
 def stacked_nz(
@@ -41,10 +50,7 @@ def stacked_nz(
     """
     weight = np.ones(len(pdf)) if weight is None else np.asarray(weight, float)
     weight = weight * np.isfinite(pdf.weights[:, 0])
-    sums = np.zeros(len(edges) - 1)
-    for start in range(0, len(pdf), _CHUNK_ROWS):
-        rows = slice(start, start + _CHUNK_ROWS)
-        sums += weight[rows] @ np.nan_to_num(pdf[rows].in_bins(edges))
+    sums = summed_pdf(pdf, weight, edges)
     scale = max(weight.sum(), 1e-300) * np.diff(edges)
     result = StackedNz(edges=np.asarray(edges).tolist(), stacked=(sums / scale).tolist())
     if z is not None:

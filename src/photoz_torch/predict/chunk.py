@@ -70,6 +70,11 @@ def default_grid(
     return z_max, points
 
 
+def cell_edges(grid: np.ndarray) -> np.ndarray:
+    """Of the cell around each point. The first and the last are half cells."""
+    return np.concatenate([grid[:1], (grid[1:] + grid[:-1]) / 2, grid[-1:]])
+
+
 def grid_columns(
     columns: dict[str, np.ndarray], pdf: Mixture, grid: np.ndarray
 ) -> dict[str, np.ndarray]:
@@ -78,7 +83,7 @@ def grid_columns(
     Each value is the mean density around its point, so that no narrow peak is missed. A row that
     has nothing on the grid is 0 throughout, and so adds nothing to a sum.
     """
-    edges = np.concatenate([grid[:1], (grid[1:] + grid[:-1]) / 2, grid[-1:]])
+    edges = cell_edges(grid)
     density = pdf.in_bins(edges)
     density[np.isnan(density[:, 0])] = 0
     mass = density.sum(1)

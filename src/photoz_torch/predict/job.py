@@ -21,7 +21,7 @@ from photoz_torch.catalog.read import (
     stored_names,
     with_gaps,
 )
-from photoz_torch.catalog.source import Source, distinct
+from photoz_torch.catalog.source import Source, distinct, total_rows
 from photoz_torch.catalog.write import check_format, check_free, write_table
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
@@ -216,8 +216,7 @@ def predict_files(
         "set of columns": [copied, request.id, request.position, request.mixture],
         "p(z) grid": request.grid,
     }
-    counts = [source.rows for source in sources if source.rows is not None]
-    total = sum(counts) if len(counts) == len(sources) else None
+    total = total_rows(sources)
 
     def advance(rows: int) -> None:
         progress(rows, total)

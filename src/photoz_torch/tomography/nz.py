@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from photoz_torch.catalog.source import row_ranges
+from photoz_torch.catalog.source import total_rows
 from photoz_torch.errors import PhotozError, check_count
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.condition import Condition
-from photoz_torch.evaluation.nz import Bins, checked_bins
+from photoz_torch.evaluation.nz import Bins, checked_bins, summed_pdf
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.sources import find_photometry
@@ -26,7 +25,6 @@ from photoz_torch.tomography.shapes import Grid
 from photoz_torch.tomography.tally import Binned, Piece, cell_numbers, in_bins
 
 MOST_REALISATIONS = 10_000
-_CHUNK_ROWS = 4000
 _LEAST_VARIANCE = 0.1  # of the stack's, however noisy the correction is
 
 
@@ -64,7 +62,7 @@ def tomography(
     if model.lower_ < 0:
         raise PhotozError("this model's target is signed, so it is no redshift and has no n(z)")
     files, pieces = _pieces(model, X, weight, where, photometry)
-    total = files.rows if files else None
+    total = total_rows(files.sources) if files else None
     binned = in_bins(model, pieces, edges, lambda rows: progress(rows, total))
     mismatches = files.mismatches() if files else []
 
@@ -106,24 +104,18 @@ def _grid(model: Estimator, own: Estimates, spectra: HeldOut | None) -> Grid:
     return Grid(np.linspace(0, *default_grid(model, max(default_grid(model)[0], reach))))
 
 
-def _summed_pdf(pdf: Mixture, factors: np.ndarray, grid: Grid) -> np.ndarray:
-    """For (rows, sums) `factors`, each sum of the rows' probabilities: (sums, cells)."""
-    chunks = (slice(*ends) for ends in row_ranges(0, len(pdf), _CHUNK_ROWS))
-    return np.sum([factors[rows].T @ pdf[rows].in_bins(grid.edges) for rows in chunks], axis=0)
-
-
 def _stacked(
     model: Estimator, binned: Binned, own: Estimates, pdf: Mixture, grid: Grid, number: int
 ) -> Bin:
     """The moments are of all its rows, and the shape is of the sample."""
-    low, high = list(pairwise(binned.edges.tolist()))[number]
+    low, high = binned.edges[number : number + 2].tolist()
     count, weight, z, z_squared, stars = (float(values[number]) for values in binned.sums)
     rows = cell_numbers(binned.edges, own.z_phot) == number + 1
     if not rows.any():
         return Bin(low=low, high=high)
     mean = z / weight
     width = np.sqrt(max(z_squared / weight - mean**2, 1e-12))
-    density = grid.density(_summed_pdf(pdf[rows], binned.weight[rows, None], grid)[0])
+    density = grid.density(summed_pdf(pdf[rows], binned.weight[rows], grid.edges))
     return Bin(
         low=low,
         high=high,
@@ -167,7 +159,7 @@ def _corrected(
     # Each cell moves by the mean bias of the rows that contribute to it.
     rows = corrector.rows(number)
     shares = corrector.shares(rows)[:, None]
-    sums = _summed_pdf(pdf[rows], np.hstack([shares, shares * corrector.shifts(rows)]), grid)
+    sums = summed_pdf(pdf[rows], np.hstack([shares, shares * corrector.shifts(rows)]), grid.edges)
     moves, z = sums[1:] / (sums[0] + 1e-9), corrector.spectra.z
     mass = grid.with_points(sums[0], z, corrector.outlier_shares(number))
 

@@ -50,11 +50,6 @@ class Files:
         if not isinstance(self.weight, str | None):
             raise PhotozError("for files, weight must be the name of a column")
 
-    @property
-    def rows(self) -> int | None:
-        counts = [source.rows for source in self.sources if source.rows is not None]
-        return sum(counts) if len(counts) == len(self.sources) else None
-
     def __iter__(self) -> Iterator[Piece]:
         others = [*filter(None, [self.weight]), *(self.where.columns if self.where else ())]
         for source in self.sources:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
+from photoz_torch.predict.chunk import cell_edges
 from photoz_torch.tomography.results import Distribution
 
 _ADJUSTMENTS = 3  # what moves off the grid is lost, so one step falls a little short
@@ -22,7 +23,7 @@ class Grid:
 
     @cached_property
     def edges(self) -> np.ndarray:
-        return np.concatenate([self.z[:1], (self.z[1:] + self.z[:-1]) / 2, self.z[-1:]])
+        return cell_edges(self.z)
 
     def density(self, mass: np.ndarray) -> np.ndarray:
         return mass / np.maximum(mass.sum(-1, keepdims=True), 1e-300) / np.diff(self.edges)
