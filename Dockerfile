@@ -1,4 +1,4 @@
-FROM python:3.11.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # cpu, or a CUDA build of torch such as cu130, which brings its own CUDA libraries.
 ARG TORCH=cpu

@@ -1,47 +1,40 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Each of these files marks an extra as installed, for this version of Python.
+TEST := .venv/test-$(VERSION)
+DEV := .venv/dev-$(VERSION)
 
-.PHONY: demo test test-slow test-lowest lint benchmarks reproduce
+.PHONY: demo test test-slow lint benchmarks reproduce
 
-demo: .venv/test
+demo: $(TEST)
 	$(BIN)/python train.py +experiment=gg_near
 
-test: .venv/test
+test: $(TEST)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -m "not slow"
 
-test-slow: .venv/dev
+test-slow: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -m slow
 
-test-lowest: .venv-lowest/test
-	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q -n 2 -m "not slow"
-
-lint: .venv/dev
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: .venv/dev
+benchmarks: $(DEV)
 	$(PIP) --no-deps --requirement benchmarks/peers.txt
 	status=0; for name in galaxies quasars pdf simulation tuning measurements nz classes scale; do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
-reproduce: .venv/test
+reproduce: $(TEST)
 	$(BIN)/python benchmarks/reproduce.py
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# A .venv of another version lacks this file, and is replaced.
+$(BIN)/python$(VERSION):
+	$(if $(filter $(VERSION).%,$(shell $(PYTHON) --version 2>/dev/null)),,$(error Python $(VERSION) is needed: get it from python.org or with `uv python install $(VERSION)`, or name yours with `make PYTHON=PATH`))
+	$(PYTHON) -m venv --clear .venv
 
-# Each file marks an extra as installed.
-.venv/test .venv/dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --editable ".[$(@F)]"
-	touch $@
-
-.venv-lowest/bin/python:
-	$(PYTHON) -m venv .venv-lowest
-
-# Every dependency at the lowest version that pyproject.toml allows.
-.venv-lowest/test: pyproject.toml | .venv-lowest/bin/python
-	$(PYTHON) scripts/lowest_versions.py > .venv-lowest/constraints.txt
-	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/constraints.txt --editable ".[test]"
+$(TEST) $(DEV): .venv/%-$(VERSION): pyproject.toml constraints.txt | $(BIN)/python$(VERSION)
+	$(PIP) --editable ".[$*]"
 	touch $@

@@ -3,6 +3,8 @@
 The dependencies are borrowed from the environment that runs the tests.
 """
 
+import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -67,3 +69,42 @@ def test_a_missing_extra_says_what_to_install(
         2,
     )
     assert ".[slurm]" in photoz.fails("train", "-m", "hydra/launcher=submitit_slurm")
+
+
+@pytest.mark.parametrize("launcher", [[], ["-m", "hydra/launcher=joblib"]], ids=["run", "sweep"])
+def test_a_run_prints_no_warning_of_any_library(launcher, tmp_path):
+    options = "+experiment=gg_near", "model.max_rounds=2", "report=false"
+    callback = "trainer.callbacks=[{_target_:lightning.pytorch.callbacks.Timer}]"
+    command = [sys.executable, ROOT / "train.py", *launcher, *options, callback]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.fixture
+def make(tmp_path):
+    """Says what `make demo` would do in a checkout whose .venv is of another Python."""
+    for name in ("Makefile", ".python-version", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    for name in ("bin/python", "bin/python3.11", "test"):
+        (tmp_path / ".venv" / name).touch()
+
+    def run(python):
+        command = ["make", "--dry-run", "demo", f"PYTHON={python}"]
+        alone = {"PATH": os.environ["PATH"]}  # the tests may themselves run under make
+        return subprocess.run(command, cwd=tmp_path, env=alone, capture_output=True, text=True)
+
+    return run
+
+
+def test_make_replaces_an_environment_of_another_python(make, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(f"#!/bin/sh\necho Python {(ROOT / '.python-version').read_text().strip()}.1")
+    python.chmod(0o755)
+    create, install, *_ = make(python).stdout.splitlines()
+    assert "venv --clear .venv" in create and "[test]" in install
+
+
+def test_make_says_in_one_line_how_to_get_python(make):
+    done = make("no-such-python")
+    assert done.returncode and done.stderr.count("\n") == 1 and "python.org" in done.stderr

@@ -118,7 +118,6 @@ def test_each_grid_cell_is_that_model(points, bags, monkeypatch):
         assert surface[k - 1, column] == pytest.approx(np.var(model.predict(queries) - truth))
 
 
-@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs a newer torch")
 @pytest.mark.parametrize("backend", ["cuda.matmul", "mkldnn.matmul"])
 def test_the_search_is_exact_whatever_precision_torch_is_set_to(backend, request):
     settings = attrgetter(backend)(torch.backends)

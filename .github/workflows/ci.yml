@@ -10,17 +10,13 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
-      - name: Install the CPU builds of torch
+      - name: Install the CPU build of torch
         run: |
-          python scripts/lowest_versions.py > lowest.txt
-          for pair in .venv:constraints.txt .venv-lowest:lowest.txt; do
-            python -m venv "${pair%:*}"
-            "${pair%:*}/bin/pip" install --upgrade "pip>=24"  # 23.0 rejects PyTorch's index
-            "${pair%:*}/bin/pip" install "$(grep ^torch== "${pair#*:}")" --index-url https://download.pytorch.org/whl/cpu
-          done
+          python -m venv .venv
+          .venv/bin/pip install --constraint constraints.txt torch --index-url https://download.pytorch.org/whl/cpu
       - run: .ci/run

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from photoz_torch.pdf import Mixture as Mixture
     from photoz_torch.photometry import Photometry as Photometry
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `photoz --help` does not wait for torch.
 _HOMES = {

@@ -25,7 +25,7 @@ _TREE_DIMENSIONS = 8  # up to here the tree beats brute force on a CPU
 _SPARE = 8
 
 # From (N, D) queries and k to the squared distances and row numbers, all on one device.
-Engine = Callable[[Tensor, int], tuple[Tensor, Tensor]]
+type Engine = Callable[[Tensor, int], tuple[Tensor, Tensor]]
 
 
 # faiss's GPU resources serve one thread at a time, even for searching.
@@ -43,9 +43,7 @@ def _gpu_resources() -> Any:
 def _has_exact_products(device: torch.device) -> bool:
     """Whether float32 products keep all their bits. TF32 would break the bound on their error."""
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
-    # Where torch has this newer setting, asking for the older one can raise.
-    precision = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
-    return (precision or torch.get_float32_matmul_precision()) in ("none", "ieee", "highest")
+    return backend.matmul.fp32_precision in ("none", "ieee")
 
 
 def _faiss(points: np.ndarray, device: torch.device) -> Engine:

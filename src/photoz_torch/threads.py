@@ -4,12 +4,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 _MOST_THREADS = 4  # each holds a chunk; larger machines give each several torch threads
-
-Chunk = TypeVar("Chunk")
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -29,9 +25,9 @@ def chunk_threads() -> Iterator[int]:
         torch.set_num_threads(cores)
 
 
-def map_in_order(
+def map_in_order[Chunk, Result](
     function: Callable[[Chunk], Result], chunks: Iterable[Chunk], threads: int
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Like `Executor.map`, which would read the whole input ahead."""
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Result]] = deque()
@@ -43,7 +39,7 @@ def map_in_order(
             yield running.popleft().result()
 
 
-def _submitted(
+def _submitted[Chunk, Result](
     pool: ThreadPoolExecutor, function: Callable[[Chunk], Result], chunks: Iterable[Chunk]
 ) -> Iterator[Future[Result]]:
     """A failure to make a chunk takes its turn, so that the results before it are not lost."""

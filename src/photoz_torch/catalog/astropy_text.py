@@ -72,7 +72,7 @@ def recognise(path: Path) -> str | None:
     return "cds" if _readme(path) else None
 
 
-def _parse(source: Source, lines: list[str]) -> "Table":
+def _parse(source: Source, lines: list[str]) -> Table:
     from astropy.io import ascii  # late: few files need it
     from astropy.table import represent_mixins_as_columns
 
@@ -99,7 +99,7 @@ def _header(source: Source) -> list[str]:
     return found[0].split("\n")[:-1]
 
 
-def _whole(source: Source) -> "Table":
+def _whole(source: Source) -> Table:
     with streams.open_text(source.path) as file:
         text = file.read(MAX_WHOLE_CHARACTERS)
         if file.read(1):
@@ -141,7 +141,7 @@ def _blocks_of_rows(source: Source, skip: int) -> Iterator[dict[int, str]]:
         raise streams.refuse_line(number - len(row) + 1, row[0], streams.UNCLOSED)
 
 
-def _parse_rows(source: Source, header: list[str], rows: dict[int, str]) -> "Table":
+def _parse_rows(source: Source, header: list[str], rows: dict[int, str]) -> Table:
     """One row for each line. A failure is narrowed down to its line by halving."""
     try:
         table = _parse(source, [*header, *rows.values()])
@@ -158,14 +158,14 @@ def _parse_rows(source: Source, header: list[str], rows: dict[int, str]) -> "Tab
     return table
 
 
-def _without_rows(source: Source, header: list[str]) -> "Table":
+def _without_rows(source: Source, header: list[str]) -> Table:
     """astropy cannot make an ECSV's vector columns from the header alone."""
     rows = (row for block in _blocks_of_rows(source, len(header)) for row in block.items())
     first = islice((row for row in rows if not row[1].lstrip().startswith("#")), 1)
     return _parse_rows(source, header, dict(first) if source.format == "ecsv" else {})[:0]
 
 
-def _drop_comments(rows: dict[int, str], empty: "Table", left_out: streams.LeftOut) -> None:
+def _drop_comments(rows: dict[int, str], empty: Table, left_out: streams.LeftOut) -> None:
     """If the first column holds text, #name may be a row: astropy writes it so, and loses it."""
     comment = r"\s*#(\s|$)" if empty.columns[0].dtype.kind in "USO" else r"\s*#"
     for number in [number for number, row in rows.items() if re.match(comment, row)]:
@@ -181,7 +181,7 @@ def _check_alignment(header: list[str], rows: dict[int, str]) -> None:
             raise streams.refuse_line(number, row, "has a value that overruns its column")
 
 
-def _tables(source: Source) -> Iterator["Table"]:
+def _tables(source: Source) -> Iterator[Table]:
     if source.format in _READ_WHOLE:
         yield _whole(source)
         return

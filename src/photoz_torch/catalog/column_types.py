@@ -7,7 +7,6 @@ first grows large in a late chunk is not rounded.
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -37,8 +36,8 @@ _FRACTIONS = {
     "a decimal comma": r"[+-]?(0|\d{4,})?,.*|.*,(\d{0,2}|\d{4,})([eE].*)?",
 }
 
-ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
-Chunks = Callable[[], Iterable[pa.Table]]
+type ArrowColumn = pa.Array | pa.ChunkedArray
+type Chunks = Callable[[], Iterable[pa.Table]]
 
 
 class NotANumberError(PhotozError):
@@ -196,7 +195,7 @@ class _TypeFinder:
                 text_to_floats(text, "")
                 return not _holds(text, _FRAGILE)
             return pc.all(pc.equal(text.cast(kind).cast(text.type), text), min_count=0).as_py()
-        except (pa.ArrowInvalid, PhotozError):
+        except pa.ArrowInvalid, PhotozError:
             return False
 
     @property

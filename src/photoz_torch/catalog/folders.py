@@ -26,7 +26,7 @@ def _is_a_table(file: Path, others: Sequence[Source]) -> bool:
         return True
     try:
         return holds_numbers(file)
-    except (PhotozError, OSError):
+    except PhotozError, OSError:
         return False
 
 

@@ -54,7 +54,7 @@ def _group_tables(path: Path, group: h5py.Group, seen: set) -> Iterator[Source]:
 
 def describe(path: Path) -> list[Source]:
     with h5py.File(path) as file:
-        return list(_group_tables(path, file["/"], set()))  # old h5py sorts a File's own columns
+        return list(_group_tables(path, file, set()))
 
 
 def read(

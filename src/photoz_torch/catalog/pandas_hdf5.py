@@ -16,7 +16,7 @@ import numpy as np
 
 from photoz_torch.errors import PhotozError
 
-Column = Callable[[range], np.ndarray]
+type Column = Callable[[range], np.ndarray]
 
 _HARMLESS = {
     "_reconstruct": np.empty(0).__reduce__()[0],

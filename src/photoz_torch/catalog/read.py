@@ -34,7 +34,7 @@ from photoz_torch.catalog.text_layout import find_layout
 from photoz_torch.errors import PhotozError
 
 MAX_COLUMNS = 10_000
-Paths = str | PathLike | Sequence[str | PathLike | Source]
+type Paths = str | PathLike | Sequence[str | PathLike | Source]
 
 _PARSER_ERRORS = (
     *(ValueError, LookupError, OSError, EOFError, ImportError),

@@ -52,7 +52,7 @@ class Source:
     label: str = ""
     block: int = 0
     units: Mapping[str, str] = field(default_factory=dict)
-    layout: "Layout | None" = None
+    layout: Layout | None = None
     stretch: Stretch | None = None
     masked: tuple[str, ...] = ()
     constants: Mapping[str, str | None] = field(default_factory=dict)

@@ -26,7 +26,7 @@ def in_stretches(source: Source, size: int) -> list[Source]:
             if is_due and _can_cut_after(block, source.layout.delimiter):
                 starts.append(file.tell())
                 first_lines.append(lines + 1)
-    stretches = map(Stretch, starts, [*starts[1:], end], first_lines)
+    stretches = map(Stretch, starts, [*starts[1:], end], first_lines, strict=False)
     return [replace(source, stretch=stretch) for stretch in stretches]
 
 

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, OverrideParseException
+from hydra.errors import ConfigCompositionException, HydraException, OverrideParseException
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -172,6 +172,20 @@ class _WithoutPreamble:
         return getattr(self.stream, name)
 
 
+def _start_hydra(argv: Sequence[str]) -> None:
+    summary = f"{__name__}.{SweepSummary.__name__}"
+    app = hydra.main(str(CONF), "config", execution_whitelist=summary)(task)
+    sys.argv = ["photoz train", *map(with_quotes, argv)]
+    try:
+        app()
+    except ConfigCompositionException as error:
+        # Hydra chooses between a run and a sweep before it reads an experiment's hydra.mode.
+        if "hydra.mode changed" not in str(error):
+            raise
+        sys.argv.append("--multirun")
+        app()
+
+
 def run(argv: Sequence[str]) -> None:
     _check_own_configs(argv)
     if any(item.startswith("hydra/launcher=submitit") for item in argv):
@@ -180,10 +194,10 @@ def run(argv: Sequence[str]) -> None:
         require_extra("optuna", "optuna")
     # Hydra reads sys.argv, and only lets an exception through if this variable is set.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    saved, sys.argv = sys.argv, ["photoz train", *map(with_quotes, argv)]
+    saved = sys.argv
     try:
         with redirect_stderr(_WithoutPreamble(sys.stderr)):
-            hydra.main(str(CONF), "config", version_base="1.3")(task)()
+            _start_hydra(argv)
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise PhotozError(_explain(error)) from error
     finally:

@@ -1,7 +1,7 @@
 """Starting and ending the program quickly.
 
 torch and scikit-learn make a million objects that live to the end. Searching them for garbage,
-again and again as they load and once more at exit, would take as long as loading them.
+again and again as they load, would take as long as loading them.
 """
 
 import atexit
@@ -22,7 +22,7 @@ def load(name: str) -> ModuleType:
         finally:
             gc.freeze()
             gc.enable()
-        atexit.register(gc.freeze)
+        atexit.register(gc.unfreeze)  # or extension modules report what is frozen as leaked
     return import_module(name)
 
 

@@ -27,7 +27,7 @@ from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.filters import load_filters
 from photoz_torch.photometry.sources import find_photometry, with_absent_bands
 
-Config = dict[str, Any]
+type Config = dict[str, Any]
 
 _ROWS_WITHOUT_SPECTRA = 500_000  # enough that most cuts leave plenty
 _SEARCHES: dict[str, Callable[..., Search]] = {"grid": GridSearch, "genetic": GeneticSearch}

@@ -1,5 +1,6 @@
 """From the config's `trainer` to the arguments of Lightning's, for each fit of a run."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,19 @@ from hydra.utils import instantiate
 from photoz_torch.errors import PhotozError
 from photoz_torch.nn.device import pick_device
 
-Arguments = dict[str, Any]
+type Arguments = dict[str, Any]
 
 
 def built(name: str, value: Any) -> Any:
     """`value` with each `_target_` in it made into its object."""
-    if "_target_" not in repr(value):
+    targets = re.findall(r"'_target_': '([^']+)'", repr(value))
+    if not targets:
         return value
     if "" not in sys.path:
         sys.path.append("")  # for a module of the user's in the working folder
     try:
-        return instantiate({name: value}, _convert_="all")[name]
+        # The user may name any code. Hydra still refuses such targets as os.system.
+        return instantiate({name: value}, _convert_="all", _execution_whitelist_=targets)[name]
     except InstantiationException as error:
         raise PhotozError(f"cannot build {name}: {error.__cause__ or error}") from error
 

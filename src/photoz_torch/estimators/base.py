@@ -43,7 +43,7 @@ from photoz_torch.photometry.units import STATED, check_stated, with_units
 
 log = logging.getLogger(__name__)
 
-Columns = dict[str, np.ndarray]
+type Columns = dict[str, np.ndarray]
 
 MIN_ROWS = 3
 MIN_ROWS_OUTSIDE_RANGE = 20  # with fewer, there is no learning what such objects look like
@@ -105,8 +105,8 @@ class Estimator(BaseEstimator):
     z_quantiles_: np.ndarray
     error_slots_: list[int]
     rows_seen_: float
-    beyond_: "Estimator | None" = None
-    below_: "Estimator | None" = None
+    beyond_: Estimator | None = None
+    below_: Estimator | None = None
     offsets_: dict[str, float] | None = None
     simulation_: SimulationRecord | None = None
     object_classes_: Classes | None = None
@@ -187,7 +187,7 @@ class Estimator(BaseEstimator):
         """Where the method's own range ends."""
         return math.inf
 
-    def _range_model(self, z: float) -> "Estimator":
+    def _range_model(self, z: float) -> Estimator:
         """An unfitted model that can learn which rows lie above the redshift `z`."""
         from photoz_torch.estimators.bayesian_mlp import BayesianMLPClassifier  # it imports this
 
@@ -213,7 +213,7 @@ class Estimator(BaseEstimator):
         """The ends of `z_range_` across which the model has learned to recognise objects."""
         return [boundary for boundary, _ in self._range_models()]
 
-    def _range_models(self) -> list[tuple[Boundary, "Estimator"]]:
+    def _range_models(self) -> list[tuple[Boundary, Estimator]]:
         low, high = self.z_range_
         models = []
         if self.beyond_ is not None:
@@ -363,7 +363,7 @@ class Estimator(BaseEstimator):
         y: Any,
         sample_weight: Any = None,
         z_range: Sequence[float] | None = None,
-        init_from: "Estimator | str | PathLike | None" = None,
+        init_from: Estimator | str | PathLike | None = None,
         target: Any = None,
     ) -> Self:
         """Learn from objects with known redshifts. Rows that cannot be used are left out.
@@ -510,7 +510,7 @@ class Estimator(BaseEstimator):
         features: Features,
         z: np.ndarray,
         weight: np.ndarray,
-    ) -> "Estimator | None":
+    ) -> Estimator | None:
         earlier = old._inner(name) if old and edge in old.z_range_ else None
         if across.sum() < MIN_ROWS_OUTSIDE_RANGE:
             return earlier
@@ -531,7 +531,7 @@ class Estimator(BaseEstimator):
         self,
         name: str,
         model: Any,
-        old: "Estimator | None",
+        old: Estimator | None,
         features: Features,
         z: np.ndarray,
         weight: np.ndarray,

@@ -16,13 +16,13 @@ from photoz_torch.estimators.base import Columns, Estimator, Regressor
 from photoz_torch.estimators.bayesian_network import BayesianNetwork, is_clearly_positive
 from photoz_torch.estimators.declarations import Diagnostics, near_far_boundary
 from photoz_torch.estimators.inheritance import inherit
+from photoz_torch.estimators.networks import TrainerArguments
 from photoz_torch.outputs import P_FAR
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.scaling import standard_scaling
 
 if TYPE_CHECKING:
-    from photoz_torch.estimators.networks import TrainerArguments
     from photoz_torch.training.evidence import EvidenceModule
 
 
@@ -73,7 +73,7 @@ class BayesianMLPRegressor(Regressor, BayesianNetwork):
     def diagnostics(self) -> Diagnostics:
         return Diagnostics(has_evidence=True)
 
-    def _module(self, network: torch.nn.Module, **options: Any) -> "EvidenceModule":
+    def _module(self, network: torch.nn.Module, **options: Any) -> EvidenceModule:
         from photoz_torch.training import RegressorModule
 
         return RegressorModule(network, target_scale=self.z_scale_, tol=self.tol, **options)
@@ -175,7 +175,7 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
         ard: bool = True,
         max_rounds: int = 60,
         tol: float = 1e-4,
-        trainer: "TrainerArguments" = None,
+        trainer: TrainerArguments = None,
         checkpoint: str | PathLike | None = None,
         device: str = "cpu",
         photometry: Photometry | None = None,
@@ -261,7 +261,7 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
         self._train_on(old, features, z > self.boundary, weight)
         self.class_means_, self.class_sigmas_ = old.class_means_, old.class_sigmas_
 
-    def _module(self, network: torch.nn.Module, **options: Any) -> "EvidenceModule":
+    def _module(self, network: torch.nn.Module, **options: Any) -> EvidenceModule:
         from photoz_torch.training import ClassifierModule
 
         return ClassifierModule(network, tol=self.tol, **options)

@@ -12,7 +12,7 @@ from torch import Tensor
 from photoz_torch.blocks import map_blocks
 from photoz_torch.errors import check_choice, check_count, check_number
 from photoz_torch.estimators.declarations import Stage
-from photoz_torch.estimators.networks import NetworkEstimator
+from photoz_torch.estimators.networks import NetworkEstimator, TrainerArguments
 from photoz_torch.nn.derivatives import MovedTanhNetwork
 from photoz_torch.nn.device import pick_device
 from photoz_torch.nn.tanh_mlp import OTHER_GROUPS, Layers, TanhNetwork, relevance_groups, with_ones
@@ -23,7 +23,6 @@ from photoz_torch.photometry.scaling import standard_scaling
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
-    from photoz_torch.estimators.networks import TrainerArguments
     from photoz_torch.training.evidence import EvidenceModule
 
 log = logging.getLogger(__name__)
@@ -54,7 +53,7 @@ class BayesianNetwork(NetworkEstimator):
         ard: bool = True,
         max_rounds: int = 60,
         tol: float = 1e-3,
-        trainer: "TrainerArguments" = None,
+        trainer: TrainerArguments = None,
         checkpoint: str | PathLike | None = None,
         device: str = "cpu",
         photometry: Photometry | None = None,
@@ -79,7 +78,7 @@ class BayesianNetwork(NetworkEstimator):
         check_number("tol", self.tol, 0)
         check_choice("ard", self.ard, (True, False))
 
-    def _check_trainer(self, trainer: "Trainer") -> None:
+    def _check_trainer(self, trainer: Trainer) -> None:
         from photoz_torch.training.evidence import EvidenceModule
 
         EvidenceModule.check_trainer(trainer)
@@ -99,12 +98,12 @@ class BayesianNetwork(NetworkEstimator):
         )
         return {"network": stage}
 
-    def _module(self, network: torch.nn.Module, **options: Any) -> "EvidenceModule":
+    def _module(self, network: torch.nn.Module, **options: Any) -> EvidenceModule:
         raise NotImplementedError
 
     def _run(
         self,
-        module: "EvidenceModule",
+        module: EvidenceModule,
         rows: _Rows,
         generator: torch.Generator,
         more: Sequence[_Rows] = (),
@@ -149,9 +148,7 @@ class BayesianNetwork(NetworkEstimator):
         """Two targets for each output, which together say all that the network believes."""
         raise NotImplementedError
 
-    def _train(
-        self, features: Features, target: np.ndarray, weight: np.ndarray
-    ) -> "EvidenceModule":
+    def _train(self, features: Features, target: np.ndarray, weight: np.ndarray) -> EvidenceModule:
         names = features.names
         check_count("hidden", self.hidden, 1, MAX_WEIGHTS // (len(names) + 2))
         self.centre_, self.scale_ = standard_scaling(features.values)

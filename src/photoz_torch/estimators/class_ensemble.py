@@ -36,7 +36,7 @@ class ClassEnsemble(MixtureEnsemble):
         numbers: np.ndarray,
         z: np.ndarray,
         weight: np.ndarray,
-        old: "ClassEnsemble | None",
+        old: ClassEnsemble | None,
     ) -> Self:
         """Learn the class `numbers`, which count from 0. `z` is NaN where a row has no redshift."""
         classes, floors = (old.slice_classes_, old.slice_floors_) if old else _slices(numbers, z)

@@ -24,7 +24,7 @@ from photoz_torch.estimators.arguments import (
 from photoz_torch.estimators.base import Columns, Estimator, Regressor
 from photoz_torch.estimators.declarations import Stage, Student
 from photoz_torch.estimators.inheritance import inherit
-from photoz_torch.estimators.networks import NetworkEstimator
+from photoz_torch.estimators.networks import NetworkEstimator, TrainerArguments
 from photoz_torch.nn.device import pick_device
 from photoz_torch.nn.mixture_network import MixtureNetwork, NetworkFactory
 from photoz_torch.outputs import Column, Flag, flag_where, peak_columns
@@ -32,10 +32,9 @@ from photoz_torch.pdf import SECOND_PEAK, Mixture, as_mixture
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import WEAK_INPUTS, Encoding
+from photoz_torch.photometry.filters import FilterLike
 
 if TYPE_CHECKING:
-    from photoz_torch.estimators.networks import TrainerArguments
-    from photoz_torch.photometry.filters import FilterLike
     from photoz_torch.training import EnsembleModule, PhotometryData
 
 log = logging.getLogger(__name__)
@@ -179,8 +178,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     student_: dict[str, np.ndarray] | None = None
     mismatch_: float | None = None
     pretraining_history_: dict[str, np.ndarray] | None = None
-    classifier_: "MixtureEnsemble"
-    class_models_: dict[str, "MixtureEnsemble"]
+    classifier_: MixtureEnsemble
+    class_models_: dict[str, MixtureEnsemble]
     _network_class: ClassVar[type[MixtureNetwork]] = MixtureNetwork
     _families: Sequence[str] | None = None  # of the simulated objects, if not all
 
@@ -199,10 +198,10 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         tolerance: float = 0.004,
         optional_errors: bool = False,
         priors: Mapping[str, float] | None = None,
-        filters: "Sequence[FilterLike] | str | None" = None,
+        filters: Sequence[FilterLike] | str | None = None,
         simulated_rows: int = 200_000,
         network: NetworkFactory | None = None,
-        trainer: "TrainerArguments" = None,
+        trainer: TrainerArguments = None,
         checkpoint: str | PathLike | None = None,
         device: str = "cpu",
         photometry: Photometry | None = None,
@@ -445,8 +444,8 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     @contextmanager
     def _optimized(
         self,
-        module: "EnsembleModule",
-        data: "PhotometryData",
+        module: EnsembleModule,
+        data: PhotometryData,
         epochs: int,
         stage: str | None = None,
     ) -> Iterator[dict[str, np.ndarray]]:
@@ -457,13 +456,13 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             yield {name: values for name, values in module.history.items() if "/" not in name}
 
     @contextmanager
-    def _trained(self, module: "EnsembleModule", data: "PhotometryData") -> Iterator[None]:
+    def _trained(self, module: EnsembleModule, data: PhotometryData) -> Iterator[None]:
         """The main training and its calibration, after which the block distils the result."""
         with self._optimized(module, data, self.settings_["epochs"]) as self.history_:
             self._calibrate(module, data)
             yield
 
-    def _calibrate(self, module: "EnsembleModule", data: "PhotometryData") -> None:
+    def _calibrate(self, module: EnsembleModule, data: PhotometryData) -> None:
         before = module.network.calibration.clone()
         module.calibrate(data.choices(), self.settings_["members"])
         network, self.inputs_ = module.network.float(), data.inputs
@@ -557,7 +556,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             return pdf
         return pdf.widened(np.where(self.simulation_.alone(features), _UNVALIDATED_WIDTH, 1))
 
-    def _pdf(self, features: Features, whole: "MixtureEnsemble") -> Mixture:
+    def _pdf(self, features: Features, whole: MixtureEnsemble) -> Mixture:
         """From these networks, with the tolerance and the coverage of the model they belong to."""
         x, student = self._encoded(features), self._student(whole.tolerance)
         if not (self.student_ and student and student.is_used):

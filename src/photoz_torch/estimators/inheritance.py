@@ -2,7 +2,7 @@
 
 from copy import copy
 from os import PathLike
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -12,10 +12,8 @@ from photoz_torch.photometry import Features
 if TYPE_CHECKING:
     from photoz_torch.estimators.base import Estimator
 
-Model = TypeVar("Model", bound="Estimator")
 
-
-def inherit(model: Model, init_from: "Estimator | str | PathLike") -> Model:
+def inherit[Model: Estimator](model: Model, init_from: Estimator | str | PathLike) -> Model:
     """Give `model` the shape of the one to be fine-tuned, and return that one."""
     if model.inherited is None:
         raise PhotozError(
@@ -39,7 +37,7 @@ def inherit(model: Model, init_from: "Estimator | str | PathLike") -> Model:
     return copy(init_from)  # it may be this very model
 
 
-def check_same_features(old: "Estimator", features: Features) -> None:
+def check_same_features(old: Estimator, features: Features) -> None:
     """Refuse rows for fine-tuning that were not read into the old model's features."""
     if features.recipe.bands:
         old.photometry_.check_same_measurements(features.recipe)

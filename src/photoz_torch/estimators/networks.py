@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # Lightning is slow to import, and prediction has no need of 
 
     from photoz_torch.training.history import RecordedModule
 
-    TrainerArguments = Mapping[str, Any] | Trainer | None
+type TrainerArguments = Mapping[str, Any] | Trainer | None
 
 _CHANGE_THE_RESULT = (
     *("max_epochs", "max_steps", "max_time", "precision", "accumulate_grad_batches"),
@@ -28,7 +28,7 @@ class NetworkEstimator(Estimator):
     """An estimator whose constructor also takes `device`, `trainer` and `checkpoint`."""
 
     device: str
-    trainer: "TrainerArguments"
+    trainer: TrainerArguments
     checkpoint: str | PathLike | None
 
     def check_settings(self) -> None:
@@ -39,7 +39,7 @@ class NetworkEstimator(Estimator):
 
             self._check_trainer(make_trainer(self.trainer, device))
 
-    def _check_trainer(self, trainer: "Trainer") -> None:
+    def _check_trainer(self, trainer: Trainer) -> None:
         """Refuse what cannot work for this method."""
 
     def _inner_settings(self) -> dict[str, Any]:
@@ -54,8 +54,8 @@ class NetworkEstimator(Estimator):
     @contextmanager
     def _training(
         self,
-        module: "RecordedModule",
-        data: "LightningDataModule",
+        module: RecordedModule,
+        data: LightningDataModule,
         epochs: int,
         facts: Iterable,
         stage: str | None = None,

@@ -41,7 +41,7 @@ _WORTH_IN_SPECTRA = 1000  # of the simulation, should the model be fine-tuned
 
 
 def _simulator(
-    model: "MixtureEnsemble", features: Features, weight: np.ndarray, target: Features
+    model: MixtureEnsemble, features: Features, weight: np.ndarray, target: Features
 ) -> Simulator:
     """Fitted to the colours of the `features`, which come first in its rows, and the target's."""
     assert model.filters is not None
@@ -83,7 +83,7 @@ def _record(
 
 
 def fit_without_spectra(
-    model: "MixtureEnsemble",
+    model: MixtureEnsemble,
     features: Features,
     weight: np.ndarray,
     target: Features,
@@ -120,7 +120,7 @@ def _within(drawn: Simulated, z_range: Sequence[float]) -> tuple[Features, np.nd
 
 
 def _spectra_data(
-    model: "MixtureEnsemble", features: Features, z: np.ndarray, weight: np.ndarray
+    model: MixtureEnsemble, features: Features, z: np.ndarray, weight: np.ndarray
 ) -> SimulatedData:
     """It settles the model's shape, and divides the spectra into folds."""
     settings = model.settings_
@@ -134,7 +134,7 @@ def _spectra_data(
     return model._data(features, z, weight, settings["members"], SimulatedData)
 
 
-def _pretrained(model: "MixtureEnsemble", features: Features, z: np.ndarray) -> MixtureNetwork:
+def _pretrained(model: MixtureEnsemble, features: Features, z: np.ndarray) -> MixtureNetwork:
     """One network that has learned these simulated rows."""
     log.info("learning from %s simulated objects", f"{len(z):,}")
     options = {"batch_size": _ON_SIMULATION["batch_size"], "noise_levels": [0], "trust": 0}
@@ -160,7 +160,7 @@ def _team_simulators(base: Simulator, data: SimulatedData, cut_z: np.ndarray) ->
 
 
 def _fit_range_models(
-    model: "MixtureEnsemble", spectra: Features, spectra_z: np.ndarray, drawn: Simulated
+    model: MixtureEnsemble, spectra: Features, spectra_z: np.ndarray, drawn: Simulated
 ) -> None:
     """Anew, with simulated rows: spectra alone cannot show what faint distant objects are like."""
     features = Features.concatenate([spectra, drawn.features])
@@ -171,7 +171,7 @@ def _fit_range_models(
 
 
 def fit_with_spectra(
-    model: "MixtureEnsemble",
+    model: MixtureEnsemble,
     others: OtherRows,
     features: Features,
     z: np.ndarray,

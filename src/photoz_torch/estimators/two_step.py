@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -19,13 +19,10 @@ from photoz_torch.estimators.declarations import (
     Stage,
     near_far_boundary,
 )
-from photoz_torch.estimators.networks import NetworkEstimator
+from photoz_torch.estimators.networks import NetworkEstimator, TrainerArguments
 from photoz_torch.outputs import P_FAR, Column, Flag, flag_where
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features, Photometry
-
-if TYPE_CHECKING:
-    from photoz_torch.estimators.networks import TrainerArguments
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +92,7 @@ class TwoStepRegressor(Regressor, NetworkEstimator):
         far_range: Sequence[float] = (0.23, 0.5),
         reliable_range: Sequence[float] = (0.01, 0.48),
         correction_degrees: Sequence[int] = (4, 5),
-        trainer: "TrainerArguments" = None,
+        trainer: TrainerArguments = None,
         checkpoint: str | PathLike | None = None,
         device: str = "cpu",
         photometry: Photometry | None = None,

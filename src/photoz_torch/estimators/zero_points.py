@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from photoz_torch.estimators.inheritance import Model
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.features import combine
 from photoz_torch.photometry.mismatch import offsets_by_colors
@@ -23,7 +22,7 @@ _ITERATIONS = 5
 _CLEAR_GAIN = 5.0  # nats, beyond the half that each band gains by chance
 
 
-def with_offsets(model: Model, offsets: np.ndarray) -> Model:
+def with_offsets[Model: Estimator](model: Model, offsets: np.ndarray) -> Model:
     """A copy that gives the same results for magnitudes that have these offsets, one a band."""
     moved, inputs = copy(model), model.feature_set.input_offsets(offsets)
     if not offsets.any():
@@ -38,7 +37,7 @@ def with_offsets(model: Model, offsets: np.ndarray) -> Model:
     return moved
 
 
-def find_offsets(model: "Estimator", features: Features, z: np.ndarray) -> np.ndarray:
+def find_offsets(model: Estimator, features: Features, z: np.ndarray) -> np.ndarray:
     """Each band's magnitudes less those of the model's training set. All 0 unless that is clear.
 
     The colours give a first guess, and the likelihood of the redshifts refines it. Only rows like

@@ -75,7 +75,7 @@ class DrawnRows:
     lrg: np.ndarray
     row_numbers: np.ndarray
 
-    def joined(self, later: "DrawnRows") -> "DrawnRows":
+    def joined(self, later: DrawnRows) -> DrawnRows:
         return DrawnRows(
             np.concatenate([self.keys, later.keys]),
             Features.concatenate([self.features, later.features]),
@@ -85,7 +85,7 @@ class DrawnRows:
             np.concatenate([self.row_numbers, later.row_numbers]),
         )
 
-    def with_smallest_keys(self) -> "DrawnRows":
+    def with_smallest_keys(self) -> DrawnRows:
         kept = np.sort(np.argsort(self.keys)[:DRAWN_ROWS])
         return DrawnRows(*(getattr(self, field.name)[kept] for field in fields(self)))
 

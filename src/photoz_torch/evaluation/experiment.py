@@ -178,7 +178,7 @@ class Experiment:
     def has_test_rows(self) -> bool:
         return self.plan.test > 0 or self.spectra.dataset.own_test_file
 
-    def with_test_rows(self) -> "Experiment":
+    def with_test_rows(self) -> Experiment:
         """The same with the default share held out. It stands in for one that has none to score."""
         validation = min(self.plan.validation, 0.7)
         return replace(self, plan=replace(self.plan, test=SplitPlan.test, validation=validation))

@@ -13,8 +13,8 @@ import numpy as np
 from photoz_torch.outputs import Column
 from photoz_torch.pdf import Mixture
 
-Rows = Mapping[str, np.ndarray]
-Figures = dict[str, float]  # by the metric's name
+type Rows = Mapping[str, np.ndarray]
+type Figures = dict[str, float]  # by the metric's name
 
 ONE_SIGMA = 0.682689
 OUTLIER = 0.15
@@ -243,7 +243,7 @@ class Spread:
     std: Figures
 
     @classmethod
-    def of(cls, repeats: Sequence[Figures]) -> "Spread":
+    def of(cls, repeats: Sequence[Figures]) -> Spread:
         """For the figures that all repeats have."""
         mean, std = {}, {}
         for name in repeats[0]:

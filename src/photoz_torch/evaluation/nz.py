@@ -13,7 +13,7 @@ from photoz_torch.evaluation.metrics import Rows
 from photoz_torch.outputs import Flag
 from photoz_torch.pdf import Mixture
 
-Bins = int | Sequence[float] | np.ndarray  # how many of equal numbers, or their edges
+type Bins = int | Sequence[float] | np.ndarray  # how many of equal numbers, or their edges
 
 MOST_BINS = 50
 _CHUNK_ROWS = 4000
@@ -65,7 +65,7 @@ def checked_bins(bins: Bins) -> int | np.ndarray:
         return int(bins)
     try:
         edges = np.array(bins, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         edges = np.empty(0)
     is_list = edges.ndim == 1 and 2 <= len(edges) <= MOST_BINS + 1
     if not (is_list and np.isfinite(edges).all() and (np.diff(edges) > 0).all()):

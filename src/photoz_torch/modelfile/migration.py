@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-Document = dict[str, Any]
-Arrays = dict[str, np.ndarray]
+type Document = dict[str, Any]
+type Arrays = dict[str, np.ndarray]
 
 
 def _add(arrays: Arrays, array: np.ndarray) -> Document:

@@ -15,7 +15,7 @@ from photoz_torch.blocks import exp
 from photoz_torch.errors import PhotozError
 
 # From the numbers of inputs and outputs to a module that maps (rows, inputs) to (rows, outputs).
-NetworkFactory = Callable[[int, int], nn.Module]
+type NetworkFactory = Callable[[int, int], nn.Module]
 
 _LOG_SIGMA_RANGE = (-7.0, 2.0)  # in units of the spread of the redshifts
 _HEADROOM = 2.0  # no mean lies further than this many spreads above the highest training redshift
@@ -67,7 +67,7 @@ class Components(NamedTuple):
         weights, rates = self.weights_and_rates()
         return [part.flatten(0, 1) for part in (weights / len(weights), self.means, 1 / rates)]
 
-    def divergence_to(self, other: "Components") -> Tensor:
+    def divergence_to(self, other: Components) -> Tensor:
         """A bound on the Kullback-Leibler divergence, from pairing the components in order."""
         log_weights = self.logits.log_softmax(1)
         log_ratio = self.log_sigmas - other.log_sigmas

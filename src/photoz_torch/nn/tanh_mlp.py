@@ -22,7 +22,7 @@ class Layers(NamedTuple):
     bias: Tensor
 
     @classmethod
-    def of(cls, weights: Tensor, x: Tensor) -> "Layers":
+    def of(cls, weights: Tensor, x: Tensor) -> Layers:
         """Unpack `weights` for inputs like `x`."""
         hidden = (len(weights) - 1) // (len(x) + 1)
         first, second = weights[: -hidden - 1].reshape(-1, hidden).T, weights[-hidden - 1 : -1]

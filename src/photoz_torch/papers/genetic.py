@@ -20,7 +20,7 @@ from photoz_torch.photometry import Features
 
 log = logging.getLogger(__name__)
 
-Bits = tuple[bool, ...]
+type Bits = tuple[bool, ...]
 
 
 class GeneticResult(TypedDict):

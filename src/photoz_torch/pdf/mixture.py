@@ -38,10 +38,10 @@ class Peaks(NamedTuple):
 def _parameter(index: int) -> Any:
     """One of a mixture's (K, N) tensors, seen as an (N, K) array."""
 
-    def get(mixture: "Mixture") -> np.ndarray:
+    def get(mixture: Mixture) -> np.ndarray:
         return mixture._parts[index].cpu().numpy().T
 
-    def set_to(mixture: "Mixture", values: np.ndarray) -> None:
+    def set_to(mixture: Mixture, values: np.ndarray) -> None:
         mixture._parts[index] = _components_first(values).to(mixture._parts[index])
 
     return property(get, set_to)

@@ -10,7 +10,7 @@ from photoz_torch.catalog.columns import has_column
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry.recipe import DEFAULT_ERRORS, Photometry
 
-Tables = Sequence[Sequence[str]]  # the column names of each file
+type Tables = Sequence[Sequence[str]]  # the column names of each file
 
 
 def _usual_patterns(mag: str) -> list[str]:

@@ -91,7 +91,7 @@ def _likely_cause(centre: float) -> str:
     return f"Are its wavelengths in {unit}, or its columns swapped? They must be in angstroms"
 
 
-FilterLike = str | PathLike | Filter
+type FilterLike = str | PathLike | Filter
 
 
 @cache

@@ -14,7 +14,7 @@ from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS, SDSS_SOFTEN
 MAX_INPUTS = 200
 DEFAULT_ERRORS = ("err_%",)
 
-Patterns = str | Sequence[str]
+type Patterns = str | Sequence[str]
 Markers = float | Sequence[float] | Mapping[str, float | Sequence[float]]
 
 
@@ -352,7 +352,7 @@ class Photometry:
             settings[name] = {key: value for key, value in by_name.items() if value} or None
         return settings
 
-    def check_same_measurements(self, other: "Photometry") -> None:
+    def check_same_measurements(self, other: Photometry) -> None:
         if other.bands != self.bands or len(other.extra) != len(self.extra):
             raise PhotozError(f"the model needs {', '.join([*self.bands, *self.extra])}, in order")
         if other.slots != self.slots:

@@ -47,7 +47,7 @@ class Observed(NamedTuple):
         parts = flux, variance, ~real.unobserved, survey.magnitude
         return cls(*(torch.tensor(part, dtype=torch.float32) for part in parts))
 
-    def take(self, rows: Tensor) -> "Observed":
+    def take(self, rows: Tensor) -> Observed:
         return Observed(*(part[rows] for part in self))
 
 

@@ -51,7 +51,7 @@ class Colors(NamedTuple):
     mean: Tensor
     scatter: Tensor
 
-    def at(self, kind: Tensor, step: Tensor) -> "Colors":
+    def at(self, kind: Tensor, step: Tensor) -> Colors:
         return Colors(self.mean[kind, step], self.scatter[kind, step])
 
 
@@ -135,7 +135,7 @@ class Population(nn.Module):
             doubt[:, None] * smooth, torch.diag(torch.tensor(_SHARP_WIDTHS))
         )
 
-    def copy(self) -> "Population":
+    def copy(self) -> Population:
         """With corrections of its own. The large tables are shared."""
         return deepcopy(self, {id(self._slopes): self._slopes})
 

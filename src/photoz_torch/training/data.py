@@ -71,10 +71,10 @@ class FullBatchData(LightningDataModule):
         else:
             self.validation = Rows(_tensor(validation[0]), _tensor(validation[1]))
 
-    def train_dataloader(self) -> "_OneBatch":
+    def train_dataloader(self) -> _OneBatch:
         return _OneBatch(self.rows)
 
-    def val_dataloader(self) -> "_OneBatch":
+    def val_dataloader(self) -> _OneBatch:
         return _OneBatch(self.validation)
 
 
@@ -107,7 +107,7 @@ class Shown(NamedTuple):
     trust: Tensor
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Shown"]) -> "Shown":
+    def concatenate(cls, parts: Sequence[Shown]) -> Shown:
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
@@ -276,10 +276,10 @@ class PhotometryData(LightningDataModule):
         """The folds, once for each condition that the fit may end by choosing."""
         return self.held_out()
 
-    def train_dataloader(self) -> "_Epochs":
+    def train_dataloader(self) -> _Epochs:
         return _Epochs(self)
 
-    def val_dataloader(self) -> list["_OneBatch"]:
+    def val_dataloader(self) -> list[_OneBatch]:
         return [_OneBatch(batch) for batch in self._tensors("held out", self.held_out)]
 
 

@@ -128,7 +128,7 @@ class TransferData(LightningDataModule):
             rows = self.draws.integers(len(self.lessons.x), _BATCH_SIZE)
             yield Lesson(*(part.index_select(0, rows) for part in self.lessons))
 
-    def train_dataloader(self) -> "TransferData":
+    def train_dataloader(self) -> TransferData:
         return self
 
     def mismatch(self, student: MixtureNetwork, x: Tensor) -> float:

@@ -20,7 +20,7 @@ _ITERATIONS = 20  # of L-BFGS in a round
 _CURVATURE_ROWS = 8192  # enough to precondition, and to count the well-determined weights
 _BLOCK_ROWS = {"cpu": 8192, "cuda": 1 << 19}
 
-Block = tuple[Tensor, Tensor, Tensor]  # inputs as (D + 1, n), targets and weights
+type Block = tuple[Tensor, Tensor, Tensor]  # inputs as (D + 1, n), targets and weights
 
 
 class EvidenceModule(RecordedModule):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-Parts = Sequence[Tensor | None]
+type Parts = Sequence[Tensor | None]
 
 
 class _Loss(nn.Module):
