@@ -239,7 +239,7 @@ def test_by_stripe(photoz, model, catalogue, galaxies):
         "in.parquet", galaxies.test | {"dec": np.append(np.nan, galaxies.test["dec"][1:])}
     )
     photoz("predict", model, path, "-o", "stripes", "--by-stripe", "--id", "id")
-    stripes = np.append(0, stripe(galaxies.test["ra"], galaxies.test["dec"])[1:])
+    stripes = np.r_[0, stripe(galaxies.test["ra"], galaxies.test["dec"])[1:]]
     assert len(list(Path("stripes").iterdir())) == len(set(stripes)) > 10
     for number in set(stripes):
         table = read_table(f"stripes/stripe_{f'{number:02d}' if number else 'none'}.fits")

@@ -101,7 +101,7 @@ class ColorRedshiftRelation(Regressor):
         steps = np.floor(z / width).astype(int)
         counts = np.bincount(steps - steps.min())
         cuts, held = [0], 0
-        for step, count in enumerate(counts, 1):
+        for step, count in enumerate(counts.tolist(), 1):
             held += count
             if held >= least:
                 cuts, held = [*cuts, step], 0

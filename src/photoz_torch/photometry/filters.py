@@ -59,7 +59,7 @@ class Filter:
         wavelength, response = np.asarray(self.wavelength, float), np.asarray(self.response, float)
         if wavelength.ndim != 1 or wavelength.shape != response.shape or len(wavelength) < 2:
             raise PhotozError(f"the filter {self.name} needs two or more wavelengths and responses")
-        if not np.isfinite([wavelength, response]).all():
+        if not np.isfinite(np.stack([wavelength, response])).all():
             raise PhotozError(f"the filter {self.name} has a gap, or a value that is no number")
         if wavelength.min() <= 0 or response.max() <= 0 or -response.min() > 0.1 * response.max():
             raise PhotozError(

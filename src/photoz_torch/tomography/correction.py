@@ -60,7 +60,7 @@ class Corrector:
         sample, count = binned.features, len(spectra.z)
         estimates = [own]
         for fold in (Estimates.of(copy, sample) for copy in spectra.models):
-            estimates.append(Estimates(*np.where(np.isfinite(fold).all(0), fold, own)))
+            estimates.append(Estimates(*np.where(np.isfinite(np.stack(fold)).all(0), fold, own)))
 
         weights = spectra.weight, binned.weight * binned.stands_for
         ratios = density_ratios(spectra.features, sample, weights)

@@ -110,7 +110,7 @@ def _class_weights(model: Estimator, z: np.ndarray, labels: np.ndarray | None) -
         return is_redshift(z).astype(float)
     factors = classes.mix(model.get_params(deep=False)["priors"]) / classes.shares
     factors *= np.isin(classes.labels, classes.with_redshifts)
-    return is_redshift(z) * np.append(factors, 0)[classes.numbers(labels)]
+    return is_redshift(z) * np.append(factors, 0.0)[classes.numbers(labels)]
 
 
 def _about_labels(model: Estimator, labels: np.ndarray | None) -> list[str]:
@@ -226,7 +226,7 @@ class HeldOut:
         models: list[Estimator],
         concerns: list[str],
     ) -> Self:
-        usable = (weight > 0) & np.isfinite(estimates).all(0)
+        usable = (weight > 0) & np.isfinite(np.stack(estimates)).all(0)
         _check_enough(int(usable.sum()))
         weight = weight[usable] / weight[usable].mean()
         return cls(features[usable], z[usable], weight, estimates.take(usable), models, concerns)

@@ -56,7 +56,7 @@ class Grid:
 
     def _rebinned(self, mass: np.ndarray, edges: np.ndarray) -> np.ndarray:
         """From cells with other `edges`. What leaves the grid is dropped, or it would pile up."""
-        moved = np.diff(np.interp(self.edges, edges, np.append(0, np.cumsum(mass)))).clip(min=0)
+        moved = np.diff(np.interp(self.edges, edges, np.append(0.0, np.cumsum(mass)))).clip(min=0)
         return moved / moved.sum() if moved.any() else mass
 
     def _with_other_tails(self, mass: np.ndarray, width: float) -> np.ndarray:
