@@ -12,6 +12,13 @@ from photoz_torch.evaluation.metrics import all_metrics, point_metrics
 from photoz_torch.evaluation.score import score_rows
 from photoz_torch.modelfile import model_path
 
+MISSTATED_ERRORS = {
+    "times 1/3": lambda error: error / 3,
+    "times 3": lambda error: 3 * error,
+    "with a floor of 0.02": lambda error: np.hypot(error, 0.02),
+    "plus 0.05": lambda error: error + 0.05,
+}
+
 
 def boosted_trees(train, labels, test):
     """scikit-learn's, on asinh colours, r and the errors."""
@@ -75,6 +82,12 @@ def shipped(card):
                 card.add(f"{name}: NMAD", figures["nmad"], most=most)
                 card.add(f"{name}: % outliers", 100 * figures["outliers"])
                 card.add(f"{name}: 68% coverage", 100 * figures["coverage_68"])
+    galaxies, z = sets["galaxy"]
+    for how, misstate in MISSTATED_ERRORS.items():
+        errors = {f"err_{band}": misstate(galaxies[f"err_{band}"]) for band in "ugriz"}
+        columns, name = model.predict_columns(galaxies | errors), f"sdss, galaxy, errors {how}"
+        card.add(f"{name}: % called stars", 100 * np.mean(columns["p_star"] > 0.5), most=3)
+        card.add(f"{name}: NMAD", point_metrics(columns["z_phot"], z)["nmad"])
     features = model.features({name: np.tile(x, 20) for name, x in sets["galaxy"].table.items()})
     seconds = timed(lambda: model.predict_columns(features), 3)[1]
     card.add("sdss: seconds for a million rows", 1e6 * seconds / len(features))

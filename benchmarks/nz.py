@@ -37,21 +37,23 @@ def checked(model, spectra, features, z, bins=4, weight=None):
         width = np.average((z[rows] - mean) ** 2, weights=weight[rows]) ** 0.5
         estimates = {"corrected": part, "stack": part.stack, "DIR": part.weighted_spectra}
         figures = {name: (x.mean - mean) / (1 + mean) for name, x in estimates.items()}
-        figures["pull"] = (part.mean - mean) / part.mean_error
-        figures["width pull"] = (part.width - width) / part.width_error
+        # A bin that states no error counts as one whose error missed the truth.
+        figures["pull"] = (part.mean - mean) / (part.mean_error or np.nan)
+        figures["width pull"] = (part.width - width) / (part.width_error or np.nan)
         found.append(figures | {"true": mean, "mean": part.mean, "error": part.mean_error})
     return found
 
 
 def summarise(card, label, bins, has_targets):
     def rms(name):
-        return np.sqrt(np.mean([part[name] ** 2 for part in bins]))
+        return np.sqrt(np.nanmean([part[name] ** 2 for part in bins]))
 
     def target(**limits):
         return limits if has_targets else {}
 
     covered = 100 * np.mean([abs(part["pull"]) < 2 for part in bins])
     card.add(f"{label}: bins", len(bins))
+    card.add(f"{label}: bins without errors", sum(part["error"] is None for part in bins))
     card.add(f"{label}: RMS bias / (1 + z)", rms("corrected"), **target(most=0.002))
     card.add(f"{label}: the same of the stack", rms("stack"))
     card.add(f"{label}: the same of the weighted spectra", rms("DIR"))

@@ -38,7 +38,7 @@ data:
   mag_range: [0, 40] # a value outside it is no magnitude
   undetected: null # values that mean looked for and not seen, besides 99
   unobserved: null # values that mean nothing is known, besides NaN and -99
-  limit_error: -1 # the error that marks an upper limit
+  limit_error: -1 # the error that marks an upper limit; -1 is any negative one, and nan a missing one
   features: null # colors+mag, colors or mags; null leaves it to the model
   reference_band: null # r, or else the middle band
   extra: [] # further input columns

@@ -1,8 +1,7 @@
 """Rebuild the shipped model `sdss` from the pinned sets' training rows. It takes a few minutes.
 
-The sets were measured in different ways, and a classifier would learn that in place of the classes:
-the quasars have PSF magnitudes, whose errors have a floor, and the stars have model magnitudes and
-are bright. So both get both kinds of errors, and the stars get simulated faint copies.
+The stars are bright, and a classifier would learn that no star is faint. So they get simulated
+faint copies.
 """
 
 import sys
@@ -15,6 +14,7 @@ from scipy.optimize import nnls
 from photoz_torch import MixtureEnsemble, Photometry, save
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.datasets import load_dataset
+from photoz_torch.modelfile import save_fingerprints
 from photoz_torch.modelfile.archive import SHIPPED
 from photoz_torch.photometry.measurements import flux_per_magnitude, to_flux, to_magnitude
 from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS
@@ -22,11 +22,11 @@ from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS
 BANDS = "ugriz"
 RECIPE = Photometry(mag_system="sdss")
 SOFTENING = np.array([RECIPE.softening(band) for band in BANDS])
-MIX = {"galaxy": 0.55, "star": 0.25, "qso": 0.2}  # about that of SDSS's spectra
+# Colours often cannot tell a galaxy from a point source. With this mix, doubt goes to the galaxy.
+MIX = {"galaxy": 0.78, "qso": 0.16, "star": 0.06}
 TYPICAL_EBV = 0.03  # the quasar catalogue is not corrected for extinction, and has no positions
-QUASARS, NEARBY_QUASARS, FAINT_STARS = 36_000, 1000, 10_000
+NEARBY_QUASARS, FAINT_STARS = 1000, 10_000
 FAINT_STARS_R = (17.5, 21.0)
-NEIGHBOURS = 200
 EPOCHS = 50  # more than by default, since this is done once
 
 CARD = [
@@ -34,6 +34,7 @@ CARD = [
     "Galaxies: r < 21, and beyond r = 17.8 mostly red ones. It fails on faint blue galaxies.",
     "Quasars: those of DR5, which were chosen by colour. Few lie at z = 2.5 to 3, or beyond 4.5.",
     "Stars: real ones reach r = 18.5, and fainter ones are simulated. Rare kinds pass for quasars.",
+    "Colours alone miss one star in five, and most of those pass for galaxies.",
     "It sees no shapes. If you know that an object is a galaxy, say --priors galaxy=1.",
     "Data: the Sloan Digital Sky Survey; the quasars are from Schneider et al. (2007).",
 ]
@@ -66,44 +67,25 @@ def is_sound(rows):
     return ((rows.mags > 10) & (rows.mags < 30) & (rows.errors > 0) & (rows.errors < 9)).all(1)
 
 
-class Noise:
-    """The errors of point sources, learned from real stars and quasars."""
+def typical_errors(stars, mags):
+    """Of stars with these magnitudes. A flux's variance has terms of sky, source and a floor."""
+    known, flux = (to_flux(each, SOFTENING) for each in (stars.mags, mags))
+    variance = (stars.errors * flux_per_magnitude(known, SOFTENING)) ** 2
+    errors = np.empty(mags.shape)
+    for band in range(len(BANDS)):
+        design = known[:, [band]].clip(min=0) ** np.arange(3) / variance[:, [band]]
+        terms = nnls(design, np.ones(len(design)))[0]
+        errors[:, band] = np.sqrt(flux[:, [band]].clip(min=0) ** np.arange(3) @ terms)
+    return errors / flux_per_magnitude(flux, SOFTENING)
 
-    def __init__(self, stars, quasars):
-        flux = to_flux(stars.mags, SOFTENING).clip(min=0)
-        variance = (stars.errors * flux_per_magnitude(flux, SOFTENING)) ** 2
-        self.terms = np.empty((3, len(BANDS)))  # of the sky, the source, and a floor
-        for band in range(len(BANDS)):
-            x = flux[:, [band]] ** np.arange(3) / variance[:, [band]]
-            self.terms[:, band] = nnls(x, np.ones(len(x)))[0]
-        stars = stars.take(stars.mags[:, 2].argsort())
-        self.star_mags, self.scatter = stars.mags[:, 2], stars.errors / self._typical(stars.mags)
-        bright = quasars.take(quasars.mags[:, 2] < 18)
-        self.floors = np.sqrt((bright.errors**2 - self._typical(bright.mags) ** 2).clip(min=1e-4))
 
-    def _typical(self, mags):
-        flux = to_flux(mags, SOFTENING)
-        variance = sum(term * flux.clip(min=0) ** power for power, term in enumerate(self.terms))
-        return np.sqrt(variance) / flux_per_magnitude(flux, SOFTENING)
-
-    def of_model(self, mags, rng):
-        """With the scatter of a real star of about that brightness."""
-        first = np.searchsorted(self.star_mags, mags[:, 2]) - NEIGHBOURS // 2
-        donors = first.clip(0, len(self.star_mags) - NEIGHBOURS)
-        return self._typical(mags) * self.scatter[donors + rng.integers(NEIGHBOURS, size=len(mags))]
-
-    def of_either_kind(self, mags, rng):
-        is_psf = rng.random((len(mags), 1)) < 0.5
-        return np.hypot(self.of_model(mags, rng), is_psf * rng.choice(self.floors, len(mags)))
-
-    def dimmed(self, stars, rng):
-        stars = stars.take(rng.integers(len(stars.z), size=FAINT_STARS))
-        dimming = (rng.uniform(*FAINT_STARS_R, FAINT_STARS) - stars.mags[:, 2]).clip(min=0)
-        flux = to_flux(stars.mags, SOFTENING) * 10 ** (-0.4 * dimming[:, None])
-        mags = magnitudes(flux)
-        added = np.sqrt((self._typical(mags) ** 2 - stars.errors**2).clip(min=0))
-        flux += added * flux_per_magnitude(flux, SOFTENING) * rng.standard_normal(flux.shape)
-        return stars._replace(mags=magnitudes(flux))
+def dimmed(stars, rng):
+    copies = stars.take(rng.integers(len(stars.z), size=FAINT_STARS))
+    dimming = (rng.uniform(*FAINT_STARS_R, FAINT_STARS) - copies.mags[:, 2]).clip(min=0)
+    flux = to_flux(copies.mags, SOFTENING) * 10 ** (-0.4 * dimming[:, None])
+    added = np.sqrt((typical_errors(stars, magnitudes(flux)) ** 2 - copies.errors**2).clip(min=0))
+    flux += added * flux_per_magnitude(flux, SOFTENING) * rng.standard_normal(flux.shape)
+    return Objects(magnitudes(flux), typical_errors(stars, magnitudes(flux)), copies.z)
 
 
 def magnitudes(flux):
@@ -124,11 +106,8 @@ def training_rows(rng):
     extinction = [TYPICAL_EBV * EXTINCTION_COEFFICIENTS["sfd98"][band] for band in BANDS]
     dr5 = dr5._replace(mags=dr5.mags - extinction).take(~quasars.test & is_sound(dr5))
 
-    noise = Noise(stars, dr5)
-    # The real stars come twice, with other errors, so that the faint copies do not outweigh them.
-    stars, dr5 = joined(stars, stars, noise.dimmed(stars, rng)), dr5.some(QUASARS, rng)
-    # All of both get new errors, so that no trace of that can tell them apart.
-    stars, dr5 = (x._replace(errors=noise.of_either_kind(x.mags, rng)) for x in (stars, dr5))
+    # The real stars come twice, so that the faint copies do not outweigh them.
+    stars = joined(stars, stars, dimmed(stars, rng))
     return {"galaxy": gg, "star": stars, "qso": joined(dr5, nearby)}
 
 
@@ -157,4 +136,5 @@ if __name__ == "__main__":
     model = build(training_rows(np.random.default_rng(0)))
     path = Path(sys.argv[1]) if sys.argv[1:] else SHIPPED["sdss"]
     save(model, path)
+    save_fingerprints(model, path)  # its training rows are public
     print(f"{path}: {path.stat().st_size:,} bytes")

@@ -268,3 +268,27 @@ def test_with_filters_each_class_has_its_own_simulation(galaxies):
     )  # the unlabelled rows are a target
     assert model.simulation_.spectra == np.isin(labels, ["galaxy", "qso"]).sum()
     assert np.isfinite(model.predict(galaxies.test)).all()
+
+
+@pytest.mark.parametrize("optional_errors", [False, True])
+def test_a_class_does_not_hang_on_the_size_of_the_errors(optional_errors, model, new):
+    def with_errors(rows, misstate=lambda error: error):
+        error = np.where(rows.kind == 1, 0.03, 0.01)  # these alone would tell the stars
+        return rows.table | {f"err_{band}": misstate(error) for band in "gri"}
+
+    rows, quick = objects(1500, 0), clone(model).set_params(optional_errors=optional_errors)
+    quick.fit(with_errors(rows), rows.z, classes=rows.table["Class"])
+    for misstate in (lambda x: x / 3, lambda x: 3 * x, lambda x: x + 0.02, lambda x: x + 0.05):
+        found = probabilities(quick.predict_columns(with_errors(new, misstate)))
+        assert np.abs(found - new.truth).mean() < 0.035
+
+
+def test_any_class_without_redshifts_is_flagged(model, new):
+    rows = objects(1200, 0)
+    is_extended = rows.kind != 1
+    quick = clone(model).set_params(epochs=8)
+    quick.fit(rows.table, np.where(is_extended, rows.z, np.nan), classes=is_extended.astype(int))
+    columns = quick.predict_columns(new.table)
+    flagged = columns["flags"] & Flag.LIKELY_STAR > 0
+    assert_array_equal(flagged, columns["p_0"] > 0.5)
+    assert flagged[new.kind == 1].mean() > 0.8

@@ -1,6 +1,7 @@
 """Conditions, against SQLite and by hand."""
 
 import math
+import re
 import sqlite3
 
 import numpy as np
@@ -119,3 +120,21 @@ def test_only_outright_limits_count_as_a_range():
     assert Condition("(0.1 <= Z < 0.5) & (n > 1)").limits_on(table, "z") == (0.1, 0.5)
     assert Condition("z < 0.5 or n > 1").limits_on(table, "z") == (-math.inf, math.inf)
     assert table["single"][0].as_py() < Condition("single <= 0.1").limits_on(table, "single")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("small == 3 or 4", "small in (3, 4)"),
+        ("small == 1 or 2 or -3", "small in (1, 2, -3)"),
+        ("small == (3 or 4)", "small in (3, 4)"),
+        ("small == 3 | 4", "small in (3, 4)"),
+        ("small != 3 and 4", "small not in (3, 4)"),
+        ("clean and good == 'a' or 'b'", "whole comparison"),
+        ("small > 1 and 3", "whole comparison"),
+        ("small or long < 20", "compare it"),
+    ],
+)
+def test_a_bare_alternative_is_refused_with_the_right_spelling(text, advice):
+    with pytest.raises(PhotozError, match=re.escape(advice)):
+        Condition(text).holds(TABLE)

@@ -42,8 +42,8 @@ def test_the_shipped_model_is_small_and_knows_galaxies(sdss, galaxies):
 def test_the_shipped_model_never_saw_a_test_row(sdss, real_data):
     dataset = load_dataset("sdss_galaxies")
     features = sdss.features(dataset.table, sdss.photometry_.respelled(mag="dered_%"))
-    assert training_share(features[dataset.test], sdss.provenance_) == 0
-    assert training_share(features[~dataset.test], sdss.provenance_) > 0.99
+    assert training_share(features[dataset.test], sdss.fingerprints_) == 0
+    assert training_share(features[~dataset.test], sdss.fingerprints_) > 0.99
     z = numbers(dataset.table, "z")
     rows = dataset.test & (z < 0.5)
     assert point_metrics(sdss.predict(features[rows]), z[rows])["nmad"] <= 0.0155
@@ -129,3 +129,15 @@ def test_predict_notices_its_own_training_rows(photoz, model_files, catalogue, g
         "predict", model_files["knn"], "new.csv", "-o", "a.csv"
     )
     assert "About 50% of these" in photoz("predict", model_files["knn"], "half.csv", "-o", "b.csv")
+
+
+@pytest.mark.parametrize(
+    "misstate",
+    [lambda x: x / 3, lambda x: 3 * x, lambda x: np.hypot(x, 0.02), lambda x: x + 0.05],
+    ids=["a third", "three times", "floor of 0.02", "floor of 0.05"],
+)
+def test_the_shipped_model_is_not_misled_by_other_errors(misstate, sdss, galaxies):
+    errors = {f"err_{band}": misstate(galaxies.test[f"err_{band}"]) for band in "ugriz"}
+    columns = sdss.predict_columns(galaxies.test | errors)
+    assert np.mean(columns["p_star"] > 0.5) < 0.03
+    assert point_metrics(columns["z_phot"], galaxies.z_test)["nmad"] < 0.02

@@ -14,6 +14,7 @@ from photoz_torch.cli import settings
 from photoz_torch.evaluation.metrics import point_metrics
 from photoz_torch.evaluation.weights import Vouching
 from photoz_torch.photometry import read_features
+from photoz_torch.photometry.filters import Filter
 from photoz_torch.predict import default_grid
 from photoz_torch.simulation import Simulator, load_filter, simulator
 from photoz_torch.training import DimmedData, EnsembleModule
@@ -256,3 +257,29 @@ def test_a_target_without_errors_cannot_be_simulated(galaxies):
     with pytest.raises(PhotozError, match="the target has no errors"):
         target = {band: galaxies.test[band] for band in "ugriz"}
         MixtureEnsemble(filters=SDSS).fit(galaxies.train, galaxies.z, target=target)
+
+
+def test_with_classes_too_the_range_flag_knows_the_simulation(hurried, galaxies):
+    table = rows_of(rows_of(galaxies.train, galaxies.z < 0.15), slice(120))
+    is_star = np.arange(120) < 20
+    table["g"][is_star] -= 1
+    drawn = Simulator.for_depths(SDSS, dict.fromkeys("ugriz", 25.0), (20, 22)).draw(1000)
+    model = MixtureEnsemble(**TINY | {"simulated_rows": 12_000}).fit(
+        table,
+        np.where(is_star, 0, table["redshift"]),
+        classes=np.where(is_star, "star", "galaxy"),
+        z_range=(0, 0.3),
+        target=drawn.features,
+    )
+    assert np.mean(model.predict_columns(drawn.features)["p_beyond"][drawn.z > 0.5] > 0.5) > 0.8
+    assert np.mean(model.predict_columns(table)["p_beyond"][~is_star] > 0.5) < 0.1
+
+
+@pytest.mark.parametrize("factor", [0.1, 10])
+def test_curves_that_cannot_explain_the_catalogue_are_refused(factor):
+    names = [f"jwst_f{band}w" for band in ("150", "200", "277", "356", "444")]
+    right = [*map(load_filter, names if factor < 1 else SDSS)]
+    rows = Simulator.for_depths(right, dict.fromkeys("abcde", 27.0), (20, 24)).draw(500).features
+    wrong = [Filter(each.name, factor * each.wavelength, each.response) for each in right]
+    with pytest.raises(PhotozError, match=f"cannot explain the catalogue.* {1 / factor:g} times"):
+        MixtureEnsemble(filters=wrong).fit(rows)

@@ -117,3 +117,47 @@ def test_the_command_lists_them(photoz):
     assert "lsst2023-{g,i,r,u,y,z}" in photoz("filters")
     assert "decam_Y" in photoz("filters", "DES")
     assert "hsc" in photoz.fails("filters", "hsc-gg")
+
+
+@pytest.mark.parametrize(
+    ("head", "angstroms"),
+    [
+        ("# Wavelength(nm) Throughput\n", 10),
+        ("wavelength_nm T\n", 10),
+        ("# Wavelengths are in nanometers\n", 10),
+        ("# lambda [micron]  response\n", 1e4),
+        ("# units: um\n", 1e4),
+        ("# Dark Energy Camera, central wavelength in nm: 475\n", 1),
+    ],
+)
+def test_a_unit_in_the_header_is_followed(head, angstroms, tmp_path):
+    (tmp_path / "g.txt").write_text(text(head=head, wavelength=WAVELENGTH / angstroms))
+    curve = load_filter(tmp_path / "g.txt")
+    assert curve.wavelength == pytest.approx(WAVELENGTH)
+    assert curve.response / curve.response.max() == pytest.approx(RESPONSE / RESPONSE.max())
+
+
+def svo_file(detector):
+    rows = "".join("<TR><TD>" + row for row in text("</TD><TD>", end="</TD></TR>\n").splitlines())
+    return f"""<?xml version="1.0"?><VOTABLE version="1.1"><RESOURCE><TABLE>
+        <PARAM name="DetectorType" value="{detector}" datatype="char" arraysize="*"/>
+        <FIELD name="Wavelength" unit="Angstrom" datatype="double"/>
+        <FIELD name="Transmission" datatype="double"/><DATA><TABLEDATA>
+        {rows}</TABLEDATA></DATA></TABLE></RESOURCE></VOTABLE>"""
+
+
+@pytest.mark.parametrize(
+    ("content", "power"),
+    [
+        (text(head="# my_filter\n# energy\n# a comment\n"), -1),
+        (text(head="# my_filter\n# photon\n"), 0),
+        (text(head="# response per unit energy\n"), -1),
+        (svo_file(0), -1),
+        (svo_file(1), 0),
+    ],
+    ids=["energy", "photon", "per energy", "SVO, energy", "SVO, photon"],
+)
+def test_a_response_per_energy_becomes_one_per_photon(content, power, tmp_path):
+    (tmp_path / "g.txt").write_text(content)
+    found, expected = load_filter(tmp_path / "g.txt").response, RESPONSE * WAVELENGTH**power
+    assert found / found.max() == pytest.approx(expected / expected.max())

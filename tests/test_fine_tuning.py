@@ -15,7 +15,7 @@ from photoz_torch import (
     load,
     save,
 )
-from photoz_torch.estimators.zero_points import with_offsets
+from photoz_torch.estimators.zero_points import find_offsets, with_offsets
 from photoz_torch.evaluation.metrics import point_metrics
 from photoz_torch.modelfile import to_bytes
 
@@ -169,3 +169,26 @@ def test_what_cannot_be_fine_tuned_is_refused(fitted, galaxies):
     ):
         with pytest.raises(PhotozError, match=message):
             model.fit(galaxies.train, galaxies.z, init_from=start)
+
+
+SELECTIONS = {
+    "low": lambda z: z < 0.06,
+    "high": lambda z: z > 0.15,
+    "a slice": lambda z: np.abs(z - 0.1) < 0.01,
+    "a gap": lambda z: np.abs(z - 0.1) > 0.04,
+}
+
+
+@KINDS
+@pytest.mark.parametrize("selection", SELECTIONS)
+def test_a_selection_by_redshift_is_no_offset(kind, selection, old, galaxies):
+    spare = rows_of(galaxies.all, slice(4000, None))
+    more = rows_of(rows_of(spare, SELECTIONS[selection](spare["redshift"])), slice(400))
+    assert not find_offsets(old[kind], old[kind].features(more), more["redshift"]).any()
+
+
+def test_spectra_of_near_galaxies_leave_the_others_unbiased(old, parts, galaxies):
+    spare, test = rows_of(galaxies.all, slice(4000, 7000)), rows_of(parts[2], slice(2000, None))
+    more = rows_of(spare, spare["redshift"] < 0.06)
+    tuned = MixtureEnsemble().fit(more, more["redshift"], init_from=old["mixture_ensemble"])
+    assert abs(np.median(tuned.predict(test) - test["redshift"])) < 0.005

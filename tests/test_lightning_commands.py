@@ -92,7 +92,11 @@ def test_the_trainers_arguments_pass_through(data, train):
     model = load("run", network=sys.modules["mine"].network)
     assert_allclose([event.value for event in logged], model.history_["val_loss"], rtol=1e-6)
     left = {"config.yaml", "metrics.json", "model.photoz", "predictions.parquet", "tensorboard"}
-    assert {path.name for path in Path("run").iterdir()} == {*left, "spectra.npz"}
+    assert {path.name for path in Path("run").iterdir()} == {
+        *left,
+        "spectra.npz",
+        "model.fingerprints.json",
+    }
 
 
 def test_only_a_run_that_trains_replaces_the_old_curves(data, train, photoz):
@@ -248,3 +252,13 @@ def test_init_from(data, train, photoz, catalogue, galaxies):
 
     again = train(*data, "model=mlp", "init_from=old", "split.seed=1", folder="again")
     assert any("trained the model" in text for text in again["concerns"])
+
+
+@pytest.mark.parametrize("change", ["seed=1", "model.layers=2", "trainer.max_epochs=2"])
+def test_another_run_does_not_delete_a_stopped_one(change, data, photoz, train):
+    preempt = "trainer.callbacks=[{_target_:mine.Preempt,signals:[SIGTERM],after:2}]"
+    assert photoz.call("train", *data, *SMALL, preempt, "hydra.run.dir=run")[0] == 130
+    before = {path: path.read_bytes() for path in Path("run/fit.partial").iterdir()}
+    assert "stopped run" in photoz.fails("train", *data, *SMALL, change, "hydra.run.dir=run")
+    assert {path: path.read_bytes() for path in Path("run/fit.partial").iterdir()} == before
+    assert "test" in train(*data, *SMALL, change, "overwrite=true")

@@ -123,3 +123,13 @@ def test_an_interrupted_save_leaves_nothing(fitted, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         save(fitted["mlp"], tmp_path / "a.photoz")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_older_files_fingerprints_serve_but_are_not_saved_again(tmp_path):
+    def add(document, members):
+        document["provenance"]["fingerprints"] = ["1f", "2e"]
+
+    model = load(altered(SAVED / "format_3" / "mlp.photoz", tmp_path / "old.photoz", add))
+    save(model, tmp_path / "again.photoz")
+    assert model.fingerprints_ == ["1f", "2e"] and "fingerprints" not in model.provenance_
+    assert load(tmp_path / "again.photoz").fingerprints_ == []

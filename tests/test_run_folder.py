@@ -1,13 +1,15 @@
 """Nothing of the user's is overwritten, no fit is lost, and `evaluate` holds few rows."""
 
 import json
+import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from photoz_torch import NeighborsRegressor, load
+from photoz_torch import NeighborsRegressor, load, save
 from photoz_torch.catalog import read_table
 from photoz_torch.files import locked
 
@@ -103,3 +105,62 @@ def test_evaluating_in_pieces_gives_the_figures_of_all_rows(
     assert len(second) == 2070
     for name in first.column_names:
         assert_allclose(second[name], first[name], rtol=1e-6)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_no_other_command_replaces_a_runs_results(photoz, train, model_files, catalogue, galaxies):
+    train(*KNN, "split.folds=2")
+    before, inputs = contents("run"), (model_files["czr"], catalogue("a.csv", galaxies.test))
+    for command, output in (("evaluate", "run"), ("predict", "run/out_of_fold.parquet")):
+        for option in ((), ("--overwrite",)):
+            message = photoz.fails(command, *inputs, "-o", output, *option)
+            assert "training run's folder" in message and "--overwrite" not in message
+    assert contents("run") == before
+    photoz("evaluate", *inputs, "-o", "run/check")
+
+
+def test_info_never_shows_another_models_scores(photoz, train, model_files):
+    train(*KNN)
+    assert "Test results" in photoz("info", "run")
+    shutil.copy(model_files["knn"], "run/model.photoz")
+    assert "Test results" not in photoz("info", "run")
+
+
+def test_a_trial_of_one_batch_leaves_no_run(photoz, train):
+    options = "+experiment=gg_near", "model.hidden=2", "model.max_rounds=2", "report=false"
+    trial = "train", *options, "trainer.fast_dev_run=true", "hydra.run.dir=run"
+    assert "Nothing is saved" in photoz(*trial)
+    assert not contents("run")
+    train(*options)
+
+
+@pytest.mark.parametrize("model", ["mlp", "mixture_ensemble"])
+def test_a_shared_model_file_does_not_tell_which_objects_had_spectra(
+    model, photoz, train, catalogue, galaxies
+):
+    path = catalogue("a.csv", galaxies.test)
+    train(
+        "data=file", f"data.path={path}", f"model={model}", "trainer.max_epochs=2", "report=false"
+    )
+    assert "trained the model" in photoz("predict", "run", path, "-o", "own.parquet")
+    shutil.copy("run/model.photoz", "shared.photoz")
+    assert "trained the model" not in photoz("predict", "shared.photoz", path, "-o", "other.csv")
+    for model, is_unknown in (("run", False), ("shared.photoz", True)):
+        printed = photoz("evaluate", model, path, "-o", "check", "--overwrite")
+        assert ("nothing has checked" in " ".join(printed.split())) == is_unknown
+    with zipfile.ZipFile("shared.photoz") as archive:
+        content = b"".join(map(archive.read, archive.namelist())) + Path("own.parquet").read_bytes()
+    fingerprints = load("run").fingerprints_
+    assert len(fingerprints) > 400 and not any(each.encode() in content for each in fingerprints)
+
+
+def test_saving_a_model_that_holds_its_rows_says_so(photoz, fitted, caplog):
+    save(fitted["mlp"], "a.photoz")
+    assert not caplog.text
+    save(fitted["knn"], "b.photoz")
+    assert "sharing it shares them" in caplog.text
+    printed = photoz.call("train", *KNN, "hydra.run.dir=run")[1]
+    assert "sharing it shares them" in " ".join((printed.out + printed.err).split())

@@ -313,3 +313,39 @@ def test_a_word_among_numbers_is_named():
 def test_a_column_is_typed_by_all_of_its_rows(cells, expected, saved):
     content = "n;x\n" + "".join(f"1;{cell}\n" for cell in cells)
     assert read_table(saved(content))["x"].to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "NGC 12            17.95  16.95",
+        "M 31       19.90  17.95       ",
+        "UGC 21     19.90         16.95",
+    ],
+)
+@pytest.mark.parametrize("above", [1, 3000])
+def test_a_blank_in_a_name_never_fills_a_gap(row, above, tmp_path):
+    rows = ["name       u      g      r", *["G1         19.90  17.95  16.95"] * above, row]
+    (tmp_path / "a.txt").write_text("\n".join(rows) + "\n")
+    with pytest.raises(PhotozError, match=f"line {above + 2}"):
+        read_table(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'g,w\n19.95,"1,234"\n17.5,"2,500"\n18.25,45\n',
+        'g,w\n19.95,"1,234"\n',
+        "g;w\n19,95;1.234\n17,5;45\n",
+        "g\tw\n19.95\t12,345\n",
+    ],
+)
+def test_thousands_are_never_taken_for_a_fraction(content, tmp_path):
+    (tmp_path / "a.csv").write_text(content)
+    with pytest.raises(PhotozError, match="separate thousands"):
+        numbers(read_table(tmp_path / "a.csv"), "w")
+
+
+def test_three_decimals_behind_the_files_own_mark_are_a_fraction(tmp_path):
+    (tmp_path / "a.csv").write_text("g;w\n19,95;1,234\n17,5;45\n")
+    assert numbers(read_table(tmp_path / "a.csv"), "w").tolist() == [1.234, 45]

@@ -21,6 +21,7 @@ from photoz_torch import (
 from photoz_torch.catalog import read_table
 from photoz_torch.tomography import HeldOut, tally, tomography
 from photoz_torch.tomography.bias import Bias
+from photoz_torch.tomography.held_out import TrainingSet
 
 EDGES = [0, 0.3, 0.5, 2]
 RECIPE = Photometry(bands="gri")
@@ -142,10 +143,10 @@ def test_few_spectra_leave_the_tails_uncertain_and_not_the_core():
 def test_a_faint_catalogue_is_unlike_bright_spectra_and_less_certain(trained):
     table = survey(3000, 8)
     alike = tomography(trained[0], table, EDGES, trained[1])
-    model, spectra = fit(survey(800, 0, faintest=20))
+    model, spectra = fit(survey(800, 0, faintest=20.6))
     unlike = tomography(model, table, EDGES, spectra)
     for near, far in zip(alike.bins, unlike.bins, strict=True):
-        assert near.unlike_spectra < 0.1 and 0.35 < far.unlike_spectra < 0.65
+        assert near.unlike_spectra < 0.1 and 0.2 < far.unlike_spectra < 0.5
         assert far.mean_error > 1.5 * near.mean_error
     assert any("like no spectrum" in text for text in unlike.concerns)
 
@@ -283,3 +284,46 @@ def test_qp_and_rail_read_the_realisations(train, photoz, catalogue):
     z = np.linspace(0, 1.5, 3001)
     means = np.trapezoid(drawn.pdf(z) * z, z)
     assert drawn.npdf == 200 and means.std() == pytest.approx(bins[1]["mean_error"], rel=0.2)
+
+
+def test_no_error_is_stated_for_a_bin_that_no_spectrum_resembles(trained):
+    table = survey(2000, 15)
+    table["i"] = table["i"] - (table["g"] - table["r"] > 1.2)
+    result = tomography(trained[0], table, [0, 0.35, 2], trained[1])
+    alike, unlike = result.bins
+    assert alike.mean_error > 0 and alike.unlike_spectra < 0.1
+    assert unlike.unlike_spectra > 0.5 and unlike.mean == unlike.stack.mean
+    assert unlike.mean_error is None and unlike.realisations is None
+    assert f"{unlike.unlike_spectra:.0%} of bin 2 is like no spectrum" in " ".join(result.concerns)
+    assert np.isnan(result.covariance[1]).all() and result.covariance[0, 0] > 0
+
+
+def test_the_command_writes_bins_with_and_without_errors(train, photoz, catalogue):
+    table = survey(2000, 15)
+    table["i"] = table["i"] - (table["g"] - table["r"] > 1.2)
+    catalogue("spectra.csv", survey(500, 0)), catalogue("survey.csv", table)
+    train(*OPTIONS)
+    photoz("nz", "run", "survey.csv", "-o", "nz", "--bins", "0,0.35,2")
+    assert [part["mean_error"] is None for part in read_nz()["bins"]] == [False, True]
+    assert [path.name for path in Path("nz").glob("nz_bin*")] == ["nz_bin1.hdf5"]
+    photoz("evaluate", "run", "survey.csv", "-o", "check", "--bins", "0,0.35,2")
+    checked = json.loads(Path("check/metrics.json").read_text())["test"]["bins"]
+    assert [part["mean_error"] is None for part in checked] == [False, True]
+
+
+def test_the_folds_of_a_replaced_model_are_never_used(train, catalogue, monkeypatch):
+    catalogue("spectra.csv", survey(300, 0))
+    train(*OPTIONS)
+    first, fit_folds = load("run"), TrainingSet.fit_folds
+
+    def while_training_again(*arguments):
+        monkeypatch.setattr(TrainingSet, "fit_folds", fit_folds)
+        catalogue("spectra.csv", survey(200, 1))
+        train(*OPTIONS, "model.k=3", "overwrite=true")
+        return fit_folds(*arguments)
+
+    monkeypatch.setattr(TrainingSet, "fit_folds", while_training_again)
+    assert {model.k for model in HeldOut.of_run(first, "run").models} == {first.k}
+    assert {model.k for model in HeldOut.of_run(load("run"), "run").models} == {3}
+    with pytest.raises(PhotozError, match="another model now"):
+        HeldOut.of_run(first, "run")

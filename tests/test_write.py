@@ -88,3 +88,12 @@ def test_fitsverify_passes_our_files(photoz, model_files, catalogue, galaxies):
     report = subprocess.run(["fitsverify", "-q", *files], capture_output=True, text=True).stdout
     assert report.count("verification OK") == len(files) > 9, report
     assert read_table("knn.fits")["name"].to_pylist() == names
+
+
+@pytest.mark.parametrize("suffix", ["fits", "hdf5"])
+def test_a_null_is_not_false_and_any_name_is_kept(suffix, tmp_path):
+    table = pa.table({"clean": [True, None, False], "p_étoile": [0.5, 1, 0]})
+    write_table(tmp_path / f"a.{suffix}", table)
+    assert read_table(tmp_path / f"a.{suffix}").to_pydict() == table.to_pydict()
+    if suffix == "fits":
+        assert Table.read(tmp_path / "a.fits")["clean"].tolist() == [1, None, 0]

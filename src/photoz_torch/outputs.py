@@ -59,7 +59,11 @@ class Flag(IntFlag):
         "like no training spectrum: the redshift rests on simulation alone",
         "are like no training spectrum, so their redshifts rest on simulation alone",
     )
-    LIKELY_STAR = 2048, "probably a star", "are probably stars, whose redshifts mean nothing"
+    LIKELY_STAR = (
+        2048,
+        "probably a star, or of another class without redshifts",
+        "are probably stars, or of another class without redshifts, so that theirs mean nothing",
+    )
 
     def __new__(cls, bit: int, meaning: str = "", warning: str = "") -> Self:
         flag = int.__new__(cls, bit)

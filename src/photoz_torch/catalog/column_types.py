@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from photoz_torch.errors import PhotozError
 
-_UNTYPED = b"untyped"  # a key in the field metadata of a column that came from delimited text
+# Keys in the field metadata of a column that came from delimited text.
+_UNTYPED, _DECIMAL_MARK = b"untyped", b"decimal_mark"
 
 # The first are gaps anywhere. Among whole numbers, the others may be codes.
 _GAP_WORDS: tuple[str, ...]
@@ -27,12 +28,13 @@ NUMBER = r"[+-]?((\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+|[dD][+-]\d+)?|(?i:nan|inf|
 # Too long for a float, padded with zeros, or a code such as 2E10: programs write an exponent with a
 # sign or a point.
 _FRAGILE = r"[+-]?(\d{16,}([.,]0*)?|0\d+|\d+[eE]\d+)"
+LIKE_THOUSANDS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 # Ways to write a fraction, which together show whether a column is what it seems.
 _FRACTIONS = {
     "one decimal": r"\d+\.[1-9]",
     "a last zero": r"\d+\.\d0",
     "like a measurement": r".*\.\d{3}.*|-.*\..*",
-    "like thousands": r"[+-]?[1-9]\d{0,2},\d{3}",
+    "like thousands": LIKE_THOUSANDS.replace("[.,]", ","),
     "a decimal comma": r"[+-]?(0|\d{4,})?,.*|.*,(\d{0,2}|\d{4,})([eE].*)?",
 }
 
@@ -59,18 +61,26 @@ def unit_of(field: pa.Field) -> str:
     return (field.metadata or {}).get(b"unit", b"").decode()
 
 
+def decimal_mark_of(field: pa.Field) -> str:
+    """That of the text file which the column came from; empty if it is not known."""
+    return (field.metadata or {}).get(_DECIMAL_MARK, b"").decode()
+
+
 def with_metadata(field: pa.Field, **entries: str) -> pa.Field:
     """The field with those of the `entries` that are not empty added to its metadata."""
     added = {key.encode(): value.encode() for key, value in entries.items() if value}
     return field.with_metadata((field.metadata or {}) | added) if added else field
 
 
-def untyped(table: pa.Table, names: Sequence[str] | None = None) -> pa.Table:
+def untyped(
+    table: pa.Table, names: Sequence[str] | None = None, decimal_mark: str = ""
+) -> pa.Table:
     """With some columns, or all, as text whose type `settle_schema` is to choose."""
     fields = []
     for field in table.schema:
         if names is None or field.name in names:
             field = pa.field(field.name, pa.string(), metadata={_UNTYPED: b"1"})
+            field = with_metadata(field, decimal_mark=decimal_mark)
         fields.append(field)
     return table.cast(pa.schema(fields))
 
@@ -125,8 +135,27 @@ def _parsed(text: ArrowColumn) -> ArrowColumn | None:
         return None
 
 
-def text_to_floats(text: ArrowColumn, name: str) -> ArrowColumn:
-    """Parse numbers, allowing padding, words for null, decimal commas and Fortran's exponents."""
+def _check_no_thousands(text: ArrowColumn, name: str, decimal_mark: str) -> None:
+    """1,234 is no fraction in a file with decimal points, nor 1.234 in one with decimal commas."""
+    marked = text.filter(pc.match_substring(text, "." if decimal_mark == "," else ","))
+    if not pc.all(_matches(pc.utf8_trim_whitespace(marked), LIKE_THOUSANDS)).as_py():
+        return
+    if decimal_mark or _holds(text, r"[1-8]\d\d|9[0-8]\d"):  # but 999 may be a marker
+        raise PhotozError(
+            f"column {name!r} seems to separate thousands, as in {marked[0].as_py()}; save its "
+            "numbers without that"
+        )
+
+
+def text_to_floats(text: ArrowColumn, name: str, decimal_mark: str = "") -> ArrowColumn:
+    """Parse numbers, allowing padding, words for null, decimal commas and Fortran's exponents.
+
+    Args:
+        text, name: The column.
+        decimal_mark: That of the other numbers in its file, if it is known.
+    """
+    if decimal_mark == ",":
+        _check_no_thousands(text, name, decimal_mark)
     if (values := _parsed(text)) is not None:
         return values
     text = _tidy(text)
@@ -145,12 +174,7 @@ def text_to_floats(text: ArrowColumn, name: str) -> ArrowColumn:
             f"column {name!r} has both points and commas in its numbers, as in "
             f"{with_comma[0].as_py()}; keep one decimal mark, and no other separator"
         )
-    like_thousands = pc.all(_matches(with_comma, _FRACTIONS["like thousands"])).as_py()
-    if like_thousands and _holds(text, r"[1-8]\d\d|9[0-8]\d"):  # but 999 may be a marker
-        raise PhotozError(
-            f"column {name!r} seems to separate thousands, as in {with_comma[0].as_py()}; save "
-            "its numbers without that"
-        )
+    _check_no_thousands(text, name, decimal_mark)
     return values
 
 
@@ -159,7 +183,7 @@ def with_floats(table: pa.Table, names: Sequence[str]) -> pa.Table:
     table = table.select(names)
     for place, field in enumerate(table.schema):
         if is_text(field.type):
-            values = text_to_floats(table[place], field.name)
+            values = text_to_floats(table[place], field.name, decimal_mark_of(field))
             table = table.set_column(place, field.with_type(values.type), values)
     return table
 
@@ -172,7 +196,7 @@ class _TypeFinder:
         self.has_doubtful_words = False
         self.fractions: set[str] = set()
 
-    def see(self, column: ArrowColumn) -> None:
+    def see(self, column: ArrowColumn, decimal_mark: str) -> None:
         if not self.kinds:
             return
         if self.kinds[0] == pa.int64() and self._fits(column, pa.int64()):
@@ -183,16 +207,16 @@ class _TypeFinder:
         doubtful = pc.is_in(pc.utf8_lower(text), pa.array(_DOUBTFUL_WORDS))
         self.has_doubtful_words |= bool(pc.any(doubtful).as_py())
         text = text.filter(pc.invert(doubtful))
-        self.kinds = [kind for kind in self.kinds if self._fits(text, kind)]
+        self.kinds = [kind for kind in self.kinds if self._fits(text, kind, decimal_mark)]
         is_float = self.kinds[:1] == [pa.float64()]
         if is_float and not self.fractions & {"like a measurement", "a decimal comma"}:
             self.fractions |= {name for name, form in _FRACTIONS.items() if _holds(text, form)}
 
     @staticmethod
-    def _fits(text: ArrowColumn, kind: pa.DataType) -> bool:
+    def _fits(text: ArrowColumn, kind: pa.DataType, decimal_mark: str = "") -> bool:
         try:
             if kind == pa.float64():
-                text_to_floats(text, "")
+                text_to_floats(text, "", decimal_mark)
                 return not _holds(text, _FRAGILE)
             return pc.all(pc.equal(text.cast(kind).cast(text.type), text), min_count=0).as_py()
         except pa.ArrowInvalid, PhotozError:
@@ -237,13 +261,16 @@ def settle_schema(
                 undecided[name] = _TypeFinder(name in identifiers)
     for chunk in chunks() if undecided else ():
         for name, finder in undecided.items():
-            finder.see(chunk[name].cast(pa.string()))
+            finder.see(chunk[name].cast(pa.string()), decimal_mark_of(chunk.field(name)))
     fields |= {name: finder.kind for name, finder in undecided.items()}
     settled = []
     for name, kind in fields.items():
         unit = _shared_unit([schema.field(name) for schema in schemas])
         was_text = "1" if name in undecided and kind == pa.float64() else ""
-        settled.append(with_metadata(pa.field(name, kind), unit=unit, was_text=was_text))
+        marks = {decimal_mark_of(schema.field(name)) for schema in schemas}
+        mark = marks.pop() if is_text(kind) and len(marks) == 1 else ""
+        field = pa.field(name, kind)
+        settled.append(with_metadata(field, unit=unit, was_text=was_text, decimal_mark=mark))
     return pa.schema(settled)
 
 
@@ -254,12 +281,12 @@ def _to_integers(text: ArrowColumn, kind: pa.DataType) -> ArrowColumn:
         return _tidy(text).cast(kind)
 
 
-def text_to_numbers(text: ArrowColumn, name: str) -> ArrowColumn:
+def text_to_numbers(text: ArrowColumn, name: str, decimal_mark: str) -> ArrowColumn:
     """Whole numbers as such, so that long ones stay exact."""
     for kind in (pa.int64(), pa.uint64()):
         with suppress(pa.ArrowInvalid):
             return _to_integers(text, kind)
-    return text_to_floats(text, name)
+    return text_to_floats(text, name, decimal_mark)
 
 
 def conform(chunk: pa.Table, schema: pa.Schema, as_typed: bool = False) -> pa.Table:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from photoz_torch.catalog.column_types import is_text, text_to_floats, unit_of
+from photoz_torch.catalog.column_types import decimal_mark_of, is_text, text_to_floats, unit_of
 from photoz_torch.errors import PhotozError, nearest
 
 _ELEMENT = re.compile(r"(.+)\[(\d+)\]")
@@ -154,7 +154,8 @@ def to_numpy(column: pa.Array | pa.ChunkedArray, null: Any) -> np.ndarray:
 def numbers(table: Any, wanted: str) -> np.ndarray:
     """One column as float64, with NaN wherever it is masked, null or empty."""
     name, index = locate(column_names(table) or [], wanted)
-    values = _floats(table[name], name)
+    mark = decimal_mark_of(table.field(name)) if isinstance(table, pa.Table) else ""
+    values = _floats(table[name], name, mark)
     if index is None and values.ndim == 1:
         return values
     if not values.ndim:
@@ -188,7 +189,7 @@ def vector_width(table: Any, wanted: str) -> int:
     return int(np.prod(values.shape[1:])) if len(values) else 0
 
 
-def _floats(column: Any, name: str) -> np.ndarray:
+def _floats(column: Any, name: str, decimal_mark: str = "") -> np.ndarray:
     try:
         if hasattr(column, "iloc"):
             native = column.dtype.kind in "iufb"
@@ -203,7 +204,7 @@ def _floats(column: Any, name: str) -> np.ndarray:
                 return np.asarray(np.ma.filled(column.astype(np.float64), np.nan))
             column = to_arrow(column)
         if is_text(column.type):
-            return text_to_floats(column, name).to_numpy(zero_copy_only=False)
+            return text_to_floats(column, name, decimal_mark).to_numpy(zero_copy_only=False)
         kind = pa.list_(pa.float64()) if pa.types.is_nested(column.type) else pa.float64()
         return to_numpy(column.cast(kind, safe=False), np.nan)
     except pa.ArrowException as error:

@@ -65,7 +65,7 @@ def read_with_lines(
     for rows in RowFinder(source.path, source.layout).rows(source.stretch):
         table = _parse(rows, source.layout, columns)
         cells = {name: _decoded(table[name], name, rows) for name in columns}
-        yield untyped(pa.table(cells)), rows.numbers
+        yield untyped(pa.table(cells), decimal_mark=source.layout.decimal_mark), rows.numbers
 
 
 def read(

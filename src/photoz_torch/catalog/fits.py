@@ -4,7 +4,7 @@ Files are read forwards and not mapped, so that memory stays flat and compressed
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -21,7 +21,8 @@ from photoz_torch.catalog.streams import compression, open_bytes
 from photoz_torch.errors import PhotozError
 
 RECORD = 2880
-ESCAPED = "TESC"  # with a column's number, our mark of text that `escape` has changed
+# With a column's number, our marks of text and of a name that `escape` has changed.
+ESCAPED, ESCAPED_NAME = "TESC", "TESCN"
 
 _CARD = 80
 _CHUNK_BYTES = 1 << 25
@@ -34,25 +35,25 @@ def needs_escapes(text: ArrowColumn) -> bool:
     return bool(pc.any(pc.match_substring_regex(text, _NOT_FITS_TEXT)).as_py())
 
 
-def escape(text: ArrowColumn) -> pa.Array:
+def escape(text: str) -> str:
     r"""
-    >>> escape(pa.array(["Å"])).to_pylist()
-    ['\\u00c5']
+    >>> escape("Å")
+    '\\u00c5'
     """
 
     def escaped(found: re.Match) -> str:
         code = ord(found[0][0])
         return (f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}") + found[0][1:]
 
-    values = [value and re.sub(_NOT_FITS_TEXT, escaped, value) for value in text.to_pylist()]
-    return pa.array(values, text.type)
+    return re.sub(_NOT_FITS_TEXT, escaped, text)
 
 
-def _unescape(text: pa.Array) -> pa.Array:
-    def character(found: re.Match) -> str:
-        return chr(int(found[1] or found[2], 16))
+def _unescape(text: str) -> str:
+    return _ESCAPE.sub(lambda found: chr(int(found[1] or found[2], 16)), text)
 
-    return pa.array([value and _ESCAPE.sub(character, value) for value in text.to_pylist()], "str")
+
+def map_text(function: Callable[[str], str], text: ArrowColumn) -> pa.Array:
+    return pa.array([value and function(value) for value in text.to_pylist()], text.type)
 
 
 def _skip(file: IO[bytes], size: int) -> None:
@@ -77,7 +78,11 @@ def _headers(file: IO[bytes]) -> Iterator[fits.Header]:
 
 
 def _names(header: fits.Header) -> list[str]:
-    return [header.get(f"TTYPE{n}") or f"col{n}" for n in range(1, header["TFIELDS"] + 1)]
+    names = []
+    for number in range(1, header["TFIELDS"] + 1):
+        name = header.get(f"TTYPE{number}") or f"col{number}"
+        names.append(_unescape(name) if header.get(f"{ESCAPED_NAME}{number}") else name)
+    return names
 
 
 @contextmanager
@@ -143,7 +148,7 @@ def _binary_columns(
             values = np.ma.masked_where(values == null, values)
         array = to_arrow(values)
         array = pc.utf8_rtrim(array, " ") if is_text(array.type) else array
-        yield _unescape(array) if header.get(f"{ESCAPED}{number}") else array
+        yield map_text(_unescape, array) if header.get(f"{ESCAPED}{number}") else array
 
 
 def _ascii_columns(

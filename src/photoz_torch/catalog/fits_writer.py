@@ -11,10 +11,11 @@ from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
 from photoz_torch.catalog.column_types import Chunks, is_text, unit_of
-from photoz_torch.catalog.fits import ESCAPED, RECORD, escape, needs_escapes
+from photoz_torch.catalog.fits import ESCAPED, ESCAPED_NAME, RECORD, escape, map_text, needs_escapes
 from photoz_torch.catalog.fixed_width import FixedWidthColumn, measure
 from photoz_torch.errors import PhotozError
 
+_ESCAPED_CARD = True, "\\uXXXX stands for a Unicode character"
 _CODES = {
     "u1": "B",
     "i2": "I",
@@ -35,13 +36,8 @@ def _zero(dtype: np.dtype) -> int:
 
 
 def _header(columns: Sequence[FixedWidthColumn]) -> fits.Header:
-    if len(columns) > 999 or not all(
-        column.name.isascii() and column.name.isprintable() and len(column.name) <= 68
-        for column in columns
-    ):
-        raise PhotozError(
-            "FITS takes at most 999 columns, with short ASCII names; write Parquet instead"
-        )
+    if len(columns) > 999 or any(len(escape(column.name)) > 68 for column in columns):
+        raise PhotozError("FITS takes at most 999 columns, with short names; write Parquet instead")
     cards = []
     for column in columns:
         dtype, zero = column.dtype, _zero(column.dtype)
@@ -51,7 +47,7 @@ def _header(columns: Sequence[FixedWidthColumn]) -> fits.Header:
             else f"{''.join(map(str, column.shape))}{_CODES[dtype.str[1:]]}"
         )
         null = column.null - zero if column.has_nulls and dtype.kind in "iu" else None
-        cards.append(fits.Column(column.name, form, bzero=zero or None, null=null))
+        cards.append(fits.Column(escape(column.name), form, bzero=zero or None, null=null))
     return fits.BinTableHDU.from_columns(cards, nrows=0).header
 
 
@@ -69,7 +65,7 @@ def write(
             for place, field in enumerate(chunk.schema):
                 if is_text(field.type) and needs_escapes(chunk[place]):
                     escaped.add(field.name)
-                    chunk = chunk.set_column(place, field, escape(chunk[place]))
+                    chunk = chunk.set_column(place, field, map_text(escape, chunk[place]))
             yield chunk
 
     columns, rows = measure(schema, in_ascii)
@@ -87,7 +83,9 @@ def write(
             unit = unit.replace("\N{MICRO SIGN}", "u").replace("\N{GREEK SMALL LETTER MU}", "u")
             header[f"TUNIT{number}"] = unit.encode("ascii", "replace").decode()
         if field.name in escaped:
-            header[f"{ESCAPED}{number}"] = True, "\\uXXXX stands for a Unicode character"
+            header[f"{ESCAPED}{number}"] = _ESCAPED_CARD
+        if escape(field.name) != field.name:
+            header[f"{ESCAPED_NAME}{number}"] = _ESCAPED_CARD
     if provenance:
         header["PHOTOZ"] = json.dumps(provenance)
     record = [

@@ -73,8 +73,7 @@ def measure(schema: pa.Schema, chunks: Chunks) -> tuple[list[FixedWidthColumn], 
                 column.shape = to_numpy(values, column.null).shape[1:]
                 column.has_nulls |= pc.list_flatten(values).null_count > 0
     for column in columns:
-        if column.has_nulls and column.dtype.kind in "iu" and column.dtype.itemsize < 8:
-            column.dtype = np.dtype(
-                f"i{2 * column.dtype.itemsize}"
-            )  # so that the mark for a gap is no real value
+        # A wider type, so that the mark for a gap is no real value. Booleans become 0 and 1.
+        if column.has_nulls and column.dtype.kind in "biu" and column.dtype.itemsize < 8:
+            column.dtype = np.dtype(f"i{2 * column.dtype.itemsize}")
     return columns, rows

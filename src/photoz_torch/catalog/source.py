@@ -91,6 +91,14 @@ class Source:
         return self.with_constants(dict.fromkeys(names))
 
 
+class Span(NamedTuple):
+    """Consecutive rows of one table."""
+
+    source: Source
+    start: int = 0
+    stop: int | None = None
+
+
 def distinct(sources: Sequence[Source]) -> list[Source]:
     """The first table with each header."""
     first: dict[tuple, Source] = {}

@@ -9,10 +9,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import dropwhile
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
+from photoz_torch.catalog.alignment import Alignment
 from photoz_torch.catalog.columns import has_column, locate
 from photoz_torch.catalog.streams import open_text, printable, read_line, refuse_line
 from photoz_torch.catalog.text_lines import (
@@ -28,6 +29,7 @@ from photoz_torch.catalog.text_lines import (
     is_word,
     split,
     uncommented,
+    usual_decimal_mark,
 )
 from photoz_torch.errors import PhotozError
 
@@ -53,6 +55,8 @@ class Layout:
         head: Those lines, which files that were joined end to end repeat.
         first_cells: The first value of each of the first rows.
         ids_begin_with_hash: Whether #12 begins a row, and not a comment.
+        decimal_mark: That of the first rows; empty if they do not show it.
+        alignment: Where the values of names and numbers stand, if they are aligned by blanks.
     """
 
     delimiter: str
@@ -62,6 +66,8 @@ class Layout:
     head: tuple[str, ...] = ()
     first_cells: tuple[str, ...] = ()
     ids_begin_with_hash: bool = False
+    decimal_mark: str = ""
+    alignment: Alignment | None = None
 
 
 class _Line(NamedTuple):
@@ -325,9 +331,15 @@ def find_layout(
         if not line.is_comment:
             log.warning("%s: line %d is taken for a header, and left out", path.name, line.number)
     rows = [line for line in lines[len(head) :] if not line.is_comment]
+    cells = [row.cells(layout.delimiter) for row in rows]
+    alignment = None
+    if layout.delimiter == BLANKS:
+        alignment = Alignment.find([row.text for row in rows], len(layout.names))
     return replace(
         layout,
         head=tuple(line.text for line in head),
-        first_cells=tuple(row.cells(layout.delimiter)[0] for row in rows),
+        first_cells=tuple(row[0] for row in cells),
         ids_begin_with_hash=hashes,
+        decimal_mark=usual_decimal_mark(chain.from_iterable(cells)),
+        alignment=alignment,
     )

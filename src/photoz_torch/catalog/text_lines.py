@@ -3,8 +3,9 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 
-from photoz_torch.catalog.column_types import NULL_WORDS, NUMBER
+from photoz_torch.catalog.column_types import LIKE_THOUSANDS, NULL_WORDS, NUMBER
 
 BLANKS = ""  # any run of spaces and tabs; with one space as the delimiter, a cell can be empty
 DELIMITERS = {"tsv": "\t", "semicolon": ";", "csv": ",", "bar": "|", "blanks": BLANKS, "space": " "}
@@ -16,6 +17,7 @@ TOKEN = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+', re.ASCII)
 NUMBERED = re.compile(r"(?i)\s*#+\s*(?:col(?:umn)?\.?\s*)?(\d{1,5})[.:)]?\s+([a-z_]\S*)(.*)")
 
 _NUMBER = re.compile(NUMBER)
+_CLEAR_FRACTION = re.compile(rf"(?m)^(?!{LIKE_THOUSANDS}$)[+-]?\d*([.,])\d+$")
 _COMMENT = re.compile(r"\s*#(?!N/A|NUM!|DIV/0!|VALUE!|REF!|NAME\?)")  # but a spreadsheet's errors
 
 
@@ -59,3 +61,13 @@ def is_word(cell: str) -> bool:
 def count_numbers(line: str) -> int:
     """Whatever the delimiter is."""
     return sum(map(is_number, re.split(r'[\s,;|"]+', line)))
+
+
+def usual_decimal_mark(cells: Iterable[str]) -> str:
+    """Of the numbers in which it cannot separate thousands; empty if there are none.
+
+    >>> usual_decimal_mark(["19.95", "1,234", "2,500"]), usual_decimal_mark(["1,234", "7"])
+    ('.', '')
+    """
+    marks = _CLEAR_FRACTION.findall("\n".join(cells))
+    return max(".,", key=marks.count) if marks else ""

@@ -40,6 +40,10 @@ _SUMMARY = (
 )
 _IS_SUMMARY = "is a summary of the rows, not an object; delete it"
 _ENCLOSES_ROWS = "has a quotation mark that encloses lines like rows, as ditto marks do; remove it"
+_BLANK_COLUMN = (
+    "leaves a column blank, and has a blank inside a value. Write nan in the gap and put the value "
+    "in quotes, or save the file as CSV"
+)
 _COMMENT_OR_ROW = (
     "may be a comment, or a row whose first value begins with #. Put a space after the #, or the "
     "value in quotes"
@@ -177,6 +181,8 @@ class RowFinder:
             if keep[index] and needs_respelling[index]:
                 respelled[index] = to_bytes(self._respelled(line))
 
+        if self.layout.alignment:
+            self._check_places(lines, keep, first)
         if self.layout.delimiter == BLANKS:
             words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines.view(pa.string())))
             lines = pc.binary_join(words, " ").view(pa.binary())
@@ -185,6 +191,16 @@ class RowFinder:
             lines = pc.replace_with_mask(lines, is_changed, pa.array(respelled.values()))
         rows = lines if keep.all() else lines.filter(keep)
         return Rows(rows, first + np.flatnonzero(keep)), len(keep)
+
+    def _check_places(self, lines: pa.Array, is_row: np.ndarray, first: int) -> None:
+        assert self.layout.alignment is not None
+        for index in np.flatnonzero(
+            is_row & self.layout.alignment.has_blank_column(lines)
+        ).tolist():
+            line = to_text(lines[index].as_py())
+            # A line without any run of blanks is not aligned at all.
+            if len(split(line, BLANKS)) == self.width and "  " in line:
+                raise refuse_line(first + index, line, _BLANK_COLUMN)
 
     def _is_comment(self, line: str) -> bool:
         return is_comment(line, self.layout.ids_begin_with_hash)

@@ -10,6 +10,7 @@ from photoz_torch.catalog.column_types import NUMBER, ArrowColumn, Chunks
 from photoz_torch.catalog.formats import module_for
 from photoz_torch.errors import PhotozError
 from photoz_torch.files import atomic
+from photoz_torch.run_folder import check_no_run_loses
 from photoz_torch.threads import map_in_order
 
 _CSV_ROWS = 1 << 14  # at a time, so that their text stays in the cache
@@ -93,7 +94,8 @@ def check_format(path: Path) -> None:
 
 
 def check_free(path: Path, inputs: Iterable[Path], overwrite: bool) -> None:
-    """Refuse to replace an input ever, or anything else without `overwrite`."""
+    """Refuse to replace an input or a run's result ever, or anything else without `overwrite`."""
+    check_no_run_loses(path)
     if not path.exists():
         return
     if any(path.samefile(other) for other in inputs):

@@ -179,7 +179,7 @@ def _other_forms(command: ArgumentParser) -> None:
     add(
         "--limit-error",
         metavar="VALUE",
-        help="the error that marks an upper limit (usually -1); or none",
+        help="the error that marks an upper limit (-1: any negative one; nan: a gap); or none",
     )
     add(
         "--use-units",

@@ -3,10 +3,11 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from photoz_torch.catalog.read import all_have, name_line_in_errors
+from photoz_torch.catalog.read import all_have
 from photoz_torch.catalog.source import Source
 from photoz_torch.catalog.write import check_free
 from photoz_torch.cli import console, folders
@@ -20,10 +21,17 @@ from photoz_torch.evaluation.nz import can_be_binned, checked_bins
 from photoz_torch.evaluation.score import Score
 from photoz_torch.evaluation.selection import BY_REDSHIFT, Labels
 from photoz_torch.files import locked
+from photoz_torch.modelfile import checksum, model_path
 from photoz_torch.papers.near_far import near_and_far
 from photoz_torch.predict.job import with_trained_id
 from photoz_torch.report.board import board_settings, start_board
 from photoz_torch.report.results import Objects, RunResults
+from photoz_torch.run_folder import (
+    BOARD,
+    PREDICTIONS,
+    RESULTS,
+    check_no_run_loses,
+)
 from photoz_torch.tomography import HeldOut, tomography
 
 
@@ -48,14 +56,19 @@ def _with_corrected_bins(model: Estimator, score: Score, spectra: HeldOut) -> Sc
     return replace(score, bins=bins)
 
 
+def _check_folder(folder: Path, overwrite: bool) -> None:
+    check_no_run_loses(folder / "metrics.json")
+    folders.check_unused(folder, RESULTS, overwrite)
+
+
 def run(arguments: Namespace) -> None:
     folder = arguments.output
     if arguments.bins is not None:
         checked_bins(arguments.bins)
-    folders.check_unused(folder, folders.RESULTS, arguments.overwrite)
+    _check_folder(folder, arguments.overwrite)
     model, sources, recipe = open_model(arguments)
     inputs = [source.path for source in sources]
-    check_free(folder / folders.PREDICTIONS, inputs, arguments.overwrite)
+    check_free(folder / PREDICTIONS, inputs, arguments.overwrite)
     trained = model.provenance_
     id_column = arguments.id
     if not id_column:
@@ -68,17 +81,16 @@ def run(arguments: Namespace) -> None:
 
     where = None if arguments.where is None else Condition(arguments.where)
     catalogue = Catalogue(model, sources, recipe, labels, where, arguments.bins)
-    with name_line_in_errors(sources):
-        overview = catalogue.overview()
+    overview = catalogue.overview()
     data, drawn = overview.summary, overview.drawn
     folders.show_data(data)
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        folders.check_unused(folder, folders.RESULTS, arguments.overwrite)  # another may have come
+        _check_folder(folder, arguments.overwrite)  # another job may have come
         folders.mark_unfinished(folder)
         provenance = folders.predictions_provenance(model, data)
         with console.progress_bar("scoring") as progress:
-            score = catalogue.score(overview, folder / folders.PREDICTIONS, provenance, progress)
+            score = catalogue.score(overview, folder / PREDICTIONS, provenance, progress)
         about_bins = []
         if arguments.bins is not None:
             if spectra := HeldOut.of_run(model, arguments.model):
@@ -87,24 +99,24 @@ def run(arguments: Namespace) -> None:
                 about_bins.append(
                     "The model's run has no spectra at hand, so only the stack is tested."
                 )
-        simulated = trained.get("simulated", False)
         results = RunResults(
             model=model,
             data=data,
             split={"test": data.rows_selected},
             score=score,
             near_far=near_and_far(model, score.rows),
-            concerns=about_training(overview.seen_in_training, simulated)
+            concerns=about_training(model, overview.seen_in_training)
             + about_bins
             + concerns(model, data, score),
             selected=Objects(drawn.features, drawn.z, drawn.lrg),
             tested_lrg=drawn.lrg,
             details={
                 "seen_in_training": overview.seen_in_training,
-                "trained_on_simulation": simulated,
+                "trained_on_simulation": trained.get("simulated", False),
                 "bins": arguments.bins,
+                "model_sha256": checksum(model_path(arguments.model).read_bytes()),
             },
         )
         with folders.new_board(folder):
-            start_board(folder / folders.BOARD, board_settings(model, data))
+            start_board(folder / BOARD, board_settings(model, data))
         folders.write_results(folder, results, report=True, curves=True)

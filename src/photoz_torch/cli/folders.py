@@ -11,6 +11,7 @@ import yaml
 from photoz_torch.cli import console
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.networks import CHANGE_THE_RESULT
 from photoz_torch.evaluation.selection import DataSummary
 from photoz_torch.files import write_text
 from photoz_torch.report import classes, counts, nz, prose, simulation, tables
@@ -19,21 +20,16 @@ from photoz_torch.report.page import Table
 from photoz_torch.report.results import RunResults
 from photoz_torch.report.run import write_report
 from photoz_torch.report.unvalidated import UnvalidatedResults, write_unvalidated_report
-from photoz_torch.tomography.run_files import FOLDS, SPECTRA
-
-MODEL, CONFIG, PREDICTIONS = "model.photoz", "config.yaml", "predictions.parquet"
-OUT_OF_FOLD, BOARD = "out_of_fold.parquet", "tensorboard"
-RESULTS = (
-    "metrics.json",
-    PREDICTIONS,
-    OUT_OF_FOLD,
-    SPECTRA,
-    FOLDS,
-    "report.html",
-    "figures",
+from photoz_torch.run_folder import (
     BOARD,
+    CONFIG,
+    MODEL,
+    OUT_OF_FOLD,
+    PREDICTIONS,
+    RESULTS,
+    UNFINISHED,
 )
-_UNFINISHED = "fit.partial"  # checkpoints, and the config that they belong to
+
 _IN_EVERY_CONFIG = {"seed", "data", "selection", "split", "model"}
 
 
@@ -72,17 +68,23 @@ def config_text(config: dict[str, Any]) -> str:
 
 
 def _identity(config: dict[str, Any]) -> str:
-    """A run may be resumed with other callbacks or devices; its checkpoints know what matters."""
-    return config_text(config | {"trainer": {}})
+    """A run may be resumed with other callbacks or devices, which leave its result as it is."""
+    trainer = {name: x for name, x in config["trainer"].items() if name in CHANGE_THE_RESULT}
+    return config_text(config | {"trainer": trainer})
 
 
 def check_free_or_resumable(folder: Path, config: dict[str, Any]) -> bool:
     """Refuse a folder that holds another run. Returns whether this very run was stopped in it."""
     check_config_is_ours(folder, config)
-    started = folder / _UNFINISHED / CONFIG
+    started = folder / UNFINISHED / CONFIG
     if started.is_file() and started.read_text(encoding="utf-8") == _identity(config):
         return True
-    # A run that was stopped before it had a model has nothing to lose.
+    if any(started.parent.glob("*.ckpt")) and not config["overwrite"]:
+        raise PhotozError(
+            f"{folder} holds a stopped run with other options, which are in {started}; repeat its "
+            "command to finish it, choose another folder, or add overwrite=true"
+        )
+    # A run that was stopped before its first checkpoint has nothing to lose.
     names = [name for name in (MODEL, *RESULTS) if name != BOARD or not started.is_file()]
     check_unused(folder, names, config["overwrite"], "overwrite=true")
     return False
@@ -91,7 +93,7 @@ def check_free_or_resumable(folder: Path, config: dict[str, Any]) -> bool:
 @contextmanager
 def checkpoints(folder: Path, config: dict[str, Any]) -> Iterator[Path]:
     """Yields the folder for a run's checkpoints, which stays only if the run can be resumed."""
-    unfinished = folder / _UNFINISHED
+    unfinished = folder / UNFINISHED
     unfinished.mkdir(exist_ok=True)
     write_text(unfinished / CONFIG, _identity(config))
 

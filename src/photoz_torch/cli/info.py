@@ -7,7 +7,7 @@ from pathlib import Path
 from photoz_torch.cli import console
 from photoz_torch.errors import PhotozError
 from photoz_torch.evaluation.runs import read_run
-from photoz_torch.modelfile import load, model_path
+from photoz_torch.modelfile import checksum, load, model_path
 from photoz_torch.report import info
 from photoz_torch.report.page import Table
 
@@ -17,9 +17,12 @@ def _scores(model_file: Path, names: tuple[str, ...]) -> list[Table]:
     if model_file.name != model_path(model_file.parent).name:
         return []
     try:
-        return [info.scores(read_run(model_file.parent, "its run"), names)]
+        run = read_run(model_file.parent, "its run")
     except PhotozError:
         return []
+    scored = run.document.get("model_sha256")
+    is_its_own = scored is None or scored == checksum(model_file.read_bytes())
+    return [info.scores(run, names)] if is_its_own else []
 
 
 def run(arguments: Namespace) -> None:

@@ -5,20 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from photoz_torch.catalog.columns import numbers
 from photoz_torch.catalog.qp import write_densities
-from photoz_torch.catalog.read import name_line_in_errors, read_whole
+from photoz_torch.catalog.read import all_have
 from photoz_torch.catalog.write import check_free
 from photoz_torch.cli import console, folders
-from photoz_torch.cli.saved_model import open_model
-from photoz_torch.datasets.files import check_row_count, describe_files
+from photoz_torch.cli.saved_model import find_tables, open_model
+from photoz_torch.datasets.files import describe_files
 from photoz_torch.errors import PhotozError, check_count
 from photoz_torch.estimators import Estimator
+from photoz_torch.evaluation.catalogue import Catalogue
 from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.nz import checked_bins
+from photoz_torch.evaluation.selection import Labels
 from photoz_torch.files import locked
 from photoz_torch.photometry import Photometry
-from photoz_torch.photometry.sources import find_photometry
+from photoz_torch.photometry.stream import Stream
 from photoz_torch.report import nz as report
 from photoz_torch.tomography import HeldOut, Tomography, tomography
 from photoz_torch.tomography.nz import MOST_REALISATIONS
@@ -28,15 +29,20 @@ _JSON, _PAGE, _BEST = "nz.json", "nz.html", "nz.hdf5"
 _REALISATIONS = "nz_bin{}.hdf5"
 
 
-def _new_spectra(model: Estimator, arguments: Namespace, recipe: Photometry) -> HeldOut:
-    sources = find_photometry(arguments.spectra, recipe, None, arguments.absent)
-    check_row_count(sum(source.rows or 0 for source in sources))
-    recipe = model.recipe_for(sources[0].names, recipe)
-    redshift = arguments.redshift or model.provenance_.get("redshift") or "redshift"
-    table = read_whole(sources, [*recipe.columns, redshift])
-    table = table.take(np.arange(0, len(table), len(table) // MOST_SPECTRA + 1))
-    with name_line_in_errors(sources):
-        return HeldOut.independent(model, model.features(table, recipe), numbers(table, redshift))
+def _new_spectra(
+    model: Estimator, arguments: Namespace, recipe: Photometry, where: Condition | None
+) -> HeldOut:
+    """They are read, cut and checked as `photoz evaluate` would."""
+    sources = find_tables(model, arguments.spectra, None, arguments)
+    labels = Labels(redshift=arguments.redshift or model.provenance_.get("redshift") or "redshift")
+    for name in where.columns if where else ():
+        if not all_have(sources, name):
+            raise PhotozError(
+                f"--where cuts the spectra too, and they have no column {name!r}; add it to them, "
+                "or cut the catalogue beforehand"
+            )
+    overview = Catalogue(model, sources, recipe, labels, where).overview(MOST_SPECTRA)
+    return HeldOut.of_catalogue(model, overview)
 
 
 def _earlier_outputs(folder: Path) -> list[Path]:
@@ -65,17 +71,19 @@ def run(arguments: Namespace) -> None:
     check_count("--realisations", arguments.realisations, 2, MOST_REALISATIONS)
     if arguments.redshift and not arguments.spectra:
         raise PhotozError("--redshift names the column of --spectra, and there are none")
-    folder, where = arguments.output, arguments.where and Condition(arguments.where)
+    folder = arguments.output
+    where = None if arguments.where is None else Condition(arguments.where)
     folders.check_unused(folder, (_JSON, _PAGE, _BEST), arguments.overwrite)
     others = [*filter(None, [arguments.weight]), *(where.columns if where else ())]
-    model, sources, recipe = open_model(arguments, others)
+    model, sources, recipe = open_model(arguments)
+    Stream(model.reader(recipe), sources, others)  # it refuses a missing column
     inputs = [*(source.path for source in sources), *map(Path, arguments.spectra)]
     for path in _earlier_outputs(folder):
         check_free(path, inputs, arguments.overwrite)
     console.say([f"Reading {model.describe_reading(sources[0].column_units, recipe)}."])
 
     if arguments.spectra:
-        spectra: HeldOut | None = _new_spectra(model, arguments, recipe)
+        spectra: HeldOut | None = _new_spectra(model, arguments, recipe, where)
     else:
         spectra = HeldOut.of_run(model, arguments.model)
     with console.progress_bar("predicting") as progress:

@@ -10,7 +10,7 @@ import numpy as np
 
 from photoz_torch.catalog.columns import has_column
 from photoz_torch.cli import console
-from photoz_torch.cli.saved_model import about_model, load_model
+from photoz_torch.cli.saved_model import load_model
 from photoz_torch.errors import PhotozError, nearest
 from photoz_torch.estimators import Estimator
 from photoz_torch.outputs import FLAGS, Flag
@@ -76,4 +76,4 @@ def run(arguments: Namespace) -> None:
     recipe = model.recipe_for(list(values), recipe)
     features = model.features(_with_gaps(values, model, recipe), recipe)
     console.show(_table(model, model.predict_columns(features)))
-    console.say(about_model(model))
+    console.say(model.caveats())

@@ -5,14 +5,13 @@ from argparse import Namespace
 from photoz_torch.catalog.columns import position_columns
 from photoz_torch.catalog.formats import FileOptions
 from photoz_torch.cli import console, one_object
-from photoz_torch.cli.saved_model import about_model, open_model
+from photoz_torch.cli.saved_model import open_model
 from photoz_torch.errors import PhotozError
 from photoz_torch.modelfile import model_path
 from photoz_torch.outputs import Flag, about_flags
+from photoz_torch.photometry.overlap import about_seen_rows
 from photoz_torch.predict import Request, default_grid, predict_files
 from photoz_torch.report import counts
-
-_MANY_SEEN = 0.01
 
 
 def run(arguments: Namespace) -> None:
@@ -62,12 +61,8 @@ def run(arguments: Namespace) -> None:
             f"IDs such as {summary.ruined_id} were rounded before they got here, probably by a "
             "spreadsheet."
         )
-    if summary.seen_in_training > _MANY_SEEN:
-        notes.append(
-            f"About {summary.seen_in_training:.0%} of these rows trained the model. Their "
-            "redshifts look better than those of new objects will be."
-        )
-    notes += about_model(model)
+    notes += about_seen_rows(summary.seen_in_training)
+    notes += model.caveats()
     written = f"{arguments.output}{f' and {arguments.pdf}' if arguments.pdf else ''}"
     console.say(
         ["", f"Wrote {summary.rows:,} rows to {written}; {summary.clean:,} have no flag.", *notes]

@@ -1,17 +1,15 @@
 """A saved model, pointed at a catalogue that may be written otherwise than its training set."""
 
 from argparse import Namespace
-from collections.abc import Sequence
 from typing import Any
 
 from photoz_torch.catalog.formats import FileOptions
-from photoz_torch.catalog.read import name_file_in_errors, stored_names
+from photoz_torch.catalog.read import Paths, name_file_in_errors
 from photoz_torch.catalog.source import Source, distinct
 from photoz_torch.cli import console
 from photoz_torch.errors import PhotozError, check_number
 from photoz_torch.estimators import Estimator
 from photoz_torch.modelfile import load
-from photoz_torch.outputs import UNVALIDATED
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.photometry.units import check_stated
@@ -104,34 +102,27 @@ def load_model(arguments: Namespace) -> tuple[Estimator, Photometry]:
     return model, model.photometry_.respelled(**_changes(model.photometry_, arguments))
 
 
-def open_model(
-    arguments: Namespace, columns: Sequence[str] = ()
-) -> tuple[Estimator, list[Source], Photometry]:
-    """As `load_model`, with the input tables. They must have these further `columns`."""
-    model, recipe = load_model(arguments)
+def find_tables(
+    model: Estimator, paths: Paths, options: FileOptions | None, arguments: Namespace
+) -> list[Source]:
+    """Input tables. What the options state of them must agree with their own headers."""
     changes = _changes(model.photometry_, arguments)
-    options = FileOptions(arguments.format, arguments.names)
-    sources = find_photometry(arguments.inputs, recipe, options, arguments.absent)
+    recipe = model.photometry_.respelled(**changes)
+    sources = find_photometry(paths, recipe, options, arguments.absent)
     for source in distinct(sources):
         # Errors that the user names must be there, even if the model could do without.
         read = recipe if "mag_err" in changes else model.recipe_for(source.names, recipe)
         with name_file_in_errors(source.path):
             read.check_columns(source.names)
             check_stated(read, source.column_units, changes)
-        stored_names(source, columns)
+    return sources
+
+
+def open_model(arguments: Namespace) -> tuple[Estimator, list[Source], Photometry]:
+    """As `load_model`, with the input tables."""
+    model, recipe = load_model(arguments)
+    options = FileOptions(arguments.format, arguments.names)
+    sources = find_tables(model, arguments.inputs, options, arguments)
     trained = model.provenance_.get("description")
     console.say([f"Model: {model.kind}{f', trained on {trained}' if trained else ''}."])
     return model, sources, recipe
-
-
-def about_model(model: Estimator) -> list[str]:
-    """What goes with any redshift that it gives."""
-    notes = []
-    if model.provenance_.get("simulated"):
-        notes.append(
-            "The model was trained on simulated data, so its redshifts for real objects mean "
-            "nothing."
-        )
-    if model.simulation_ and not model.simulation_.spectra:
-        notes.append(UNVALIDATED)
-    return notes

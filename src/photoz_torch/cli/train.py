@@ -25,7 +25,7 @@ from photoz_torch.evaluation.selection import select
 from photoz_torch.evaluation.sweep import Sweep, cost_of
 from photoz_torch.evaluation.weights import TARGET_ROWS, read_target
 from photoz_torch.files import locked, write_text
-from photoz_torch.modelfile import save
+from photoz_torch.modelfile import checksum, save, save_fingerprints
 from photoz_torch.papers.genetic import gain_over_all_features
 from photoz_torch.papers.near_far import near_and_far
 from photoz_torch.photometry import Features
@@ -34,6 +34,15 @@ from photoz_torch.report.board import board_settings, start_board
 from photoz_torch.report.results import Objects, RunResults
 from photoz_torch.report.sweep import sweep_table, write_sweep
 from photoz_torch.report.unvalidated import UnvalidatedResults
+from photoz_torch.run_folder import (
+    BOARD,
+    CONFIG,
+    FOLDS,
+    MODEL,
+    OUT_OF_FOLD,
+    PREDICTIONS,
+    SPECTRA,
+)
 from photoz_torch.tomography import run_files
 
 
@@ -43,12 +52,14 @@ def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: boo
     with locked(folder):
         resumed = folders.check_free_or_resumable(folder, config)
         experiment = _prepare(settings, folder)
+        if settings.trainer.get("fast_dev_run"):
+            experiment.train()
+            console.say(["The trial of trainer.fast_dev_run has passed. Nothing is saved."])
+            return None
         with folders.checkpoints(folder, config) as checkpoints:
             experiment = replace(experiment, checkpoints=checkpoints)
             with nullcontext() if resumed else folders.new_board(folder):
-                start_board(
-                    folder / folders.BOARD, _board_settings(settings, experiment, overrides)
-                )
+                start_board(folder / BOARD, _board_settings(settings, experiment, overrides))
                 trained = _fit(folder, settings, experiment, in_sweep)
             _save_model(folder, settings, experiment, trained)
             try:
@@ -58,9 +69,9 @@ def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: boo
             except Exception as error:
                 # Whatever it is, the user must hear that the fit is not lost.
                 raise PhotozError(
-                    f"{explain(error)}. The model itself is saved, as {folder / folders.MODEL}"
+                    f"{explain(error)}. The model itself is saved, as {folder / MODEL}"
                 ) from error
-    console.say([f"Model: {folder / folders.MODEL}"])
+    console.say([f"Model: {folder / MODEL}"])
     return cost_of(validation.figures, settings.objective) if validation else None
 
 
@@ -81,7 +92,7 @@ def _fit(folder: Path, settings: RunSettings, experiment: Experiment, in_sweep: 
     if not in_sweep:
         option = shlex.quote(f"hydra.run.dir={folder}")
         console.say([f"If this run is stopped, add {option} to resume it."])
-    arguments = trainer.for_main_fit(settings.trainer, folder, folder / folders.BOARD)
+    arguments = trainer.for_main_fit(settings.trainer, folder, folder / BOARD)
     return experiment.train(trainer=arguments)
 
 
@@ -93,7 +104,7 @@ def _report(
     overrides: dict[str, str],
 ) -> Validation | None:
     """Everything that follows the fit."""
-    write_text(folder / folders.CONFIG, folders.config_text(settings.config))
+    write_text(folder / CONFIG, folders.config_text(settings.config))
     if not experiment.has_spectra:
         results_without = UnvalidatedResults.of(trained.model, experiment, overrides)
         if path := settings.config["data"]["test_path"]:
@@ -101,21 +112,23 @@ def _report(
         folders.write_unvalidated(folder, results_without, settings.config["report"])
         return None
     saved = None
-    run_files.save_spectra(folder / folders.MODEL, experiment, trained)
+    run_files.save_spectra(folder / MODEL, experiment, trained)
     validation = experiment.validate(trained) if settings.plan.folds else None
     if validation:
-        path = folder / folders.OUT_OF_FOLD
+        path = folder / OUT_OF_FOLD
         _write_rows(
             path, settings, experiment, trained, validation.fold_of_row >= 0, validation.rows
         )
-        run_files.save_validation(folder / folders.MODEL, trained, validation)
+        run_files.save_validation(folder / MODEL, trained, validation)
     if not experiment.has_test_rows:
         console.say(["For the report, a second model is fitted with test rows held out."])
         saved, experiment = trained, experiment.with_test_rows()
         trained = experiment.train()
     results = _assess(settings, experiment, trained, overrides)
-    results = replace(results, saved=saved, validation=validation or experiment.validate(trained))
-    path = folder / folders.PREDICTIONS
+    details = results.details | {"model_sha256": checksum((folder / MODEL).read_bytes())}
+    validation = validation or experiment.validate(trained)
+    results = replace(results, saved=saved, validation=validation, details=details)
+    path = folder / PREDICTIONS
     _write_rows(path, settings, experiment, trained, trained.split.test, results.score.rows)
     logged = settings.trains_networks and trainer.logs_live(settings.trainer)
     folders.write_results(folder, results, settings.config["report"], curves=not logged)
@@ -160,9 +173,10 @@ def _save_model(
     if settings.init_from:
         trained.model.provenance_["init_from"] = earlier.get("description")
     folders.mark_unfinished(folder)
-    for name in (run_files.SPECTRA, run_files.FOLDS):  # they are the earlier model's
+    for name in (SPECTRA, FOLDS):  # they are the earlier model's
         (folder / name).unlink(missing_ok=True)
-    save(trained.model, folder / folders.MODEL)
+    save(trained.model, folder / MODEL)
+    save_fingerprints(trained.model, folder / MODEL)
 
 
 def _assess(
@@ -200,9 +214,7 @@ def _assess(
 def _about_old_model(old: Estimator | None, tested: Features) -> list[str]:
     if old is None:
         return []
-    found = about_training(
-        training_share(tested, old.provenance_), old.provenance_.get("simulated", False)
-    )
+    found = about_training(old, training_share(tested, old.fingerprints_))
     return [f"Before it was fine-tuned: {text}" for text in found]
 
 

@@ -21,6 +21,7 @@ from photoz_torch.catalog.source import Source
 from photoz_torch.datasets.dataset import Dataset
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry import Photometry
+from photoz_torch.photometry.sampling import Sampler
 
 MAX_ROWS = 20_000_000  # training holds its rows in memory, and evaluation a few of their columns
 
@@ -49,20 +50,14 @@ def _check_numbers(table: pa.Table, columns: Sequence[str], sources: Sequence[So
 def _random_part(
     sources: Sequence[Source], wanted: Sequence[str], numeric: Sequence[str], most_rows: int
 ) -> Dataset:
-    """Each row draws a number. Those below a limit are kept, and the limit falls as rows come."""
-    names, rng = stored_names(sources[0], wanted), np.random.default_rng(0)
-    kept: list[tuple[pa.Table, np.ndarray]] = []
-    rows, limit = 0, 1.0
+    names, sampler, rows = stored_names(sources[0], wanted), Sampler(most_rows), 0
     for source in sources:
         for chunk in read_chunks(source, names):
             _check_numbers(chunk, numeric, [source])
-            rows, keys = rows + len(chunk), rng.random(len(chunk))
-            kept.append((renamed(chunk, names).filter(keys < limit), keys[keys < limit]))
-            if rows * limit > 1.2 * most_rows:
-                limit = most_rows / rows
-                kept = [(part.filter(keys < limit), keys[keys < limit]) for part, keys in kept]
-    table = stack([part for part, _ in kept], [])
-    cuts = {"left out at random": rows - len(table)} if limit < 1 else {}
+            sampler.add(renamed(chunk, names))
+            rows += len(chunk)
+    table = stack([part for (part,) in sampler.pieces()])
+    cuts = {"left out at random": rows - len(table)} if len(table) < rows else {}
     return Dataset(table, describe_files(sources), cuts=cuts)
 
 
@@ -88,7 +83,7 @@ def load_files(
         optional: Further columns, read if every file has them.
         identifiers: Columns that must stay exact, and so never become floating point.
         for_cuts: Further columns of any type that every file must have.
-        most_rows: Keep a random part of about this size, of files of any size.
+        most_rows: Keep a random part of this size, of files of any size.
     """
     sources = [*training, *test]
     if most_rows is None:

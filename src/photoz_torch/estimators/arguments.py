@@ -10,9 +10,9 @@ from sklearn.exceptions import DataConversionWarning
 
 from photoz_torch.catalog.columns import column_names, has_column, numbers
 from photoz_torch.errors import PhotozError
-from photoz_torch.photometry import Features, Photometry, read_measurements
-from photoz_torch.photometry.error_columns import with_available_errors
+from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.features import array_as_table
+from photoz_torch.photometry.reader import Reader
 from photoz_torch.placeholders import (
     is_blank,
     is_nines,
@@ -119,13 +119,11 @@ def target_rows(target: Any, training: Features) -> Features:
         return training[:0]
     if isinstance(target, Features):
         training.recipe.check_same_measurements(target.recipe)
-        measurements = target.measurements
+        rows = Features.of(target.measurements, training.feature_set)
     else:
         table = array_as_table(target) if column_names(target) is None else target
-        recipe = with_available_errors(training.recipe, [column_names(table) or []])
-        recipe.check_columns(column_names(table) or [])
-        measurements = read_measurements(table, recipe)
-    rows = Features.of(measurements, training.feature_set)
+        reader = Reader(training.recipe, training.feature_set)
+        rows = reader.for_columns(column_names(table) or []).features(table)
     return rows[np.isfinite(rows.colors_and_mag).any(1)]
 
 

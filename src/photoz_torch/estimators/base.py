@@ -21,7 +21,17 @@ from photoz_torch.estimators.classes import Classes
 from photoz_torch.estimators.declarations import Boundary, Diagnostics, SimulationRecord, Stage
 from photoz_torch.estimators.inheritance import check_same_features, inherit
 from photoz_torch.estimators.zero_points import find_offsets, with_offsets
-from photoz_torch.outputs import FLAGS, P_BELOW, P_BEYOND, Z_ERR, Z_PHOT, Column, Flag, flag_where
+from photoz_torch.outputs import (
+    FLAGS,
+    P_BELOW,
+    P_BEYOND,
+    UNVALIDATED,
+    Z_ERR,
+    Z_PHOT,
+    Column,
+    Flag,
+    flag_where,
+)
 from photoz_torch.pdf import Mixture, spread
 from photoz_torch.photometry import (
     Features,
@@ -30,7 +40,6 @@ from photoz_torch.photometry import (
     Photometry,
     State,
     read_features,
-    read_measurements,
 )
 from photoz_torch.photometry.census import Census
 from photoz_torch.photometry.coverage import Coverage
@@ -39,6 +48,7 @@ from photoz_torch.photometry.features import array_as_table
 from photoz_torch.photometry.inspection import Inspector
 from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR
 from photoz_torch.photometry.overlap import smallest_fingerprints
+from photoz_torch.photometry.reader import Reader
 from photoz_torch.photometry.units import STATED, check_stated, with_units
 
 log = logging.getLogger(__name__)
@@ -47,6 +57,9 @@ type Columns = dict[str, np.ndarray]
 
 MIN_ROWS = 3
 MIN_ROWS_OUTSIDE_RANGE = 20  # with fewer, there is no learning what such objects look like
+_TRAINED_ON_SIMULATION = (
+    "The model was trained on simulated data, so its redshifts for real objects mean nothing."
+)
 
 
 class Estimator(BaseEstimator):
@@ -67,6 +80,7 @@ class Estimator(BaseEstimator):
         uses_errors: Whether it needs the error columns that it was trained with.
         handles_missing: Whether it can use a row that lacks some bands.
         learns_classes: Whether its `fit` takes `classes`.
+        holds_training_rows: Whether what it learns is those rows themselves.
         inherited: The settings that fine-tuning takes from the old model. None if the method cannot
             be fine-tuned.
         chunk_rows: How many rows `_estimate` gets at most.
@@ -80,6 +94,8 @@ class Estimator(BaseEstimator):
         simulation_: If it learned from simulated objects too, what they were like.
         object_classes_: If it tells classes of objects apart, what they are.
         provenance_: Plain values that say what it was trained on.
+        fingerprints_: Hashes of some training rows, to notice them in a catalogue. They tell which
+            objects had spectra, so `save` leaves them out unless the model holds those anyway.
         beyond_, below_: Models that recognise objects above and below `z_range_`, or None.
     """
 
@@ -91,6 +107,7 @@ class Estimator(BaseEstimator):
     uses_errors: ClassVar[bool] = False
     handles_missing: ClassVar[bool] = False
     learns_classes: ClassVar[bool] = False
+    holds_training_rows: ClassVar[bool] = False
     inherited: ClassVar[tuple[str, ...] | None] = None
     chunk_rows: ClassVar[int] = 1 << 16
 
@@ -105,6 +122,7 @@ class Estimator(BaseEstimator):
     z_quantiles_: np.ndarray
     error_slots_: list[int]
     rows_seen_: float
+    fingerprints_: Sequence[str] = ()
     beyond_: Estimator | None = None
     below_: Estimator | None = None
     offsets_: dict[str, float] | None = None
@@ -209,6 +227,13 @@ class Estimator(BaseEstimator):
         of_classes = ("class_accuracy", "class_log_loss") if self.object_classes_ else ()
         return (*self.headline, *of_classes)
 
+    def caveats(self) -> list[str]:
+        """What goes with any redshift that the fitted model gives."""
+        found = [_TRAINED_ON_SIMULATION] if self.provenance_.get("simulated") else []
+        if self.simulation_ and not self.simulation_.spectra:
+            found.append(UNVALIDATED)
+        return found
+
     def range_boundaries(self) -> list[Boundary]:
         """The ends of `z_range_` across which the model has learned to recognise objects."""
         return [boundary for boundary, _ in self._range_models()]
@@ -266,22 +291,32 @@ class Estimator(BaseEstimator):
         has_errors = self.uses_errors and bool(self.photometry_.error_columns)
         return has_errors and not self.can_lack_errors
 
-    def recipe_for(self, names: Sequence[str], photometry: Photometry | None = None) -> Photometry:
-        """How the fitted model reads a table with these column names.
-
-        If it does not need errors, it still reads those that are there, to find the limits.
-        """
+    def reader(self, photometry: Photometry | None = None) -> Reader:
+        """How the fitted model reads a catalogue: as the training set, or as `photometry` says."""
         recipe = photometry or self.photometry_
-        if self.needs_errors or not recipe.bands:
-            return recipe
-        if recipe.mag_err is None and recipe.limit_error is not None:
+        self.photometry_.check_same_measurements(recipe)
+        if self.simulation_:
+            recipe = recipe.for_filters(self.simulation_.centres)
+        # A model that does not need errors still reads those that are there, to find the limits.
+        seeks_errors = recipe.bands and recipe.mag_err is None and recipe.limit_error is not None
+        if seeks_errors and not self.needs_errors:
             recipe = replace(recipe, mag_err=arguments.as_recipe(self.photometry).mag_err)
-        return with_available_errors(recipe, [names])
+        return Reader(
+            recipe,
+            self.feature_set,
+            needs_errors=self.needs_errors,
+            ignores_errors=self.uses_errors and not (self.needs_errors or self.can_lack_errors),
+            coverage=self.coverage_,
+            fingerprints=self.fingerprints_,
+        )
+
+    def recipe_for(self, names: Sequence[str], photometry: Photometry | None = None) -> Photometry:
+        """How the fitted model reads a table with these column names."""
+        return self.reader(photometry).for_columns(names).recipe
 
     def inspector(self, photometry: Photometry | None = None) -> Inspector:
         """For holding a whole catalogue against the training set."""
-        recipe = photometry or self.photometry_
-        return Inspector(self.coverage_, self.feature_set, recipe, self.needs_errors)
+        return Inspector(self.reader(photometry))
 
     def describe_reading(self, units: Mapping[str, str], photometry: Photometry | None) -> str:
         """How the fitted model reads a table whose columns have these `units`, in words."""
@@ -313,8 +348,7 @@ class Estimator(BaseEstimator):
         check_is_fitted(self)
         if isinstance(X, Features):
             return X
-        if photometry is not None:
-            self.photometry_.check_same_measurements(photometry)
+        reader = self.reader(photometry)
         if column_names(X := as_table(X)) is None:
             X = array_as_table(X)
             if list(X) != (columns := self.photometry_.columns):
@@ -322,11 +356,7 @@ class Estimator(BaseEstimator):
                     f"X has {len(X)} features, but {type(self).__name__} is expecting "
                     f"{len(columns)} features as input: the columns {', '.join(columns)}"
                 )
-        recipe = self.recipe_for(column_names(X) or [], photometry)
-        measurements = read_measurements(X, recipe)
-        if self.uses_errors and not (self.needs_errors or self.can_lack_errors):
-            measurements.error[measurements.detected] = np.nan  # it has never seen any
-        return Features.of(measurements, self.feature_set)
+        return reader.for_columns(column_names(X) or []).features(X)
 
     @cached_property
     def _feature_set(self) -> FeatureSet:
@@ -466,9 +496,8 @@ class Estimator(BaseEstimator):
         self.coverage_ = coverage
         if not self._is_inner:
             seen = features if uses_all_rows else features[usable]
-            earlier = old.provenance_.get("fingerprints", ()) if old else ()
-            fingerprints = smallest_fingerprints(seen, earlier)
-            self.provenance_ = {"rows": len(seen), "fingerprints": fingerprints}
+            self.fingerprints_ = smallest_fingerprints(seen, old.fingerprints_ if old else ())
+            self.provenance_ = {"rows": len(seen)}
         return self
 
     def _start_anew(self, recipe: Photometry) -> None:

@@ -134,6 +134,12 @@ def _learn(
             part = new.set_if_known(trainer=None, checkpoint=None)
         assert part is not None
         model.class_models_[label] = part
+    if model.simulates:
+        from photoz_torch.estimators import pretraining  # late: prediction has no need of it
+
+        known = is_redshift(rows.z) & np.isin(rows.labels, classes.with_redshifts)
+        target = others.target[np.isin(target_labels, classes.with_redshifts)]
+        pretraining.fit_range_models(model, rows.features[known], rows.z[known], target)
     _describe_whole(model, rows)
 
 
@@ -215,7 +221,6 @@ def _describe_whole(model: MixtureEnsemble, rows: _Rows) -> None:
     parts = list(model.class_models_.values())
     model.settings_ = parts[0].settings_
     for part in parts:
-        part.beyond_ = part.below_ = None  # the whole has its own
         model.z_quantiles_[0] = min(model.z_quantiles_[0], part.z_quantiles_[0])
         model.z_quantiles_[-1] = max(model.z_quantiles_[-1], part.z_quantiles_[-1])
     if record := parts[0].simulation_:
@@ -263,7 +268,7 @@ def estimate(
     columns = {}
     for label, values in zip(classes.labels, _normalised(log_p).T, strict=True):
         columns[probability_column(label).name] = values
-    columns["flags"] = flag_where(classes.star_probability(columns) > 0.5, Flag.LIKELY_STAR)
+    columns["flags"] = flag_where(classes.redshift_probability(columns) < 0.5, Flag.LIKELY_STAR)
 
     parts = [model.class_models_[label] for label in classes.with_redshifts]
     pdfs = [part._smooth_pdf(features) if smooth else part._pdf(features, model) for part in parts]

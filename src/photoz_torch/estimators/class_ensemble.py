@@ -1,5 +1,6 @@
 """The classifier inside a mixture ensemble that has classes."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +10,11 @@ from photoz_torch.blocks import map_blocks
 from photoz_torch.estimators.ensemble import MOST_COMPONENTS, MixtureEnsemble
 from photoz_torch.nn.class_network import CLASS_SPACING, ClassNetwork
 from photoz_torch.photometry import Features
+from photoz_torch.photometry.encoding import Encoding
 
 _NETWORK_ROWS = 4096
 _ROWS_A_SLICE, _MOST_SLICES = 100, 12
+_WEAK_ERROR = 0.5  # mag. A band with a smaller one counts in full, however unusual that error is
 
 
 class ClassEnsemble(MixtureEnsemble):
@@ -20,12 +23,16 @@ class ClassEnsemble(MixtureEnsemble):
     A class with redshifts is cut into slices of redshift, which the networks learn as classes of
     their own. That teaches them more from each row, and lowered the log loss by 3% on DESI.
 
+    The errors are not among the inputs. They tell galaxies from point sources, but only as one
+    pipeline writes them, and people scale them and add floors.
+
     Attributes:
         slice_classes_: The number of each slice's class.
         slice_floors_: The redshift at which each begins.
     """
 
     kind = "class_ensemble"
+    uses_errors = False
     _network_class = ClassNetwork
     slice_classes_: np.ndarray
     slice_floors_: np.ndarray
@@ -48,6 +55,10 @@ class ClassEnsemble(MixtureEnsemble):
         self.set_params(components=len(classes)).fit(features, slices, weight, init_from=old)
         self.slice_classes_, self.slice_floors_ = classes, floors
         return self
+
+    def _new_encoding(self, features: Features) -> Encoding:
+        encoding = super()._new_encoding(features)
+        return replace(encoding, weak_error=encoding.weak_error.clip(min=_WEAK_ERROR))
 
     def _targets(self, features: Features, y: Any) -> tuple[np.ndarray, float]:
         return CLASS_SPACING * np.asarray(y, float), -np.inf

@@ -32,7 +32,7 @@ from photoz_torch.pdf import SECOND_PEAK, Mixture, as_mixture
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import WEAK_INPUTS, Encoding
-from photoz_torch.photometry.filters import FilterLike
+from photoz_torch.photometry.filters import FilterLike, load_filters
 
 if TYPE_CHECKING:
     from photoz_torch.training import EnsembleModule, PhotometryData
@@ -120,7 +120,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             fit makes no student, and p(z) keeps all the networks' Gaussians. A fitted model follows
             a change of it.
         optional_errors: Whether it also learns to do without errors, so that a catalogue need not
-            have any. That costs a little accuracy.
+            have any, or may have scaled them or added a floor. That costs a little accuracy.
         priors: With classes, their shares in the catalogue that is predicted, as `{"star": 0.1}`.
             Those left out divide the rest as in the training set. A fitted model follows a change.
         filters: For each band, a name that `photoz filters` lists, a file of two columns
@@ -254,6 +254,12 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
     def can_lack_errors(self) -> bool:
         return self.optional_errors
 
+    def recipe(self, photometry: Photometry, tables: Sequence[Sequence[str]]) -> Photometry:
+        if self.filters is not None and isinstance(photometry.extinction_coefficients, str):
+            filters = load_filters(self.filters, photometry.bands)
+            photometry = photometry.for_filters(each.centre for each in filters)
+        return super().recipe(photometry, tables)
+
     def adapted_settings(self) -> dict[str, Any]:
         return self.settings_
 
@@ -354,7 +360,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         members = self.settings_["members"]
         if self.members is None and len(z) < _VERY_FEW_ROWS:
             members *= 2  # so that every row has a say in the calibration. One of each pair is kept
-        self.encoding_ = Encoding.fit(features, self.error_slots_)
+        self.encoding_ = self._new_encoding(features)
         if unreached := DimmedData.unreached(features, others.target):
             data = self._data(features, z, weight, members, DimmedData, unreached=unreached)
         else:
@@ -363,6 +369,9 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
         module = EnsembleModule(network, self.settings_["learning_rate"], self.weight_decay)
         with self._trained(module, data):
             self._distil([features, others.target])
+
+    def _new_encoding(self, features: Features) -> Encoding:
+        return Encoding.fit(features, self.error_slots_)
 
     def _new_network(
         self, inputs: int, z: np.ndarray, trust: bool = False, **shape: int
@@ -503,6 +512,7 @@ class MixtureEnsemble(Regressor, NetworkEstimator):
             self.gaussians_,
             effort=effort,
             rehearse=rehearse,
+            optional_errors=self.optional_errors,
             seed=int(self.random_state),
         )
         if not data.taught:

@@ -1,12 +1,14 @@
 """What a model that is to be fine-tuned must share with the old one."""
 
 from copy import copy
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING
 
 from sklearn.utils.validation import check_is_fitted
 
 from photoz_torch.errors import PhotozError
+from photoz_torch.estimators.arguments import as_recipe
 from photoz_torch.photometry import Features
 
 if TYPE_CHECKING:
@@ -33,7 +35,12 @@ def inherit[Model: Estimator](model: Model, init_from: Estimator | str | PathLik
     check_is_fitted(init_from)
     model.set_params(**{name: getattr(init_from, name) for name in model.inherited})
     if model.photometry is None and init_from.photometry is not None:
-        model.photometry = init_from.photometry
+        # The old zero point was stated for the old rows' units.
+        units = init_from.photometry_.trained_units
+        model.photometry = replace(as_recipe(init_from.photometry), trained_units=units)
+    recipe = as_recipe(model.photometry)
+    if init_from.simulation_ and recipe.bands == init_from.photometry_.bands:
+        model.photometry = recipe.for_filters(init_from.simulation_.centres)
     return copy(init_from)  # it may be this very model
 
 

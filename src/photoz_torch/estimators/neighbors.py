@@ -64,6 +64,7 @@ class NeighborsRegressor(Regressor):
     """
 
     kind = "knn"
+    holds_training_rows = True
     headline = ("var_dz", "var_abs_dz", "within_0.1", "within_0.3", "outliers")
     default_features = "colors"
     chunk_rows = 1 << 14

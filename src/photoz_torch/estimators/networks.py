@@ -17,10 +17,10 @@ if TYPE_CHECKING:  # Lightning is slow to import, and prediction has no need of 
 
 type TrainerArguments = Mapping[str, Any] | Trainer | None
 
-_CHANGE_THE_RESULT = (
+CHANGE_THE_RESULT = (
     *("max_epochs", "max_steps", "max_time", "precision", "accumulate_grad_batches"),
     *("gradient_clip_val", "gradient_clip_algorithm", "limit_train_batches", "limit_val_batches"),
-    *("val_check_interval", "check_val_every_n_epoch", "overfit_batches"),
+    *("val_check_interval", "check_val_every_n_epoch", "overfit_batches", "fast_dev_run"),
 )
 
 
@@ -74,7 +74,7 @@ class NetworkEstimator(Estimator):
         if checkpoint is not None:
             if not isinstance(given, Mapping | None):
                 raise PhotozError("with a Trainer of your own, leave checkpoints to it as well")
-            limits = [(given or {}).get(name) for name in _CHANGE_THE_RESULT]
+            limits = [(given or {}).get(name) for name in CHANGE_THE_RESULT]
             fit = checkpoints.identify_fit(module, [epochs, limits, *facts])
             resume = checkpoints.Resume(Path(checkpoint), fit, epochs)
         if stage and self._is_inner:

@@ -102,7 +102,8 @@ def fit_without_spectra(
 
     model._start_anew(features.recipe)
     model.restore(plain.learned_state())
-    model.chosen_, model.provenance_ = {}, {"rows": 0}  # they were of simulated rows
+    # These were of simulated rows.
+    model.chosen_, model.provenance_, model.fingerprints_ = {}, {"rows": 0}, ()
     model.simulation_ = _record([simulator], drawn, 0, model.coverage_)
     model.rows_seen_ = _WORTH_IN_SPECTRA
     model.z_quantiles_[-1] = np.quantile(z, _REACH)
@@ -170,6 +171,19 @@ def _fit_range_models(
     model.below_ = model._fit_range_model("below", low, z < low, None, *rows)
 
 
+def fit_range_models(
+    model: MixtureEnsemble, spectra: Features, z: np.ndarray, target: Features
+) -> None:
+    """For a model with classes, from one simulation of all that have redshifts."""
+    low, high = model.z_range_
+    if low <= 0 and high == np.inf:
+        return
+    seed, simulator = int(model.random_state), _simulator(model, spectra, np.ones(len(z)), target)
+    known = np.pad(z, (0, len(simulator.survey) - len(z)), constant_values=np.nan)
+    drawn = simulator.fitted_to_spectra(known, seed=seed).draw(model.simulated_rows // 2, seed)
+    _fit_range_models(model, spectra, z, drawn)
+
+
 def fit_with_spectra(
     model: MixtureEnsemble,
     others: OtherRows,
@@ -189,7 +203,8 @@ def fit_with_spectra(
     simulators = _team_simulators(base, data, others.cut_z)
     each = -(-model.simulated_rows // len(simulators))
     drawn = [simulator.draw(each, seed + 1 + team) for team, simulator in enumerate(simulators)]
-    _fit_range_models(model, spectra, np.append(z, others.cut_z), drawn[0])
+    if not model._is_inner:  # a model with classes learns its range once, for all of them
+        _fit_range_models(model, spectra, np.append(z, others.cut_z), drawn[0])
     spectra_coverage = Coverage.fit(features, model.outside_fraction, seed)
     data.simulated = []
     for objects, redshifts in (_within(part, model.z_range_) for part in drawn):

@@ -19,7 +19,11 @@ _STRAY_SHARE = 0.01  # of a flat p(z), so that outliers do not pull on the fit
 _PRIOR_WIDTH = 0.05  # mag, about the first guess
 _STEP = 0.003  # mag, for derivatives
 _ITERATIONS = 5
+_SELECTION_CELLS, _SELECTION_WIDTH = 10, 3.0  # the width of the prior on ln(chance) in each cell
 _CLEAR_GAIN = 5.0  # nats, beyond the half that each band gains by chance
+# A selection by redshift leaves rows in the tails of p(z), where any model is a little wrong. On
+# SDSS, offsets that made up for that gained under this share of what the selection did.
+_SHARE_OF_SELECTION = 0.1
 
 
 def with_offsets[Model: Estimator](model: Model, offsets: np.ndarray) -> Model:
@@ -41,30 +45,75 @@ def find_offsets(model: Estimator, features: Features, z: np.ndarray) -> np.ndar
     """Each band's magnitudes less those of the model's training set. All 0 unless that is clear.
 
     The colours give a first guess, and the likelihood of the redshifts refines it. Only rows like
-    the old ones count: elsewhere the model is wrong whatever the zero points are.
+    the old ones count: elsewhere the model is wrong whatever the zero points are. Spectra are often
+    selected by redshift, so offsets must explain what no such selection can.
     """
     guess = offsets_by_colors(features, model.coverage_)
     if not len(guess):
         return guess
-    alike = np.flatnonzero(~with_offsets(model, guess).coverage_.outside(features))
+    in_range = (model.z_quantiles_[0] <= z) & (z <= model.z_quantiles_[-1])
+    alike = np.flatnonzero(in_range & ~with_offsets(model, guess).coverage_.outside(features))
     if len(alike) < max(_LEAST_ROWS, len(z) / 2):
         return np.zeros(len(guess))
     rows = alike[:: len(alike) // _MOST_ROWS + 1]
     features, z = features[rows], z[rows]
     log_floor = np.log(_STRAY_SHARE / (np.ptp(model.z_quantiles_) + 1e-9))
+    edges = _selection_edges(z)
+    cell = np.searchsorted(edges, z)
 
-    def log_p(offsets: np.ndarray) -> np.ndarray:
+    def terms(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's log p(z), and what a selection adds to that."""
         pdf = with_offsets(model, offsets)._smooth_pdf(features)
-        return np.logaddexp(pdf.log_pdf(z), log_floor)
+        inside = pdf.in_bins(edges)
+        below = pdf.cdf(edges[0])
+        mass = np.column_stack([below, inside, 1 - below - inside.sum(1)]).clip(min=0)
+        mass += _STRAY_SHARE / mass.shape[1]
+        return np.logaddexp(pdf.log_pdf(z), log_floor), _selection_gain(mass, cell)
 
     # Without the errors that it expects, the model is a little off in any case.
     lacks_errors = np.isnan(features.mag_errors[:, model.error_slots_]).mean(0) > 0.5
-    return _refine(log_p, guess, 0 if lacks_errors.any() else _ITERATIONS)
+    iterations = 0 if lacks_errors.any() else _ITERATIONS
+    offsets, gain = _refine(lambda offsets: np.add(*terms(offsets)), guess, iterations)
+    needed = _CLEAR_GAIN + len(guess) / 2 + _SHARE_OF_SELECTION * max(terms(offsets)[1].sum(), 0)
+    return offsets if gain > needed else np.zeros(len(guess))
+
+
+def _selection_edges(z: np.ndarray) -> np.ndarray:
+    """Cells that are narrow where the redshifts are dense, and that resolve gaps among them."""
+    shares = np.linspace(0, 1, _SELECTION_CELLS + 1)
+    low, high = z.min() - 1e-6, z.max() + 1e-6
+    return np.unique([*np.quantile(z, shares[1:-1]), *(low + shares * (high - low))])
+
+
+def _selection_gain(mass: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    """What each row's log p(z) gains from the likeliest selection by redshift, less its prior.
+
+    A selection keeps each cell of redshift with a chance of its own, and p(z) is renormalised.
+
+    Args:
+        mass: (rows, cells), of each row's p(z).
+        cell: (rows,), where each true redshift lies.
+    """
+    from scipy.optimize import minimize  # late: prediction has no need of it
+
+    counts = np.bincount(cell, minlength=mass.shape[1])
+
+    def cost(log_chance: np.ndarray) -> tuple[float, np.ndarray]:
+        chance = np.exp(log_chance)
+        kept, prior = mass @ chance, log_chance / _SELECTION_WIDTH**2
+        value = np.log(kept).sum() - counts @ log_chance + prior @ log_chance / 2
+        return value, chance * ((1 / kept) @ mass) - counts + prior
+
+    best = minimize(cost, np.zeros(len(counts)), jac=True, method="L-BFGS-B", tol=1e-12).x
+    penalty = np.square(best / _SELECTION_WIDTH).sum() / 2
+    return best[cell] - np.log(mass @ np.exp(best)) - penalty / len(cell)
 
 
 def _refine(
     log_p: Callable[[np.ndarray], np.ndarray], guess: np.ndarray, iterations: int
-) -> np.ndarray:
+) -> tuple[np.ndarray, float]:
+    """The likeliest offsets, and the nats that they gain over none."""
+
     def objective(offsets: np.ndarray) -> float:
         return log_p(offsets).sum() - np.square((offsets - start) / _PRIOR_WIDTH).sum() / 2
 
@@ -78,5 +127,4 @@ def _refine(
         pull = slopes.sum(1) - (offsets - start) / _PRIOR_WIDTH**2
         step = np.linalg.solve(slopes @ slopes.T + np.eye(bands) / _PRIOR_WIDTH**2, pull)
         offsets = max((offsets + length * step for length in (0, 0.5, 1, 2, 4)), key=objective)
-    gain = objective(offsets) - log_p(none).sum()
-    return offsets if gain > _CLEAR_GAIN + bands / 2 else none
+    return offsets, objective(offsets) - log_p(none).sum()

@@ -9,7 +9,8 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ import pyarrow.parquet as pq
 
 from photoz_torch.catalog.column_types import conform, renamed, settle_schema
 from photoz_torch.catalog.read import all_have, name_file_in_errors, read_chunks, stored_names
-from photoz_torch.catalog.source import Source, row_ranges
+from photoz_torch.catalog.source import Source, distinct, row_ranges
 from photoz_torch.catalog.write import write_chunks
 from photoz_torch.datasets.files import check_row_count, describe_files
 from photoz_torch.errors import PhotozError
@@ -34,8 +35,9 @@ from photoz_torch.evaluation.score import Confusion, Score, score, score_rows
 from photoz_torch.evaluation.selection import DataSummary, Labels
 from photoz_torch.outputs import count_flags, descriptions
 from photoz_torch.photometry import Features, Photometry
-from photoz_torch.photometry.inspection import Inspection
-from photoz_torch.photometry.overlap import count_shared
+from photoz_torch.photometry.overlap import count_shared, share_of
+from photoz_torch.photometry.sampling import Sampler
+from photoz_torch.photometry.stream import Chunk, Stream
 from photoz_torch.placeholders import is_redshift
 from photoz_torch.threads import chunk_threads, map_in_order
 
@@ -43,15 +45,14 @@ DRAWN_ROWS = 50_000
 _PIECE_ROWS = 1 << 14  # that one thread scores at a time
 
 
-class _Chunk(NamedTuple):
-    """Consecutive rows of the catalogue."""
+class _Labelled(NamedTuple):
+    """A chunk, what is known of its objects, which can be scored, and what each cut removed."""
 
-    table: pa.Table
-    features: Features
+    chunk: Chunk
     z: np.ndarray
     classes: np.ndarray
-    first_row: int
-    source: Source
+    selected: np.ndarray
+    removed: dict[str, int]
 
 
 class _Piece(NamedTuple):
@@ -64,30 +65,14 @@ class _Piece(NamedTuple):
     ids: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class DrawnRows:
-    """Rows in the catalogue's order, each with a random key by which they are drawn."""
+class DrawnRows(NamedTuple):
+    """Random rows, in the catalogue's order."""
 
-    keys: np.ndarray
     features: Features
     z: np.ndarray
     classes: np.ndarray
     lrg: np.ndarray
     row_numbers: np.ndarray
-
-    def joined(self, later: DrawnRows) -> DrawnRows:
-        return DrawnRows(
-            np.concatenate([self.keys, later.keys]),
-            Features.concatenate([self.features, later.features]),
-            np.concatenate([self.z, later.z]),
-            np.concatenate([self.classes, later.classes]),
-            np.concatenate([self.lrg, later.lrg]),
-            np.concatenate([self.row_numbers, later.row_numbers]),
-        )
-
-    def with_smallest_keys(self) -> DrawnRows:
-        kept = np.sort(np.argsort(self.keys)[:DRAWN_ROWS])
-        return DrawnRows(*(getattr(self, field.name)[kept] for field in fields(self)))
 
 
 @dataclass(frozen=True)
@@ -128,71 +113,54 @@ class Catalogue:
     def _if_known(self, classes: np.ndarray) -> np.ndarray | None:
         return classes if self.labels.classes else None
 
-    def _select(self, chunk: _Chunk) -> tuple[np.ndarray, dict[str, int]]:
-        classes = self._if_known(chunk.classes)
-        cuts = selection.usable_rows(self.model, chunk.features, chunk.z, classes)
-        if self.where:
-            cuts[self.where.failure] = self.where.holds(chunk.table)
-        return selection.apply_cuts(cuts)
-
-    def _chunks(self) -> Iterator[_Chunk]:
-        others = [*self.labels.identifiers, *self.labels.required, *self.labels.class_columns]
+    @cached_property
+    def _stream(self) -> Stream:
+        labels = self.labels
+        others = [*labels.identifiers, *labels.required, *labels.class_columns]
         others += self.where.columns if self.where else []
-        if all_have(self.sources, self.labels.target_flags):
-            others.append(self.labels.target_flags)
-        first_row = 0
-        for source in self.sources:
+        if all_have(self.sources, labels.target_flags):
+            others.append(labels.target_flags)
+        stream = Stream(self.model.reader(self.recipe), self.sources, others)
+        for source in distinct(self.sources):
             recipe = self.model.recipe_for(source.names, self.recipe)
             with name_file_in_errors(source.path):
-                recipe.check_columns(source.names)
-                self.labels.check_apart_from(recipe, source.names)
-            for table in read_chunks(source, [*others, *recipe.columns]):
-                with name_file_in_errors(source.path):
-                    features = self.model.features(table, recipe)
-                    z = self.labels.redshifts(table)
-                    classes = self.labels.class_labels(table)
-                if classes is None:
-                    classes = np.full(len(z), NO_LABEL, object)
-                yield _Chunk(table, features, z, classes, first_row, source)
-                first_row += len(table)
-                check_row_count(first_row)
+                labels.check_apart_from(recipe, source.names)
+        return stream
 
-    def overview(self) -> Overview:
+    def _label(self, chunk: Chunk) -> _Labelled:
+        z, classes = self.labels.redshifts(chunk.table), self.labels.class_labels(chunk.table)
+        cuts = selection.usable_rows(self.model, chunk.features, z, classes)
+        if self.where:
+            cuts[self.where.failure] = self.where.holds(chunk.table)
+        classes = np.full(len(z), NO_LABEL, object) if classes is None else classes
+        return _Labelled(chunk, z, classes, *selection.apply_cuts(cuts))
+
+    def overview(self, most_drawn: int | None = None) -> Overview:
         """The first pass. It refuses a catalogue that cannot be what it is read as."""
         check_row_count(sum(source.rows or 0 for source in self.sources))
-        model, rng = self.model, np.random.default_rng(0)
+        model, sampler = self.model, Sampler(most_drawn or DRAWN_ROWS)
         removed: Counter[str] = Counter()
         checksum, shared = hashlib.sha256(), np.zeros(2, int)
-        lowest, highest, selected_rows = math.inf, -math.inf, 0
-        inspector = model.inspector(model.recipe_for(self.sources[0].names, self.recipe))
-        inspections: dict[Path, Inspection] = {}
-        drawn = None
-        for chunk in self._chunks():
-            table, features, z, classes, first_row, source = chunk
-            selected, counts = self._select(chunk)
+        lowest, highest, rows_read = math.inf, -math.inf, 0
+        for chunk, z, classes, selected, counts in self._stream.map(self._label):
             removed.update(counts)
             checksum.update(selection.redshift_bytes(z))
-            inspection = inspector.inspect(features, table)
-            if source.path in inspections:
-                inspection += inspections[source.path]
-            inspections[source.path] = inspection
-
-            lrg = selection.find_lrgs(table, features, self.labels, None)[0]
+            lrg = selection.find_lrgs(chunk.table, chunk.features, self.labels, None)[0]
             lrg = np.zeros(len(z), bool) if lrg is None else lrg
-            features, z, rows = features[selected], z[selected], np.flatnonzero(selected)
-            keys = rng.random(len(z))
-            new = DrawnRows(keys, features, z, classes[selected], lrg[selected], first_row + rows)
-            drawn = (new if drawn is None else drawn.joined(new)).with_smallest_keys()
-            shared += count_shared(features, model.provenance_)
-            selected_rows += len(z)
-            z = z[is_redshift(z)]
-            lowest, highest = z.min(initial=lowest), z.max(initial=highest)
+            features, row_numbers = chunk.features[selected], rows_read + np.flatnonzero(selected)
+            sampler.add(features, z[selected], classes[selected], lrg[selected], row_numbers)
+            shared += count_shared(features, model.fingerprints_)  # `where` may cut them out
+            measured = z[selected & is_redshift(z)]
+            lowest, highest = measured.min(initial=lowest), measured.max(initial=highest)
+            rows_read += len(z)
+            check_row_count(rows_read)
 
-        description = describe_files(self.sources)
-        if drawn is None or not selected_rows + sum(removed.values()):
+        description, findings = describe_files(self.sources), self._stream.findings
+        if not rows_read:
             raise PhotozError(f"{description} has no rows")
-        findings = inspector.judge(inspections.items())
+        selected_rows = rows_read - removed.total()
         selection.check_any_left(selected_rows, removed)
+        drawn = DrawnRows(*sampler.columns())
         check_redshifts(drawn.features, drawn.z)
         summary = DataSummary(
             description=description,
@@ -209,7 +177,7 @@ class Catalogue:
             notes=[],
             mismatches=findings.mismatches,
         )
-        return Overview(summary, drawn, shared[0] / max(shared[1], 1))
+        return Overview(summary, drawn, share_of(shared))
 
     def _id_tables(self) -> Iterator[pa.Table]:
         """The ID column alone, under the first file's spelling."""
@@ -226,17 +194,18 @@ class Catalogue:
         return settle_schema(schemas, self._id_tables, schemas[0].names)
 
     def _pieces(self, id_schema: pa.Schema) -> Iterator[_Piece]:
-        for chunk in self._chunks():
-            table, features, z, classes, first_row, source = chunk
-            ids = table.select(stored_names(source, id_schema.names))
+        first_row = 0
+        for chunk, z, classes, selected, _ in self._stream.map(self._label):
+            ids = chunk.table.select(stored_names(chunk.source, id_schema.names))
             ids = conform(renamed(ids, id_schema.names), id_schema)
-            rows = np.flatnonzero(self._select(chunk)[0])
+            rows = np.flatnonzero(selected)
             for start, stop in row_ranges(0, len(rows), _PIECE_ROWS) if len(rows) else ():
                 piece = rows[start:stop]
                 id_columns = {name: ids[name].take(piece) for name in id_schema.names}
                 yield _Piece(
-                    features[piece], z[piece], classes[piece], first_row + piece, id_columns
+                    chunk.features[piece], z[piece], classes[piece], first_row + piece, id_columns
                 )
+            first_row += len(z)
 
     def score(
         self,

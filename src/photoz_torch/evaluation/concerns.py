@@ -148,10 +148,20 @@ def concerns(model: Estimator, data: DataSummary, score: Score) -> list[str]:
     return found
 
 
-def about_training(seen_in_training: float, trained_on_simulation: bool) -> list[str]:
+def about_unknown_training_rows(model: Estimator) -> list[str]:
+    """For spectra that are to check a model, if it could not recognise its own among them."""
+    if model.fingerprints_ or not model.provenance_.get("rows"):
+        return []
+    return [
+        "The model came without its run's folder, so nothing has checked that these spectra are "
+        "new to it. Any that trained it make it look better than it is."
+    ]
+
+
+def about_training(model: Estimator, seen_in_training: float) -> list[str]:
     """For a model that is scored on another catalogue than its own."""
-    found = []
-    if trained_on_simulation:
+    found = about_unknown_training_rows(model)
+    if model.provenance_.get("simulated"):
         found.append("The model was trained on simulated data.")
     if seen_in_training > 0.01:
         found.append(

@@ -14,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from photoz_torch.catalog.column_types import NULL_WORDS, is_text, text_to_numbers
+from photoz_torch.catalog.column_types import NULL_WORDS, decimal_mark_of, is_text, text_to_numbers
 from photoz_torch.catalog.columns import locate, numbers
 from photoz_torch.errors import PhotozError
 
 MAX_CHARACTERS = 2000
+_EXAMPLE = "z_flag >= 3 and class == 'GALAXY'"
 
 _TOKEN = re.compile(
     r"""(?P<text>'[^']*'|"[^"]*")
@@ -122,6 +123,8 @@ class Condition:
             self._check(node)
         if not self.columns:
             raise self._error("it names no column")
+        for node in ast.walk(self._tree):
+            self._check_alternatives(node)
 
     def _translated(self, token: re.Match) -> str:
         """Columns get plain names, since they may have dots or be called `class`."""
@@ -135,10 +138,9 @@ class Condition:
             raise SyntaxError("the rest would be a comment")
         return f" {_WORDS.get(word.lower()) or _SIGNS.get(word, word)} "
 
-    def _error(self, reason: str) -> PhotozError:
+    def _error(self, reason: str, example: str = _EXAMPLE) -> PhotozError:
         return PhotozError(
-            f"cannot use the condition {self.text!r}: {reason}. "
-            "Write it like \"z_flag >= 3 and class == 'GALAXY'\""
+            f'cannot use the condition {self.text!r}: {reason}. Write it like "{example}"'
         )
 
     def _check(self, node: ast.AST) -> None:
@@ -153,6 +155,30 @@ class Condition:
                 if isinstance(side, ast.BinOp) and type(side.op) in _BITWISE:
                     raise self._error("join comparisons with the words and, or")
 
+    def _check_alternatives(self, node: ast.AST) -> None:
+        """Python takes `x == 3 or 4` for always true, and `x == 3 | 4` for `x == 7`."""
+        match node:
+            case ast.BoolOp(values=operands):
+                values = [operand for operand in operands if _is_constant(operand)]
+                comparison = operands[max(operands.index(values[0]) - 1, 0)] if values else None
+            case ast.Compare(comparators=[ast.BinOp(op=ast.BitOr()) as side]) if _is_constant(side):
+                values, comparison = [side.left, side.right], node
+            case ast.Compare(comparators=[ast.BoolOp(values=operands)]):
+                values, comparison = operands, node
+            case _:
+                return
+        if not values:
+            return
+        reason = "each side of `and` and `or` must be a whole comparison"
+        if isinstance(comparison, ast.Compare) and (name := self._name(comparison.left)):
+            if comparison is not node:
+                values.insert(0, comparison.comparators[0])
+            word = {ast.Eq: "in", ast.NotEq: "not in"}.get(type(comparison.ops[0]))
+            if word and all(map(_is_constant, values)):
+                listed = ", ".join(map(ast.unparse, values))
+                raise self._error(reason, f"{name} {word} ({listed})")
+        raise self._error(reason)
+
     @property
     def failure(self) -> str:
         """The name of the cut, in a count of the rows that it removes."""
@@ -165,11 +191,10 @@ class Condition:
             if ignoring_limits_on and self._limits(part, ignoring_limits_on):
                 continue
             try:
-                truth = _truth(self._value(part, table))
+                truth = self._operand(part, table)
             except (PhotozError, pa.ArrowException, OverflowError, RecursionError) as error:
                 raise self._error(str(error)) from error
-            truth = pc.and_kleene(pa.array(passed), truth)  # a part may be a constant
-            passed = np.array(truth.fill_null(False))
+            passed = np.array(pc.and_kleene(pa.array(passed), truth).fill_null(False))
         return passed
 
     def limits_on(self, table: pa.Table, column: str) -> tuple[float, float]:
@@ -208,6 +233,15 @@ class Condition:
                 return None
         return low, high
 
+    def _operand(self, node: ast.expr, table: pa.Table) -> Any:
+        """Of `and` or `or`. In `u or g < 20`, a bare column of numbers would always be true."""
+        values = self._value(node, table)
+        truth = _truth(values)
+        is_bare = self._name(node) and node is not self._tree
+        if is_bare and pc.any(pc.not_equal(_floats(truth), _floats(values))).as_py():
+            raise PhotozError(f"{self._name(node)} is not just true or false, so compare it")
+        return truth
+
     def _value(self, node: ast.expr, table: pa.Table, as_text: bool = False) -> Any:
         match node:
             case ast.Constant(value=int(number)) if number >= 2**63:
@@ -231,7 +265,7 @@ class Condition:
                 return pc.negate(value) if isinstance(sign, ast.USub) else value
             case ast.BoolOp(op=word, values=operands):
                 join = pc.and_kleene if isinstance(word, ast.And) else pc.or_kleene
-                return reduce(join, (_truth(self._value(each, table)) for each in operands))
+                return reduce(join, (self._operand(each, table) for each in operands))
             case ast.BinOp(left=left, op=sign, right=right):
                 return _operation(type(sign), self._value(left, table), self._value(right, table))
             case ast.Compare(left=left, ops=signs, comparators=others):
@@ -270,6 +304,10 @@ def _parts(node: ast.expr) -> list[ast.expr]:
     return [node]
 
 
+def _is_constant(node: ast.expr) -> bool:
+    return not any(isinstance(part, ast.Name) and part.id != "abs" for part in ast.walk(node))
+
+
 def _is_number(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, int | float)
 
@@ -299,7 +337,7 @@ def _column(table: pa.Table, wanted: str, as_text: bool) -> Any:
         words = pc.utf8_lower(pc.if_else(pc.equal(text, ""), None, text))
         if pc.all(pc.match_substring_regex(words, "^(true|false|t|f)$")).as_py():
             return pc.starts_with(words, "t")
-        column = text_to_numbers(text, name)
+        column = text_to_numbers(text, name, decimal_mark_of(table.field(name)))
     elif as_text and pa.types.is_integer(column.type):
         return column.cast(pa.string())  # they may have been codes in a text file
     return _without_nan(column) if pa.types.is_floating(column.type) else column

@@ -26,6 +26,7 @@ from photoz_torch.evaluation.selection import Spectra, describe_cuts
 from photoz_torch.evaluation.splits import Fold, Split, check_fractions, k_folds, split_objects
 from photoz_torch.evaluation.weights import Vouching, even_weights
 from photoz_torch.photometry import Features
+from photoz_torch.photometry.inspection import Inspector
 from photoz_torch.photometry.subsample import Subsample
 from photoz_torch.placeholders import is_redshift
 
@@ -339,7 +340,7 @@ class Experiment:
         if self.target is None or region is None:
             return []
         subsample = Subsample.take(self.target, None, model.photometry_)
-        found = replace(model.inspector(), coverage=region).mismatches(subsample)
+        found = Inspector(replace(model.reader(), coverage=region)).mismatches(subsample)
         return [f"In the target catalogue: {text}" for text in found]
 
     def validate(self, trained: Trained) -> Validation | None:

@@ -6,15 +6,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import logit
 
-from photoz_torch.catalog.read import name_file_in_errors, name_line_in_errors, read_chunks
 from photoz_torch.catalog.source import Source
 from photoz_torch.datasets.files import describe_files
 from photoz_torch.errors import PhotozError
+from photoz_torch.estimators.arguments import target_rows
 from photoz_torch.neighbors import NeighborSearch
-from photoz_torch.photometry import Features, read_measurements
-from photoz_torch.photometry.census import Census
-from photoz_torch.photometry.error_columns import with_available_errors
+from photoz_torch.photometry import Features
+from photoz_torch.photometry.reader import Reader
+from photoz_torch.photometry.sampling import Sampler
 from photoz_torch.photometry.scaling import robust_scaling
+from photoz_torch.photometry.stream import Stream
 
 _NEIGHBORS = 20
 _CAP = 10  # no row counts for more than this many typical ones
@@ -133,23 +134,10 @@ class Vouching(NamedTuple):
 
 def read_target(sources: Sequence[Source], training: Features, seed: int = 0) -> Features:
     """A random part of the usable rows of a catalogue of any size, read as the training set was."""
-    rng = np.random.default_rng(seed)
-    keys, kept = np.empty(0), training[:0]
-    for source in sources:
-        recipe = with_available_errors(training.recipe, [source.names])
-        with name_file_in_errors(source.path):
-            recipe.check_columns(source.names)
-        censuses = []
-        for chunk in read_chunks(source, recipe.columns):
-            with name_line_in_errors([source]), name_file_in_errors(source.path):
-                new = Features.of(read_measurements(chunk, recipe), training.feature_set)
-            censuses.append(Census.take(new, chunk, recipe))
-            new = new[np.isfinite(new.colors_and_mag).any(1)]
-            keys = np.append(keys, rng.random(len(new)))
-            smallest = np.argsort(keys)[:TARGET_ROWS]
-            keys, kept = keys[smallest], Features.concatenate([kept, new])[smallest]
-        with name_file_in_errors(source.path):
-            sum(censuses[1:], censuses[0]).check(recipe, needs_errors=False)
-    if not len(kept):
+    sampler = Sampler(TARGET_ROWS, seed=seed)
+    for chunk in Stream(Reader(training.recipe, training.feature_set), sources):
+        sampler.add(target_rows(chunk.features, training))
+    (rows,) = sampler.columns()
+    if not len(rows):
         raise PhotozError(f"the target catalogue {describe_files(sources)} has no usable rows")
-    return kept
+    return rows

@@ -15,6 +15,7 @@ from photoz_torch.catalog.source import row_ranges
 from photoz_torch.errors import PhotozError, check_number, check_options, require_extra
 from photoz_torch.estimators import Estimator, build
 from photoz_torch.modelfile import from_bytes, load, to_bytes
+from photoz_torch.modelfile.archive import warn_of_training_rows
 from photoz_torch.photometry import Photometry, read_measurements
 from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.predict.chunk import check_grid, grid_columns
@@ -121,6 +122,7 @@ class PhotozTorchInformer(_Stage, CatInformer):
         z = numbers(table, config.redshift_col)
         model.fit(_with_limits(table, model, recipe, config.mag_limits), z)
         self.model = to_bytes(model)
+        warn_of_training_rows(model, "The model")
         self.add_data("model", self.model)
 
 

@@ -1,9 +1,12 @@
 """The model file: a zip of `model.json` and `.npy` arrays. Nothing in it is unpickled."""
 
+import hashlib
 import json
+import logging
 import zipfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
 from importlib.metadata import version
 from io import BytesIO
@@ -20,7 +23,7 @@ from photoz_torch.estimators import Estimator, build
 from photoz_torch.estimators.class_ensemble import ClassEnsemble
 from photoz_torch.estimators.classes import Classes
 from photoz_torch.estimators.declarations import SimulationRecord
-from photoz_torch.files import atomic
+from photoz_torch.files import atomic, write_text
 from photoz_torch.modelfile.migration import STEPS
 from photoz_torch.nn.device import pick_device
 from photoz_torch.nn.mixture_network import NetworkFactory
@@ -28,8 +31,11 @@ from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import Encoding
 from photoz_torch.photometry.filters import Filter
+from photoz_torch.run_folder import MODEL
 
-FORMAT = 3
+log = logging.getLogger(__name__)
+
+FORMAT = 4
 SHIPPED = {"sdss": Path(__file__).with_name("sdss.photoz")}
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_JSON_BYTES = 16 << 20
@@ -53,6 +59,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         for name in _LOCAL_SETTINGS:
             settings.pop(name, None)
         state.pop("provenance_", None)
+        state.pop("fingerprints_", None)
         return {
             "kind": value.kind,
             "settings": _each(settings, arrays),
@@ -86,8 +93,13 @@ def _each(values: Mapping[str, Any], arrays: list[np.ndarray]) -> dict[str, Any]
     return {name: _encode(value, arrays) for name, value in values.items()}
 
 
-def to_bytes(model: Estimator) -> bytes:
-    """The model file's content. It holds no dates, so one model always gives the same bytes."""
+def to_bytes(model: Estimator, with_fingerprints: bool = False) -> bytes:
+    """The model file's content. It holds no dates, so one model always gives the same bytes.
+
+    The fingerprints tell which objects had spectra. They are for copies that are not to be shared,
+    and for models that hold those objects anyway.
+    """
+    with_fingerprints |= model.holds_training_rows
     check_is_fitted(model)
     arrays: list[np.ndarray] = []
     document = {
@@ -97,6 +109,7 @@ def to_bytes(model: Estimator) -> bytes:
             **{name: version(name) for name in ("torch", "numpy")},
         },
         "provenance": model.provenance_,
+        "fingerprints": list(model.fingerprints_) if with_fingerprints else [],
         "estimator": _encode(model, arrays),
     }
     if sum(array.nbytes for array in arrays) > MAX_UNPACKED_BYTES - MAX_JSON_BYTES:
@@ -121,6 +134,47 @@ def save(model: Estimator, path: str | PathLike) -> None:
     """
     with atomic(Path(path)) as scratch:
         scratch.write_bytes(to_bytes(model))
+    warn_of_training_rows(model, path)
+
+
+def warn_of_training_rows(model: Estimator, place: str | PathLike) -> None:
+    if model.holds_training_rows:
+        message = "%s holds every training row's colours and redshift: sharing it shares them."
+        log.warning(message, place)
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def fingerprints_path(model_file: Path) -> Path:
+    return model_file.with_suffix(".fingerprints.json")
+
+
+def save_fingerprints(model: Estimator, model_file: Path) -> None:
+    """Beside the model's file, where `load` finds them and sharing that file leaves them behind."""
+    record = {"model": checksum(model_file.read_bytes()), "fingerprints": model.fingerprints_}
+    write_text(fingerprints_path(model_file), json.dumps(record))
+
+
+def _fingerprints_beside(model_file: Path) -> list[str]:
+    """None if they are missing, or another model's."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        record = json.loads(fingerprints_path(model_file).read_bytes())
+        if record["model"] == checksum(model_file.read_bytes()):
+            return list(record["fingerprints"])
+    return []
+
+
+def is_saved_in(model: Estimator, content: bytes) -> bool:
+    """Whether a model file holds what `model` has learned. Settings such as priors may differ."""
+
+    def learned(each: Estimator) -> tuple[Any, list[bytes]]:
+        arrays: list[np.ndarray] = []
+        return _encode(each, arrays)["state"], [array.tobytes() for array in arrays]
+
+    network = model.get_params(deep=False).get("network")
+    return learned(model) == learned(_open(BytesIO(content), "of the run", "cpu", network))
 
 
 def _decode(
@@ -177,13 +231,14 @@ def _read(archive: zipfile.ZipFile, device: str, network: NetworkFactory | None)
         STEPS[earlier](document, arrays)
     model: Estimator = _decode(document["estimator"], arrays, device, network)
     model.provenance_ = dict(document["provenance"])
+    model.fingerprints_ = list(document["fingerprints"])
     model.self_test()
     return model
 
 
 def model_path(path: str | PathLike) -> Path:
     """The file itself, that of a run folder, or else the shipped model of this name."""
-    file = Path(path, "model.photoz") if Path(path).is_dir() else Path(path)
+    file = Path(path, MODEL) if Path(path).is_dir() else Path(path)
     return SHIPPED[str(path)] if str(path) in SHIPPED and not file.is_file() else file
 
 
@@ -200,7 +255,9 @@ def load(
     path = model_path(path)
     if not path.is_file():
         raise PhotozError(f"there is no model file {path}")
-    return _open(path, str(path), device, network)
+    model = _open(path, str(path), device, network)
+    model.fingerprints_ = model.fingerprints_ or _fingerprints_beside(path)
+    return model
 
 
 def from_bytes(content: bytes, device: str = "cpu") -> Estimator:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS
+
 type Document = dict[str, Any]
 type Arrays = dict[str, np.ndarray]
 
@@ -104,5 +106,53 @@ def _to_format_3(document: Document, arrays: Arrays) -> None:
     _estimator_to_format_3(document["estimator"], arrays, rows)
 
 
+def _recipe_to_format_4(recipe: Document, has_filters: bool) -> None:
+    """Each band gets by name what it got before, now that names and filters count for more."""
+    coefficients = recipe["extinction_coefficients"]
+    if has_filters and isinstance(coefficients, str):  # they were SDSS's, whatever the filters
+        recipe["extinction_coefficients"] = {"dict": EXTINCTION_COEFFICIENTS[coefficients]}
+    for name in (
+        "mag_system",
+        "ab_offsets",
+        "flux_zero_point",
+        "undetected",
+        "unobserved",
+        "extinction_coefficients",
+    ):
+        if not isinstance(recipe.get(name), dict):
+            continue
+        # A key served every band of that name in any letter case.
+        given = recipe[name]["dict"]
+        folded = {key.lower(): value for key, value in given.items()}
+        names = [*recipe["bands"], *(recipe["extra"] if name == "unobserved" else ())]
+        known = [key for key in names if key.lower() in folded]
+        recipe[name] = {"dict": {key: given.get(key, folded[key.lower()]) for key in known}}
+
+
+def _estimator_to_format_4(value: Any, arrays: Arrays) -> None:
+    """For every estimator in `value`, however deep."""
+    if not isinstance(value, dict):
+        return
+    for inner in value.values():
+        _estimator_to_format_4(inner, arrays)
+    if "photometry_" in value:
+        recipe = value["photometry_"]["photometry"]
+        _recipe_to_format_4(recipe, has_filters=bool(value.get("simulation_")))
+        recipe["trained_units"] = []  # they were not kept
+    if "encoding_" in value:
+        encoding = value["encoding_"]["encoding"]
+        bands = len(arrays[encoding["softening"]["array"]])
+        encoding["shallow_error"] = _add(arrays, np.full(bands, np.inf))
+
+
+def _to_format_4(document: Document, arrays: Arrays) -> None:
+    document["fingerprints"] = document["provenance"].pop("fingerprints", [])
+    _estimator_to_format_4(document["estimator"], arrays)
+
+
 # Each step, by the format that it starts from.
-STEPS: dict[int, Callable[[Document, Arrays], None]] = {1: _to_format_2, 2: _to_format_3}
+STEPS: dict[int, Callable[[Document, Arrays], None]] = {
+    1: _to_format_2,
+    2: _to_format_3,
+    3: _to_format_4,
+}

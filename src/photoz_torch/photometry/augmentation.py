@@ -28,7 +28,9 @@ _SHALLOWER = 0.04
 _WITH_THRESHOLD = 0.4
 _LOSE_ONE_BAND, _LOSE_SEVERAL_BANDS = 0.11, 0.04
 _LOSE_ERRORS, _LOSE_OPTIONAL_ERRORS = 0.02, 0.25
+_MISSTATED_ERRORS = 0.2  # only with optional errors
 
+_LARGEST_ERROR_FACTOR, _ERROR_FLOORS = 4.0, (0.005, 0.1)  # the floors are shares of the flux
 _SHALLOW_SIGNAL_TO_NOISE = (0.2, 10.0)
 _THRESHOLDS = (1.0, 5.0)  # the S/N below which catalogues call a band undetected
 # Some catalogues write 99 for any gap. Where the training set has no such faint objects, this
@@ -44,7 +46,7 @@ class Augmenter:
         band_of_slot: The number of each slot's band.
         typical_noise: (M,), the flux error to assume where a row has none.
         extra_spread: (E,), that of each extra column.
-        optional_errors: Whether many rows are to lose all their errors.
+        optional_errors: Whether many rows are to lose all their errors, or to misstate them.
     """
 
     band_of_slot: list[int]
@@ -80,6 +82,7 @@ class Augmenter:
             self._apply_thresholds(rows, shallow, draws)
             _lose_errors(rows, draws)
             if self.optional_errors:
+                misstate_errors(rows, draws)
                 rows.error[:, _some_rows(rows, _LOSE_OPTIONAL_ERRORS, draws)] = math.nan
         self._lose_bands(rows, draws)
         return rows
@@ -161,6 +164,21 @@ def _some_bands(several: Tensor, bands: int, draws: Draws) -> Tensor:
     rows = len(several)
     chosen = draws.uniform(bands, rows) < several * draws.uniform(rows)
     return chosen.scatter_(0, draws.integers(bands, rows)[None], True)
+
+
+def misstate_errors(rows: MeasurementTensors, draws: Draws) -> None:
+    """Scale some rows' errors, or give them a floor, as people do. The fluxes stay."""
+    chosen = _some_rows(rows, _MISSTATED_ERRORS, draws)
+    flux, error, undetected, _ = rows.take(chosen)
+    count, widest = len(chosen), math.log(_LARGEST_ERROR_FACTOR)
+    scaled = error * draws.uniform(count, low=-widest, high=widest).exp()
+    low, high = map(math.log, _ERROR_FLOORS)
+    floor = flux.abs() * draws.uniform(count, low=low, high=high).exp()
+    # From a plain sum, through one in quadrature, to nearly the larger of the two.
+    power = draws.choice([1, 2, 2, 6], count)
+    floored = error * (1 + (floor / error) ** power) ** (1 / power)
+    misstated = torch.where(draws.uniform(count) < 0.5, scaled, floored)
+    rows.error[:, chosen] = torch.where(undetected > 0, error, misstated)
 
 
 def _lose_errors(rows: MeasurementTensors, draws: Draws) -> None:

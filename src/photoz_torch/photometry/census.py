@@ -47,14 +47,14 @@ class Census:
 
     @classmethod
     def take(cls, features: Features, table: Any, recipe: Photometry) -> Self:
-        """Count `features`, which `recipe` read from `table`."""
+        """Count `features`, which `recipe` read from `table`. That may be None."""
         measurements, mags = features.measurements, features.mags
         detected, undetected = measurements.detected, measurements.undetected
         no_magnitudes = measurements.invalid.any(1)
         if recipe.bands and recipe.mag_range == Photometry.mag_range:
             no_magnitudes |= np.fmax.reduce(mags, axis=1) < _BRIGHTEST_GALAXY_MAG
         rising = 0
-        if len(recipe.extinction_columns) > 1:
+        if table is not None and len(recipe.extinction_columns) > 1:
             bluest, *_, reddest = read_extinction(table, recipe).values()
             rising = int(np.sum(reddest > bluest))
         useful_error = features.mag_errors < LARGEST_MAG_ERROR
@@ -97,7 +97,7 @@ class Census:
     def _check_limits(self, recipe: Photometry) -> None:
         if recipe.bands and (self.with_limit > _NEARLY_ALL * self.rows).all():
             raise PhotozError(
-                f"nearly every value is an upper limit. If an error of {recipe.limit_error} only "
+                f"nearly every value is an upper limit. If an error like {recipe.limit_error} only "
                 "means that there is none, say data.limit_error=null (--limit-error none)"
             )
 

@@ -27,6 +27,8 @@ _WHITENING_FLOOR = 0.02  # directions with less variance than this are not stret
 _ROUNDING = 1e-5  # magnitudes or log errors that vary less than this are constant
 _SQUASH = 3.0  # scaled values are compressed from about here on
 _ALWAYS_PRECISE_MAG = 0.1  # an error below this never makes a band weak
+_SHALLOW = 10.0  # times a band's typical noise
+_WELL_DETECTED_MAG = 0.33  # the error at a signal to noise of 3
 
 
 def typical_noise(measurements: Measurements) -> np.ndarray:
@@ -50,12 +52,15 @@ class Encoding:
 
     A band is weak if it is undetected, or far noisier than the training set's. Among the main
     inputs it would make wild colours, so there it is a gap. It has three inputs of its own, from
-    which a network learns what it adds to a gap.
+    which a network learns what it adds to a gap. If it is too noisy to show even the object's
+    brightest flux, it is only a gap.
 
     Attributes:
         softening: (M,), each band's asinh softening where a row has no error or limit.
         error_softening: The softening elsewhere, in units of the row's own error or limit.
         weak_error: (M,), the magnitude error above which a band is weak.
+        shallow_error: (M,), the flux error above which a band is weak unless it is well detected.
+            In a deep survey, large magnitude errors are usual, and only this tells the two apart.
         typical_mags: (M,), each band's median, for filling gaps.
         error_slots: The bands whose errors are inputs.
         centre, scale: Of the features and the log errors.
@@ -65,6 +70,7 @@ class Encoding:
     softening: np.ndarray
     error_softening: float
     weak_error: np.ndarray
+    shallow_error: np.ndarray
     typical_mags: np.ndarray
     error_slots: list[int]
     centre: np.ndarray
@@ -78,7 +84,7 @@ class Encoding:
         rows = MeasurementTensors.of(measurements)
         # Each step needs those before it.
         noise, start, later = typical_noise(measurements), np.full(slots, ZERO_POINT), np.empty(0)
-        encoding = cls(noise, 1.0, later, start, error_slots, later, later, later)
+        encoding = cls(noise, 1.0, later, _SHALLOW * noise, start, error_slots, later, later, later)
         mags, errors = (part.numpy().T.astype(float) for part in encoding._magnitudes(rows))
         mags[measurements.undetected] = errors[measurements.undetected] = np.nan
         (large_errors,) = column_quantiles(errors, [0.99])
@@ -101,10 +107,11 @@ class Encoding:
     def shifted(self, inputs: np.ndarray, feature_set: FeatureSet) -> Self:
         """The encoding that gives the same once these (1, inputs) offsets are added to the rows."""
         offsets = inputs[0, : len(self.softening)]
-        of_features = combine(inputs, feature_set.terms)[0]
+        of_features, gain = combine(inputs, feature_set.terms)[0], np.exp(-offsets / MAG_PER_LN)
         return replace(
             self,
-            softening=self.softening * np.exp(-offsets / MAG_PER_LN),
+            softening=self.softening * gain,
+            shallow_error=self.shallow_error * gain,
             typical_mags=self.typical_mags + offsets,
             centre=self.centre + np.pad(of_features, (0, len(self.error_slots))),
         )
@@ -122,7 +129,10 @@ class Encoding:
         twice_squared = 2 * softening**2
         root = (rows.flux**2 + 2 * twice_squared).sqrt_()
         flux = rows.flux.clamp(min=0) + twice_squared / (root + rows.flux.abs())
-        flux = _without(flux, 1 - greater(flux, 0))
+        at_least = (rows.flux - 3 * rows.error.nan_to_num(0)).nan_to_num_(0)
+        brightest = at_least.amax(0, keepdim=True) if len(at_least) else at_least
+        too_noisy = greater(rows.error, torch.maximum(_column(self.shallow_error, flux), brightest))
+        flux = _without(flux, torch.maximum(1 - greater(flux, 0), too_noisy))
         errors = MAG_PER_LN * rows.error / flux
         return flux, _without(errors, greater(errors, LARGEST_MAG_ERROR))
 
@@ -162,7 +172,9 @@ class Encoding:
     def _encoded(self, rows: MeasurementTensors, feature_set: FeatureSet) -> Tensor:
         all_mags, all_errors = self._magnitudes(rows)
         is_noisy = greater(all_errors, _column(self.weak_error, all_errors))
-        weak = torch.maximum(rows.undetected, is_noisy)
+        is_shallow = greater(rows.error, _column(self.shallow_error, all_errors))
+        is_noisy.clamp_(min=is_shallow * greater(all_errors, _WELL_DETECTED_MAG))
+        weak = torch.maximum(rows.undetected * finite(all_mags), is_noisy)
         mags, errors = _without(all_mags, weak), _without(all_errors, weak)
         filled = _filled(mags)
         squashed = self._squashed(self._unscaled(filled, errors, rows.extra, feature_set))

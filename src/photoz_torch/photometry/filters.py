@@ -4,23 +4,21 @@ The libraries are imported late, since prediction has no need of them.
 """
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, product
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from photoz_torch.catalog.columns import column_units, numbers
-from photoz_torch.catalog.read import read_table
 from photoz_torch.errors import PhotozError, nearest
+from photoz_torch.photometry.filter_files import read_curve
 
 # In angstroms. GALEX's FUV is the bluest band in use, and the templates end after WISE's W4.
 SHORTEST, LONGEST = 1300.0, 260_000.0
-_LARGEST_FILE = 20 << 20
 # The far infrared, and the libraries' own test files.
 _UNUSABLE = re.compile(r"herschel|sofia|iras_(60|100)|spitzer_mips_(70|160)|blah|test|flat")
 # What surveys call themselves, where the curves are named after the instrument.
@@ -147,27 +145,6 @@ def _from_library(name: str) -> Filter:
     return Filter(name, curve.wavelength, curve.transmission)
 
 
-def _from_file(path: Path) -> Filter:
-    from astropy.units import Quantity
-
-    if path.stat().st_size > _LARGEST_FILE:
-        raise PhotozError(f"{path} is larger than {_LARGEST_FILE >> 20} MB, so it is no filter")
-    try:
-        try:
-            table = read_table(path)
-        except PhotozError:  # most such files have no header
-            table = read_table(path, names=["wavelength", "response"])
-        wavelength, response = (numbers(table, name) for name in table.column_names)
-        unit = column_units(table)[table.column_names[0]] or "AA"
-        wavelength = Quantity(wavelength, unit).to_value("AA")
-    except ValueError as error:
-        raise PhotozError(
-            f"the filter file {path} must hold two columns of numbers: the wavelength in "
-            f"angstroms, and the response per photon ({error})"
-        ) from error
-    return Filter(path.name, wavelength, response)
-
-
 def _suggestions(wanted: str) -> str:
     """That band of each instrument of about that name, and then names that are spelled alike."""
     instrument, band = split_name(wanted.lower())
@@ -188,7 +165,7 @@ def load_filter(wanted: FilterLike) -> Filter:
     if not isinstance(wanted, str | PathLike):
         raise PhotozError(f"a filter is a name or a file; got {wanted!r}")
     if Path(wanted).is_file():
-        return _from_file(Path(wanted))
+        return Filter(Path(wanted).name, *read_curve(Path(wanted)))
     names = {name.lower(): name for name in filter_names()}
     if (name := names.get(str(wanted).strip().lower())) is None:
         raise PhotozError(
@@ -213,6 +190,21 @@ def load_filters(wanted: Any, bands: Sequence[str] | None = None) -> list[Filter
     if bands is not None:
         _check_order(filters, bands)
     return filters
+
+
+def misplacements(
+    filters: Sequence[Filter], factors: Iterable[float]
+) -> Iterator[tuple[float, list[str], list[Filter]]]:
+    """Where the curves might really lie: a factor, the names of those it moves, and all filters.
+
+    It moves all, or the bluest few if they stay in order, as curves in nanometres do.
+    """
+    centres = [*(each.centre for each in filters), LONGEST]
+    for factor, count in product(factors, range(1, len(centres))):
+        has_room = factor * centres[0] >= SHORTEST and factor * centres[count - 1] <= centres[count]
+        if has_room and (count == len(filters) or factor >= 10):
+            moved = [replace(each, wavelength=factor * each.wavelength) for each in filters[:count]]
+            yield factor, [each.name for each in moved], [*moved, *filters[count:]]
 
 
 def _check_order(filters: Sequence[Filter], bands: Sequence[str]) -> None:

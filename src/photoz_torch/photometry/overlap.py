@@ -1,7 +1,6 @@
 """Whether a catalogue holds the objects that a model was trained on, which would flatter it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from photoz_torch.photometry.features import Features
 
 _KEPT = 2048
 _LEAST_KEPT = 256  # by any release; a shorter list is of all the training rows
+_MANY_SEEN = 0.01
 
 
 def _as_numbers(fingerprints: Sequence[str]) -> np.ndarray:
@@ -24,17 +24,30 @@ def smallest_fingerprints(features: Features, earlier: Sequence[str] = ()) -> li
     return [f"{value:x}" for value in smallest.tolist()]
 
 
-def count_shared(features: Features, provenance: Mapping[str, Any]) -> np.ndarray:
-    """How many rows have a fingerprint that a model has kept, and how many could have had one.
-
-    The ratio of the two estimates the share of `features` that were its training rows.
-    """
-    known, fingerprints = _as_numbers(provenance.get("fingerprints", ())), features.fingerprints()
+def count_shared(features: Features, kept: Sequence[str]) -> np.ndarray:
+    """How many rows have a fingerprint that a model has `kept`, and how many could have had one."""
+    if not kept:
+        return np.zeros(2, int)
+    known, fingerprints = _as_numbers(kept), features.fingerprints()
     if len(known) >= _LEAST_KEPT:
         fingerprints = fingerprints[fingerprints <= known.max()]
     return np.array([np.isin(fingerprints, known).sum(), len(fingerprints)])
 
 
-def training_share(features: Features, provenance: Mapping[str, Any]) -> float:
-    shared, comparable = count_shared(features, provenance)
+def share_of(counts: np.ndarray) -> float:
+    """From `count_shared`, an estimate of the share of the rows that trained the model."""
+    shared, comparable = counts
     return float(shared / max(comparable, 1))
+
+
+def training_share(features: Features, kept: Sequence[str]) -> float:
+    return share_of(count_shared(features, kept))
+
+
+def about_seen_rows(share: float) -> list[str]:
+    if share <= _MANY_SEEN:
+        return []
+    return [
+        f"About {share:.0%} of these rows trained the model. Their redshifts look better than "
+        "those of new objects will be."
+    ]

@@ -14,7 +14,7 @@ from photoz_torch.photometry.measurements import (
     soften,
     to_flux,
 )
-from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.recipe import Photometry, is_nan
 from photoz_torch.photometry.units import ColumnForm, column_forms, extinction_scale
 from photoz_torch.placeholders import is_blank, is_nines, is_one_of
 
@@ -22,6 +22,9 @@ _UNDETECTED_MAGS = (89.0, 101.0)  # 99 or 99.99, perhaps less an extinction
 _INVALID_MAGS = (40.0, 998.0)  # too large for a magnitude, and too small for a fill value
 _LIMIT_MAGS = (10.0, 40.0)  # beside a 99, an error in this range is the limiting magnitude
 _EXTINCTION_RANGE = (-1.0, 30.0)
+_HUGE = 1e30  # from here on, values are fill values or infinite
+_WELL_DETECTED = 3.0  # signal to noise
+_UNINFORMATIVE = 100.0  # times an object's brightest flux
 
 
 class _Band(NamedTuple):
@@ -40,10 +43,9 @@ def _between(values: np.ndarray, limits: Any) -> np.ndarray:
 
 def _standard_deviation(error: np.ndarray, form: ColumnForm) -> np.ndarray:
     """In the unit of the values; NaN if it is not positive."""
-    error = np.where(_between(error, (0, 1e30)), error, np.nan)
     if form.inverse_variance:
-        error = 1 / np.sqrt(error)
-    return error * form.error_scale
+        return form.error_scale / np.sqrt(np.where(_between(error, (0, _HUGE)), error, np.nan))
+    return form.error_scale * np.where(error > 0, error.clip(max=_HUGE), np.nan)
 
 
 def _from_magnitudes(
@@ -77,18 +79,29 @@ def _from_fluxes(value: np.ndarray, error: np.ndarray, form: ColumnForm, scale: 
     return _Band(flux, sigma * scale, undetected, sigma * scale, np.zeros(len(value), bool))
 
 
+def _marks_limit(error: np.ndarray, marker: float) -> np.ndarray:
+    """A placeholder such as -99 is a missing error, and not a negative one."""
+    if marker != Photometry.limit_error and not is_nan(marker):
+        return error == marker
+    marked = ~(error >= 0)
+    is_missing = is_blank(error[marked]) | is_nines(-error[marked])
+    marked[marked] = is_missing if is_nan(marker) else ~is_missing
+    return marked
+
+
 def _read_band(
-    value: np.ndarray, error: np.ndarray, form: ColumnForm, recipe: Photometry, band: str
+    value: np.ndarray, errors: np.ndarray | None, form: ColumnForm, recipe: Photometry, band: str
 ) -> _Band:
     """By the usual conventions, and then by those that the recipe states."""
+    error = np.full(len(value), np.nan) if errors is None else errors
     if form.zero_point is None:
         usual = _from_magnitudes(value, error, form, recipe, band)
     else:
         usual = _from_fluxes(value, error, form, 10 ** (0.4 * (ZERO_POINT - form.zero_point)))
     flux, flux_error, undetected, limit, invalid = usual
 
-    if recipe.limit_error is not None:
-        is_limit = (error == recipe.limit_error) & ~np.isnan(flux)
+    if errors is not None and recipe.limit_error is not None:
+        is_limit = _marks_limit(error, recipe.limit_error) & ~np.isnan(flux)
         undetected |= is_limit
         limit[is_limit] = flux[is_limit]
     if markers := recipe.undetected_values(band):
@@ -174,11 +187,11 @@ def read_measurements(table: Any, recipe: Photometry) -> Measurements:
     )
     forms = column_forms(recipe, column_units(table))
     for position, (slot, name) in enumerate(zip(recipe.slots, recipe.mag_columns, strict=True)):
-        error = np.full(rows, np.nan)
-        if position in error_columns:
-            error = columns[error_columns[position]]
-        band = _read_band(columns[name], error, forms[position], recipe, slot.band)
+        errors = columns[error_columns[position]] if position in error_columns else None
+        band = _read_band(columns[name], errors, forms[position], recipe, slot.band)
         _store(band, found, position, recipe, extinction.get(slot.band))
+    if recipe.bands:
+        _drop_uninformative(found)
     for position, name in enumerate(recipe.extra):
         missing = is_blank(columns[name]) | is_one_of(columns[name], recipe.unobserved_values(name))
         found.extra[:, position] = np.where(missing, np.nan, columns[name])
@@ -213,3 +226,19 @@ def _store(
     found.invalid[:, position] = invalid
     found.state[undetected, position] = State.UNDETECTED
     found.state[unobserved, position] = State.UNOBSERVED
+
+
+def _drop_uninformative(found: Measurements) -> None:
+    """Make a gap of each measurement that allows any flux which its object could have.
+
+    Catalogues write gaps as 0 +- 1e12, -9.999e9 +- 9.999e9 and in many more such ways. What they
+    share is an error, a limit or a negative flux far beyond the rest of the row.
+    """
+    flux, error = found.flux, found.error
+    is_noise = flux < _WELL_DETECTED * error
+    brightest = np.fmax.reduce(np.where(is_noise, np.nan, flux), axis=1)
+    scale = np.fmax(brightest, np.fmin.reduce(error, axis=1))
+    largest = _UNINFORMATIVE * np.where(scale > 0, scale, np.nan)[:, None]
+    says_nothing = (error > largest) | (flux < -largest)
+    flux[says_nothing] = error[says_nothing] = np.nan
+    found.state[says_nothing] = State.UNOBSERVED

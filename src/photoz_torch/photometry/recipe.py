@@ -1,6 +1,7 @@
 """How a catalogue writes down its photometry."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, NamedTuple, Self
@@ -9,7 +10,11 @@ import numpy as np
 
 from photoz_torch.catalog.columns import locate
 from photoz_torch.errors import PhotozError, check_choice, check_number, check_range
-from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS, SDSS_SOFTENING
+from photoz_torch.photometry.systems import (
+    EXTINCTION_COEFFICIENTS,
+    SDSS_SOFTENING,
+    extinction_coefficient,
+)
 
 MAX_INPUTS = 200
 DEFAULT_ERRORS = ("err_%",)
@@ -55,10 +60,12 @@ class Photometry:
             number, a list, or those of each band by name.
         unobserved: Values that mean "nothing is known", besides NaN, -99 and the like, in the same
             forms. A mapping may name extra columns. Stated values overrule the usual meanings.
-        limit_error: The error that marks its magnitude or flux as an upper limit, or None.
+        limit_error: The error that marks its magnitude or flux as an upper limit, or None. -1
+            stands for any negative error, as CIGALE writes; NaN for a missing one, as WISE does.
         extinction: The pattern of the Galactic extinction columns or, with
             `extinction_coefficients`, the one column of E(B-V).
-        extinction_coefficients: A / E(B-V): `"sfd98"`, `"sf11"`, or each band's by name.
+        extinction_coefficients: A / E(B-V), by band. Or `"sfd98"` or `"sf11"`, which are for the
+            model's filters if it has any, and otherwise for SDSS's and GALEX's.
         extinction_kind: `"mag"` or `"transmission"`. By default columns with "trans" in their
             names are transmissions.
         features: `"colors+mag"`, `"colors"` or `"mags"`. None leaves it to the estimator.
@@ -68,6 +75,9 @@ class Photometry:
         read_as_pogson: For a model that was trained on asinh magnitudes without being told so,
             and thus read them with Pogson's formula: read this catalogue's in the same way.
             `respelled` sets it.
+        trained_units: The units of the training set's columns. A unit that is neither understood
+            nor among them is refused, since `flux_zero_point` was not stated for it. Training sets
+            this, and stating a zero point anew clears it.
 
     >>> Photometry(bands="gr", mag="flux_%", mag_err=None, flux_zero_point=22.5).columns
     ['flux_g', 'flux_r']
@@ -96,6 +106,7 @@ class Photometry:
     extra: Sequence[str] = ()
     only: Sequence[str] | None = None
     read_as_pogson: bool = False
+    trained_units: Sequence[str] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.bands is None or self.mag is None or self.extra is None:
@@ -125,7 +136,7 @@ class Photometry:
         check_range("mag_range", self.mag_range)
         for name in ("mag_ivar", "flux_ivar", "use_units", "read_as_pogson"):
             check_choice(name, getattr(self, name), (True, False))
-        if self.limit_error is not None:
+        if self.limit_error is not None and not is_nan(self.limit_error):
             check_number("limit_error", self.limit_error)
         if not isinstance(self.mag_system, Mapping):
             check_choice("mag_system", self.mag_system, ("pogson", "sdss", None))
@@ -136,11 +147,11 @@ class Photometry:
         for band in self.bands:
             check_number(f"the AB offset of {band}", self.ab_offset(band), -50, 50)
             # A mapping must name each band, if only with None, so that none is forgotten.
-            zero_point = _of(self.flux_zero_point, band, "none given")
+            zero_point = self._of(self.flux_zero_point, band, "none given")
             if zero_point is not None and (band not in self.band_mag or self.zero_point(band)):
                 check_number(f"flux_zero_point of {band}", zero_point, -100, 100)
             if isinstance(self.mag_system, Mapping):
-                check_number(f"the softening of {band}", _of(self.mag_system, band, 0), 0, 1)
+                check_number(f"the softening of {band}", self._of(self.mag_system, band, 0), 0, 1)
         if self.mag_system == "sdss" and not any(map(self.softening, self.bands)):
             raise PhotozError("the SDSS magnitude system is for bands named u, g, r, i and z")
         for name in (*self.bands, *self.extra):
@@ -153,7 +164,7 @@ class Photometry:
         for setting in settings:
             value = getattr(self, setting)
             for key in value if isinstance(value, Mapping) else ():
-                if str(key).lower() not in map(str.lower, known):
+                if find_band(key, known) is None:
                     raise PhotozError(f"{setting} names {key!r}, not one of {', '.join(known)}")
 
     def _check_extinction(self) -> None:
@@ -239,6 +250,15 @@ class Photometry:
 
     # Each band's conventions
 
+    def _of(self, setting: Any, name: str, default: Any) -> Any:
+        """One band's part of a setting that is given for all bands, or by name."""
+        if not isinstance(setting, Mapping):
+            return setting
+        if name in setting:
+            return setting[name]
+        names = (*self.bands, *self.extra)
+        return next((setting[key] for key in setting if find_band(key, names) == name), default)
+
     @property
     def reference(self) -> str:
         """The reference band."""
@@ -249,31 +269,44 @@ class Photometry:
     def softening(self, band: str) -> float:
         """The asinh softening in nanomaggies; 0 for Pogson's magnitudes."""
         system = SDSS_SOFTENING if self.mag_system == "sdss" else self.mag_system
-        return 1e9 * _of(system, band, 0.0) if isinstance(system, Mapping) else 0.0
+        return 1e9 * self._of(system, band, 0.0) if isinstance(system, Mapping) else 0.0
 
     def ab_offset(self, band: str) -> float:
-        return _of(self.ab_offsets or {}, band, 0.0)
+        return self._of(self.ab_offsets or {}, band, 0.0)
 
     def zero_point(self, band: str) -> float | None:
         """None if the band is in magnitudes."""
         if band in self.band_mag and not isinstance(self.flux_zero_point, Mapping):
             return None
-        return _of(self.flux_zero_point, band, None)
+        return self._of(self.flux_zero_point, band, None)
 
     def undetected_values(self, band: str) -> list[float]:
-        return _as_list(_of(self.undetected, band, None))
+        return _as_list(self._of(self.undetected, band, None))
 
     def unobserved_values(self, name: str) -> list[float]:
         """Of a band or an extra column."""
-        return _as_list(_of(self.unobserved, name, None))
+        return _as_list(self._of(self.unobserved, name, None))
 
     def extinction_per_ebv(self, band: str) -> float:
         coefficients = self.extinction_coefficients
         if isinstance(coefficients, str):
             coefficients = EXTINCTION_COEFFICIENTS[coefficients]
-        coefficient = _of(coefficients, band, None)
+        coefficient = self._of(coefficients, band, None)
+        if coefficient is None:
+            raise PhotozError(
+                f"there is no extinction coefficient for the band {band}. Give each band's, as "
+                "{g: 3.2, r: 2.2}; with data.filters, sfd98 and sf11 serve any band"
+            )
         check_number(f"the extinction coefficient of band {band}", coefficient, 0, 100)
         return coefficient
+
+    def for_filters(self, centres: Iterable[float]) -> Self:
+        """With a named set of extinction coefficients turned into those of these wavelengths."""
+        name = self.extinction_coefficients
+        if not isinstance(name, str):
+            return self
+        own = (round(extinction_coefficient(name, centre), 3) for centre in centres)
+        return replace(self, extinction_coefficients=dict(zip(self.bands, own, strict=True)))
 
     @property
     def has_transmissions(self) -> bool:
@@ -303,12 +336,13 @@ class Photometry:
             settings["extinction_coefficients"] = {b: self.extinction_per_ebv(b) for b in known}
         for name, value in changes.items():
             if isinstance(value, Mapping) and settings.get(name):
-                folded = {str(key).lower() for key in value}
-                kept = {
-                    key: old for key, old in settings[name].items() if key.lower() not in folded
-                }
+                names = (*self.bands, *settings.get("extra", self.extra))
+                changed = {find_band(key, names) for key in value}
+                kept = {key: old for key, old in settings[name].items() if key not in changed}
                 value = kept | dict(value)
             settings[name] = value
+        if "flux_zero_point" in changes:
+            settings["trained_units"] = None
         if "extinction" in changes:
             settings.setdefault("extinction_kind", None)
             if changes["extinction"] is None or {"%", ","} & set(changes["extinction"]):
@@ -385,6 +419,11 @@ class Photometry:
                     locate(names, column)
                 except PhotozError as error:
                     raise PhotozError(f"{error}. {remedy}") from error
+        first_meaning: dict[tuple, str] = {}
+        for column in self.mag_columns:
+            other = first_meaning.setdefault(locate(names, column), column)
+            if other != column:
+                raise PhotozError(f"{other!r} and {column!r} are two bands, but only one is there")
 
     def describe(self) -> str:
         """How the columns are read, in words."""
@@ -411,9 +450,17 @@ class Photometry:
         if self.extinction:
             form = "transmission" if self.has_transmissions else "extinction"
             parts.append(f"{form} from {self.extinction}")
+        if isinstance(self.extinction_coefficients, str):
+            parts.append(f"the {self.extinction_coefficients} coefficients of SDSS's filters")
+        elif self.extinction_coefficients:
+            parts.append(f"the coefficients {dict(self.extinction_coefficients)}")
         if self.extra:
             parts.append(f"also {', '.join(self.extra)}")
         return "; ".join(parts)
+
+
+def is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -426,10 +473,13 @@ def _as_list(value: Any) -> list[Any]:
     return list(value)
 
 
-def _of(setting: Any, name: str, default: Any) -> Any:
-    """One band's part of a setting that is given for all bands, or by name in any letter case."""
-    if not isinstance(setting, Mapping):
-        return setting
-    if name in setting:
-        return setting[name]
-    return {str(key).lower(): value for key, value in setting.items()}.get(name.lower(), default)
+def find_band(name: Any, bands: Sequence[str]) -> str | None:
+    """The band that `name` means: in any letter case, unless that is all that tells two apart.
+
+    >>> find_band("Y", "gry"), find_band("Y", "yY"), find_band("ks", ["Ks", "KS"])
+    ('y', 'Y', None)
+    """
+    alike = [band for band in bands if band.lower() == str(name).lower()]
+    if len(alike) == 1:
+        return alike[0]
+    return str(name) if str(name) in alike else None

@@ -7,14 +7,13 @@ from photoz_torch.catalog.formats import FileOptions
 from photoz_torch.catalog.read import Paths, find_sources
 from photoz_torch.catalog.source import Source
 from photoz_torch.errors import PhotozError, check_choice
-from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.recipe import Photometry, find_band
 
 
 def _slots_of(recipe: Photometry, bands: Sequence[str]) -> list[int]:
-    folded = {band.lower(): band for band in recipe.bands}
-    for band in bands:
-        check_choice("an absent band", folded.get(band.lower(), band), recipe.bands)
-    absent = {folded[band.lower()] for band in bands}
+    absent = {find_band(band, recipe.bands) or band for band in bands}
+    for band in absent:
+        check_choice("an absent band", band, recipe.bands)
     if absent and absent == {*recipe.bands}:
         raise PhotozError("every band is declared absent")
     return [position for position, slot in enumerate(recipe.slots) if slot.band in absent]

@@ -9,6 +9,7 @@ import pyarrow as pa
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.photometry.features import Features
 from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.sampling import smallest_keys
 
 ROWS = 4000
 
@@ -36,7 +37,7 @@ class Subsample:
     def take(cls, features: Features, table: pa.Table | None, recipe: Photometry) -> Self:
         """For the `features` that `recipe` read from an Arrow `table`, if that is still at hand."""
         fingerprints = features.fingerprints()
-        rows = _smallest(fingerprints)
+        rows = smallest_keys(fingerprints, ROWS)
         chosen = features[rows]
         written = np.full(chosen.mags.shape, np.nan)
         if table is not None:
@@ -50,16 +51,5 @@ class Subsample:
         arrays = []
         for field in fields(self):
             arrays.append(np.concatenate([getattr(self, field.name), getattr(other, field.name)]))
-        rows = _smallest(arrays[0])
+        rows = smallest_keys(arrays[0], ROWS)
         return type(self)(*(array[rows] for array in arrays))
-
-
-def _smallest(fingerprints: np.ndarray) -> np.ndarray:
-    """The rows of the smallest distinct values."""
-    # Sorting all of them is only needed if most are repeats.
-    candidates = np.arange(len(fingerprints))
-    if len(fingerprints) > 2 * ROWS:
-        low = np.flatnonzero(fingerprints <= np.partition(fingerprints, 2 * ROWS)[2 * ROWS])
-        if len(np.unique(fingerprints[low])) >= ROWS:
-            candidates = low
-    return candidates[np.unique(fingerprints[candidates], return_index=True)[1][:ROWS]]

@@ -16,6 +16,8 @@ from photoz_torch.photometry.recipe import Photometry
 from photoz_torch.photometry.units import ColumnForm
 
 _NANOMAGGY = (ZERO_POINT * units.ABmag).to(units.Jy)
+_UNDERSTOOD = (units.mag, units.mag**-2, units.Jy, units.Jy**-2)
+_NO_UNIT = r"(?i)[-\s]*|1|none|n/?a|null|unitless|dimensionless"
 _SPELLINGS = {
     r"(?i)nanomagg(ies|ys?)|nmgy": "nmgy",
     r"(?i)\bmagg(ies|ys?)": "mgy",
@@ -52,8 +54,30 @@ def _unit(column_units: Mapping[str, str], column: str | None) -> tuple[Any, str
     return _parse(text), f"the column {column!r} has the unit {text}"
 
 
+def _check_understood(
+    recipe: Photometry, column: str | None, column_units: Mapping[str, str]
+) -> None:
+    """The training set's zero point says nothing of a unit that the training set did not have."""
+    if column is None or recipe.trained_units is None:
+        return
+    text = column_units[locate(list(column_units), column)[0]]
+    if text in recipe.trained_units or re.fullmatch(_NO_UNIT, text):
+        return
+    unit, about = _unit(column_units, column)
+    if unit is None and recipe.flux_zero_point is None and "mag" in text.lower():
+        return
+    if unit is None or not any(map(unit.is_equivalent, _UNDERSTOOD)):
+        raise PhotozError(
+            f"{about}, which is not understood. State the AB magnitude of a flux of 1 with "
+            "--flux-zero-point, or none for magnitudes; if the unit is wrong, ignore it "
+            "(data.use_units=false, or --no-use-units)"
+        )
+
+
 def form_by_units(recipe: Photometry, position: int, column_units: Mapping[str, str]) -> ColumnForm:
     """One slot's form. Where the units are silent, it is as the recipe says."""
+    for column in (recipe.mag_columns[position], recipe.error_columns.get(position)):
+        _check_understood(recipe, column, column_units)
     zero_point = recipe.zero_point(recipe.slots[position].band)
     unit, about = _unit(column_units, recipe.mag_columns[position])
     if unit == units.mag:

@@ -103,8 +103,10 @@ def _same_zero_point(first: float | None, second: float | None) -> bool:
 def with_units(recipe: Photometry, column_units: Mapping[str, str]) -> Photometry:
     """The recipe that reads the same columns in the same way from a table without units."""
     forms = column_forms(recipe, column_units)
+    columns = [*recipe.mag_columns, *recipe.error_columns.values()] if column_units else []
+    units = {column_units[locate(list(column_units), name)[0]] for name in columns}
     zero_points: dict[str, float | None] = {}
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = {"trained_units": sorted(units - {""})}
     for slot, form in zip(recipe.slots, forms, strict=True):
         is_flux = form.zero_point is not None
         zero_points[slot.band] = round(form.zero_point or 0, 9) if is_flux else None

@@ -1,6 +1,5 @@
 """Predict for many files, so that a job which is stopped can be taken up again."""
 
-import hashlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,23 +14,22 @@ from photoz_torch.catalog.columns import has_column, locate
 from photoz_torch.catalog.read import (
     Paths,
     all_names,
-    name_file_in_errors,
     name_line_in_errors,
     read_chunks,
     stored_names,
     with_gaps,
 )
-from photoz_torch.catalog.source import Source, distinct, total_rows
+from photoz_torch.catalog.source import Source, total_rows
 from photoz_torch.catalog.write import check_format, check_free, write_table
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.files import discard_parts, work_folder
-from photoz_torch.modelfile import to_bytes
+from photoz_torch.modelfile import checksum, to_bytes
 from photoz_torch.outputs import MIXTURE_COLUMNS, descriptions
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.inspection import OTHER_FILES, Inspection
 from photoz_torch.photometry.sources import find_photometry
-from photoz_torch.photometry.units import column_forms
+from photoz_torch.photometry.stream import Stream
 from photoz_torch.predict.assemble import assemble, check_stripe_folder
 from photoz_torch.predict.chunk import (
     STRIPE,
@@ -79,9 +77,8 @@ def _summary(parts: Sequence[Part]) -> Summary:
         record = Record.load(part.record_file)
         counts.update(record.counts)
         ruined = ruined or record.ruined_id or None
-    seen = counts.pop("shared") / max(counts.pop("comparable"), 1)
     rows, clean = counts.pop("rows"), counts.pop("clean")
-    return Summary(rows, clean, counts, ruined_id=ruined, seen_in_training=seen)
+    return Summary(rows, clean, counts, ruined_id=ruined)
 
 
 def _inspections(parts: Sequence[Part]) -> Iterator[tuple[Path | None, Inspection]]:
@@ -108,14 +105,8 @@ def with_trained_id(model: Estimator, sources: Sequence[Source]) -> tuple[list[S
     return with_gaps(sources, [name]), name
 
 
-def _check_inputs(model: Estimator, sources: Sequence[Source], request: Request) -> list[str]:
-    """Refuse inputs that lack a column. Returns those to copy, as the first file spells them."""
-    for source in distinct(sources):
-        recipe = model.recipe_for(source.names, request.photometry)
-        with name_file_in_errors(source.path):
-            recipe.check_columns(source.names)
-            column_forms(recipe, source.column_units)
-        stored_names(source, request.copied)
+def _copied_columns(model: Estimator, sources: Sequence[Source], request: Request) -> list[str]:
+    """As the first file spells them."""
     copied = stored_names(sources[0], request.copied)
     if len({copied_name(model, name).lower() for name in copied}) < len(copied):
         raise PhotozError(f"two of the copied columns would get one name: {', '.join(copied)}")
@@ -156,14 +147,12 @@ def _try_format(
 
 
 def _provenance(model: Estimator, recipe: Photometry, digest: str) -> dict[str, Any]:
-    training = dict(model.provenance_)
-    training.pop("fingerprints", None)
     return {
         "photoz-torch": __version__,
         "model": model.kind,
         "model_sha256": digest,
         "inputs": recipe.columns,
-        "training": training,
+        "training": model.provenance_,
     }
 
 
@@ -202,14 +191,14 @@ def predict_files(
     if not request.id:
         sources, trained_id = with_trained_id(model, sources)
         request = replace(request, id=trained_id)
-    copied = _check_inputs(model, sources, request)
+    stream = Stream(model.reader(request.photometry), sources, request.copied)
+    copied = _copied_columns(model, sources, request)
     if request.grid:
         check_grid(model, request.grid[0])
     protected = [*protect, *(source.path for source in sources)]
     _check_outputs(output, pdf_path, request, protected, overwrite)
 
-    content = to_bytes(model)
-    digest = hashlib.sha256(content).hexdigest()
+    digest = checksum(to_bytes(model))
     job = {
         "model": digest,
         "way of reading": repr((written_as, request.absent, request.files)),
@@ -233,12 +222,13 @@ def predict_files(
         if cluster is not None:
             device = model.get_params(deep=False).get("device", "cpu")
             file = folder / f"{digest}.photoz"
+            content = to_bytes(model, with_fingerprints=True)
             run_on_cluster(waiting, file, content, device, request, copied, cluster, advance)
         else:
             with chunk_threads() as threads:
                 run_parts(waiting, model, request, copied, threads, advance)
         try:
-            findings = model.inspector(recipe).judge(_inspections(parts))
+            findings = stream.judge(_inspections(parts))
         except PhotozError:
             discard_parts(folder)  # they are wrong, and would stand in the way of the right command
             raise
@@ -246,6 +236,7 @@ def predict_files(
         summary = _summary(parts)
         summary.measurements = findings.measurements
         summary.mismatches = findings.mismatches
+        summary.seen_in_training = findings.seen_in_training
         provenance = _provenance(model, recipe, digest) | {"mismatches": summary.mismatches}
         described = descriptions((*model.output_columns(), *MIXTURE_COLUMNS, STRIPE))
         assemble(parts, output, pdf_path, request, described, provenance)

@@ -7,21 +7,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from photoz_torch.catalog.column_types import ruined_id, with_floats
+from photoz_torch.catalog.column_types import ruined_id
 from photoz_torch.catalog.columns import locate
-from photoz_torch.catalog.read import name_file_in_errors, read_chunks, stored_names
-from photoz_torch.catalog.source import row_ranges
 from photoz_torch.estimators import Estimator
 from photoz_torch.files import atomic
 from photoz_torch.outputs import count_flags
-from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.inspection import Inspection
-from photoz_torch.photometry.overlap import count_shared
+from photoz_torch.photometry.stream import Chunk, Piece, read_pieces
 from photoz_torch.predict.chunk import Request, predict_chunk
 from photoz_torch.predict.plan import Part
 from photoz_torch.threads import map_in_order
@@ -34,7 +31,7 @@ class Record:
     """What was noticed of a part's rows.
 
     Attributes:
-        counts: Of the `rows`, the `clean` ones, those with each flag, and those of `count_shared`.
+        counts: Of the `rows`, the `clean` ones, and those with each flag.
         inspections: By the number of their span. Small files that need none of their own share
             that under `OTHER_FILES`.
         ruined_id: An example, if the IDs were rounded before they were read.
@@ -68,56 +65,20 @@ class Record:
             return cls(Counter(dict(counts)), inspections, str(arrays["ruined_id"]))
 
 
-class _Piece(NamedTuple):
-    """What one thread predicts at once: tables of one schema, by the number of their span."""
-
-    part: Part
-    tables: dict[int, pa.Table]
-    recipe: Photometry
-
-
 def piece_rows(request: Request) -> int:
     return min(CHUNK_ROWS, _GRID_CELLS // request.grid[1]) if request.grid else CHUNK_ROWS
 
 
-def _pieces(
-    part: Part, model: Estimator, request: Request, copied: Sequence[str]
-) -> Iterator[_Piece]:
-    recipe = model.recipe_for(part.spans[0].source.names, request.photometry)
-    columns, size = [*recipe.columns, *copied], piece_rows(request)
-    if len(part.spans) == 1:
-        source, start, stop = part.spans[0]
-        for chunk in read_chunks(source, columns, start, stop):
-            for first, _ in row_ranges(0, len(chunk), size):
-                yield _Piece(part, {0: chunk.slice(first, size)}, recipe)
-        return
-    files = (pa.concat_tables(read_chunks(span.source, columns)) for span in part.spans)
-    for _, alike in groupby(enumerate(files), lambda numbered: numbered[1].schema):
-        yield _Piece(part, dict(alike), recipe)
-
-
-def _photometry(piece: _Piece) -> pa.Table:
-    """The columns that the model reads. Text is parsed by file, since each has its own habits."""
-    names, tables = stored_names(piece.part.spans[0].source, piece.recipe.columns), []
-    for span, table in piece.tables.items():
-        with name_file_in_errors(piece.part.spans[span].source.path):
-            tables.append(with_floats(table, names))
-    return pa.concat_tables(tables)
-
-
 def _predict(
-    piece: _Piece, model: Estimator, request: Request, copied: Sequence[str]
+    piece: Piece, model: Estimator, request: Request, copied: Sequence[str]
 ) -> tuple[pa.Table, Record]:
-    table, photometry = pa.concat_tables(piece.tables.values()), _photometry(piece)
-    with name_file_in_errors(piece.part.spans[min(piece.tables)].source.path):
-        features = model.features(photometry, piece.recipe)
-        result = predict_chunk(model, table, features, request, copied).combine_chunks()
+    def predict(chunk: Chunk) -> tuple[pa.Table, dict[int, Inspection]]:
+        result = predict_chunk(model, chunk.table, chunk.features, request, copied)
+        return result.combine_chunks(), chunk.inspections
+
+    result, inspections = piece.apply(predict)
     flags = result["flags"].to_numpy()
     counts = Counter(count_flags(flags) | {"rows": len(flags), "clean": int(np.sum(flags == 0))})
-    shared, comparable = count_shared(features, model.provenance_).tolist()
-    counts.update(shared=shared, comparable=comparable)
-    lengths = {span: len(own) for span, own in piece.tables.items()}
-    inspections = model.inspector(piece.recipe).inspect_files(features, photometry, lengths)
     example = None
     if request.id:  # the first rows of each file tell
         ids = [own[locate(own.column_names, request.id)[0]][:1000] for own in piece.tables.values()]
@@ -153,12 +114,13 @@ def run_parts(
     """Write each part's output rows and its record. `advance` gets the rows of each step."""
 
     # All parts share one queue, so that no thread waits for the end of one. None marks that end.
-    def pieces() -> Iterator[_Piece | None]:
+    def pieces() -> Iterator[Piece | None]:
+        reader = model.reader(request.photometry)
         for part in parts:
-            yield from _pieces(part, model, request, copied)
+            yield from read_pieces(reader, part.spans, copied, piece_rows(request))
             yield None
 
-    def predict(piece: _Piece | None) -> Any:
+    def predict(piece: Piece | None) -> Any:
         return None if piece is None else _predict(piece, model, request, copied)
 
     with closing(map_in_order(predict, pieces(), threads)) as results:

@@ -5,20 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from photoz_torch.catalog.source import Source, row_ranges
+from photoz_torch.catalog.source import Source, Span, row_ranges
 from photoz_torch.catalog.stretches import in_stretches
 
 PART_ROWS = 1 << 20
 PART_BYTES = 1 << 27  # of delimited text
 _BYTES_A_ROW = 50  # a guess, for files whose rows can only be counted by reading them
-
-
-class Span(NamedTuple):
-    """Consecutive rows of one table."""
-
-    source: Source
-    start: int = 0
-    stop: int | None = None
 
 
 class Part(NamedTuple):

@@ -27,10 +27,9 @@ def _magnitudes(model: Estimator) -> list[float] | None:
 
 def facts(model: Estimator) -> dict[str, Any]:
     """As plain values."""
-    training = {name: x for name, x in model.provenance_.items() if name != "fingerprints"}
     return {
         "kind": model.kind,
-        "training": training,
+        "training": model.provenance_,
         "bands": list(model.photometry_.bands),
         "inputs": model.photometry_.columns,
         "needs_errors": model.needs_errors,

@@ -1,7 +1,7 @@
 """Fitting a population to a catalogue: to its colours alone, and to whatever spectra there are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -160,6 +160,12 @@ class Calibrator:
 
     def typical_log_evidence(self) -> float:
         return float(self.log_evidence(self.rows.take(self._random_rows(1000))).mean())
+
+    def gain_of(self, other: Population) -> float:
+        """How much likelier another population makes a typical row, in nats."""
+        rows = self.rows.take(self._random_rows())
+        of_other = replace(self, population=other).log_evidence(rows, _SWAP_BLUR)
+        return float((of_other - self.log_evidence(rows, _SWAP_BLUR)).median())
 
     def check_order(self, bands: Sequence[str]) -> None:
         """Refuse columns that are far more like galaxies if two change places, or all do."""

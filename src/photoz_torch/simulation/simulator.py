@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_number, check_range
 from photoz_torch.photometry import Features, Measurements, Photometry
 from photoz_torch.photometry.encoding import typical_noise
-from photoz_torch.photometry.filters import FilterLike, load_filters
+from photoz_torch.photometry.filters import Filter, FilterLike, load_filters, misplacements
 from photoz_torch.photometry.measurements import MAG_PER_LN, to_flux
 from photoz_torch.photometry.survey import AS_FLUXES, Survey, first_type
 from photoz_torch.placeholders import is_redshift
@@ -25,6 +25,9 @@ from photoz_torch.simulation.population import DEGREES_OF_FREEDOM, Population
 MOST_BANDS = 64
 _STEPS_ON_COLORS, _STEPS_ON_SPECTRA = 150, 80
 _SUSPECT_OFFSET, _CLEAR_GAIN = 0.12, 0.3  # magnitudes; nats a row
+# Factors by which the curves may be off, and the nats a row that each must gain to be believed.
+# Quasars alone, or Vega magnitudes, gain up to 6 at a factor of three.
+_MISPLACEMENTS = {10: 1.5, 1 / 10: 1.5, 3: 8.0, 1 / 3: 8.0}
 _MAG_JITTER = 0.15  # so that a few real rows do not leave a few magnitudes
 _COUNTS_SLOPE = 0.35  # of log10 of the number of galaxies, for each magnitude
 _LARGEST_COLOR = 12.0  # in ln(flux)
@@ -102,9 +105,13 @@ class Simulator:
             check_choice("a family", family, FAMILIES)
         self.filters = load_filters(filters, bands)
         self.survey = Survey.of(like, weight) if isinstance(like, Features) else like
+        self._families = families
+        self.population = self._new_population(self.filters)
+
+    def _new_population(self, filters: Sequence[Filter]) -> Population:
         brightest, faintest = np.quantile(self.survey.magnitude, [0.001, 0.999])
         magnitudes = brightest - 2 * _MAG_JITTER, faintest + 2 * _MAG_JITTER
-        self.population = Population(self.filters, self.survey.anchor, magnitudes, families)
+        return Population(filters, self.survey.anchor, magnitudes, self._families)
 
     @classmethod
     def for_depths(
@@ -146,9 +153,25 @@ class Simulator:
         other.population = self.population.copy()
         return other
 
+    def _check_wavelengths(self, seed: int) -> None:
+        """Refuse curves if the colours are far more like galaxies' at other wavelengths.
+
+        This comes before the fit, whose corrections can make nearly any curves look right.
+        """
+        calibrator = self._calibrator(seed)
+        for factor, moved, filters in misplacements(self.filters, _MISPLACEMENTS):
+            if calibrator.gain_of(self._new_population(filters)) > _MISPLACEMENTS[factor]:
+                raise PhotozError(
+                    f"the curves {', '.join(moved)} cannot explain the catalogue: its colours are "
+                    f"far more like galaxies' or quasars' at {factor:.2g} times their wavelengths. "
+                    "Are they the right filters? A file's wavelengths are angstroms unless its "
+                    "header says otherwise, as in '# wavelength (nm)'"
+                )
+
     @torch.enable_grad()
     def fitted_to_colors(self, seed: int = 0) -> Self:
         """A copy whose zero points, spectra, numbers and noise fit the real rows' photometry."""
+        self._check_wavelengths(seed)
         self._calibrator(seed).check_order(self.survey.rows.recipe.bands)
         usual = self._copy()
         usual._calibrator(seed).fit(_STEPS_ON_COLORS)

@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.concerns import about_stars
+from photoz_torch.outputs import about_flags
+from photoz_torch.photometry.inspection import Findings
+from photoz_torch.photometry.overlap import about_seen_rows
 from photoz_torch.tomography.held_out import HeldOut
 from photoz_torch.tomography.results import Bin
 
@@ -22,19 +25,28 @@ def _which(bins: Sequence[Bin], holds: Callable[[Bin], bool]) -> str:
     return f"bin{'s' * (len(numbers) > 1)} {', '.join(numbers)}" if numbers else ""
 
 
+def about_catalogue(model: Estimator, findings: Findings, flags: dict[str, int]) -> list[str]:
+    """All that `photoz predict` would say of it."""
+    found = findings.mismatches + about_flags(flags, flags["rows"])
+    return found + about_seen_rows(findings.seen_in_training) + model.caveats()
+
+
+def _about_unlike(number: int, part: Bin) -> str:
+    text = f"{part.unlike_spectra:.0%} of bin {number} is like no spectrum"
+    if part.mean_error is None:
+        return f"{text}. So it has no errors: its n(z) is the stacked p(z), and may be far off."
+    return f"{text}. Its errors allow for the usual bias there, but nothing has measured that."
+
+
 def about_bins(model: Estimator, bins: Sequence[Bin], spectra: HeldOut | None) -> list[str]:
     found = list(spectra.concerns) if spectra else [NO_SPECTRA]
-    if model.provenance_.get("simulated"):
-        found.append("The model was trained on simulated data.")
     if which := _which(bins, lambda part: not part.rows):
         found.append(f"There are no objects in {which}.")
-    if which := _which(bins, lambda part: (part.unlike_spectra or 0) > _UNLIKE):
-        found.append(
-            f"Over {_UNLIKE:.0%} of {which} is like no spectrum. The errors allow for the bias "
-            "that models usually have there, but nothing has measured it."
-        )
-    if spectra and (
-        which := _which(bins, lambda x: bool(x.rows) and (x.effective_spectra or 0) < _FEW_SPECTRA)
+    for number, part in enumerate(bins, 1):
+        if (part.unlike_spectra or 0) > _UNLIKE:
+            found.append(_about_unlike(number, part))
+    if which := _which(
+        bins, lambda x: x.mean_error is not None and (x.effective_spectra or 0) < _FEW_SPECTRA
     ):
         found.append(
             f"Under {_FEW_SPECTRA} effective spectra fall in {which}, so even the errors are rough."
@@ -44,7 +56,7 @@ def about_bins(model: Estimator, bins: Sequence[Bin], spectra: HeldOut | None) -
     found += about_stars(model)
     if not model.object_classes_:
         found.append("The model knows no stars. Any in the catalogue count as galaxies.")
-    if spectra:
+    if any(part.mean_error is not None for part in bins):
         found.append(
             "The errors leave out any selection of the spectra by redshift at fixed colour and "
             "magnitude, and the sample variance of a small field."

@@ -19,6 +19,7 @@ from photoz_torch.tomography.held_out import LEAST_SPECTRA, Estimates, HeldOut
 from photoz_torch.tomography.tally import Binned, cell_numbers
 
 _UNLIKE_BY_CHANCE = 0.01
+MOST_UNLIKE = 0.5  # of a bin. With more, its mean rests on objects that nothing has measured
 _LARGEST_RESIDUAL = 12.0  # in widths of p(z). Outliers beyond it are no smooth bias
 _OF_VARIANCE = 0.1  # a variance is measured far more noisily than it is usually wrong
 
@@ -96,6 +97,15 @@ class Corrector:
     def effective_spectra(self, number: int) -> float:
         shares = self.spectra_shares(number)
         return effective_rows(shares) if shares.any() else 0.0
+
+    def unlike_share(self, number: int) -> float:
+        """The share of a bin that no spectrum resembles."""
+        rows = self.rows(number)
+        return float(self.shares(rows) @ self.unlike[rows])
+
+    def supports(self, number: int) -> bool:
+        """Whether the spectra can correct a bin, and say how wrong it may be."""
+        return self.unlike_share(number) <= MOST_UNLIKE
 
     def outlier_shares(self, number: int) -> np.ndarray:
         """The share of a bin to put at each spectrum that p(z) excludes.

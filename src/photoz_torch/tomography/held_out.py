@@ -11,6 +11,8 @@ from sklearn.base import clone
 from photoz_torch.errors import PhotozError, check_count
 from photoz_torch.estimators import Estimator, arguments
 from photoz_torch.estimators.classes import LEAST_ROWS, read_labels
+from photoz_torch.evaluation.catalogue import Overview
+from photoz_torch.evaluation.concerns import about_unknown_training_rows
 from photoz_torch.evaluation.experiment import quietly
 from photoz_torch.evaluation.splits import find_objects, k_folds
 from photoz_torch.photometry import Features
@@ -184,7 +186,7 @@ class HeldOut:
         weight = rows.weight * _class_weights(model, rows.z, rows.classes)
         concerns = _about_labels(model, rows.classes)
         old = rows.init_from
-        if old and (seen := training_share(rows.features, old.provenance_)) > _MOST_SEEN:
+        if old and (seen := training_share(rows.features, old.fingerprints_)) > _MOST_SEEN:
             concerns.append(
                 f"About {seen:.0%} of the spectra trained the model before it was fine-tuned. No "
                 "fold can hold those out, so the errors may be too small."
@@ -196,14 +198,34 @@ class HeldOut:
         """From spectra that the model has never seen. The arguments are those of its `score`."""
         features = model.features(X)
         z = arguments.per_row("y", y, len(features))
-        if (seen := training_share(features, model.provenance_)) > _MOST_SEEN:
+        arguments.check_redshifts(features, z)
+        weight = arguments.sample_weights(sample_weight, len(z)) * is_redshift(z)
+        findings = model.inspector().judge_features(features[weight > 0])
+        return cls._of_new(model, features, z, weight, findings.mismatches)
+
+    @classmethod
+    def of_catalogue(cls, model: Estimator, overview: Overview) -> Self:
+        """As `independent`, from a pass over their files."""
+        features, z = overview.drawn.features, overview.drawn.z
+        return cls._of_new(model, features, z, np.ones(len(z)), overview.summary.mismatches)
+
+    @classmethod
+    def _of_new(
+        cls,
+        model: Estimator,
+        features: Features,
+        z: np.ndarray,
+        weight: np.ndarray,
+        mismatches: list[str],
+    ) -> Self:
+        if (seen := training_share(features, model.fingerprints_)) > _MOST_SEEN:
             raise PhotozError(
                 f"about {seen:.0%} of these spectra trained the model, so they cannot check it; "
                 "give only new ones, or have the training set cross-validated"
             )
-        weight = arguments.sample_weights(sample_weight, len(z)) * is_redshift(z)
-        estimates = Estimates.of(model, features)
-        return cls._of(features, z, weight, estimates, [], _about_labels(model, None))
+        concerns = [f"In the spectra: {text}" for text in mismatches]
+        concerns += about_unknown_training_rows(model) + _about_labels(model, None)
+        return cls._of(features, z, weight, Estimates.of(model, features), [], concerns)
 
     @classmethod
     def of_run(cls, model: Estimator, run: str | PathLike) -> Self | None:

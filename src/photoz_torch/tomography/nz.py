@@ -1,31 +1,39 @@
 """The n(z) of each tomographic bin of a catalogue."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from photoz_torch.catalog.source import total_rows
+from photoz_torch.catalog.columns import numbers
+from photoz_torch.catalog.read import Paths
+from photoz_torch.catalog.source import Source, row_ranges, total_rows
 from photoz_torch.errors import PhotozError, check_count
 from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.arguments import per_row
 from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.nz import Bins, checked_bins, summed_pdf
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Photometry
+from photoz_torch.photometry.inspection import Findings
 from photoz_torch.photometry.sources import find_photometry
+from photoz_torch.photometry.stream import Chunk, Stream
 from photoz_torch.placeholders import MAX_REDSHIFT
 from photoz_torch.predict import default_grid
+from photoz_torch.threads import chunk_threads, map_in_order
 from photoz_torch.tomography import concerns
 from photoz_torch.tomography.correction import Corrector
 from photoz_torch.tomography.held_out import Estimates, HeldOut
-from photoz_torch.tomography.reading import Files, names_files, pieces_of_table
 from photoz_torch.tomography.results import Bin, Distribution, Tomography
 from photoz_torch.tomography.shapes import Grid
-from photoz_torch.tomography.tally import Binned, Piece, cell_numbers, in_bins
+from photoz_torch.tomography.tally import Binned, Tally, cell_numbers, in_bins, tally
 
 MOST_REALISATIONS = 10_000
 _LEAST_VARIANCE = 0.1  # of the stack's, however noisy the correction is
+
+type Progress = Callable[[int, int | None], None]
 
 
 def tomography(
@@ -38,7 +46,7 @@ def tomography(
     where: str | None = None,
     photometry: Photometry | None = None,
     realisations: int = 200,
-    progress: Callable[[int, int | None], None] = lambda rows, total: None,
+    progress: Progress = lambda rows, total: None,
 ) -> Tomography:
     """Put a catalogue in bins of `z_phot`, and find the distribution of true redshifts in each.
 
@@ -61,10 +69,12 @@ def tomography(
     check_count("realisations", realisations, 2, MOST_REALISATIONS)
     if model.lower_ < 0:
         raise PhotozError("this model's target is signed, so it is no redshift and has no n(z)")
-    files, pieces = _pieces(model, X, weight, where, photometry)
-    total = total_rows(files.sources) if files else None
-    binned = in_bins(model, pieces, edges, lambda rows: progress(rows, total))
-    mismatches = files.mismatches() if files else []
+    if _names_files(X):
+        binned, findings = _bin_files(model, X, edges, weight, where, photometry, progress)
+    elif where is None:
+        binned, findings = _bin_table(model, X, edges, weight, photometry, progress)
+    else:
+        raise PhotozError("where is for files; cut a table before you give it")
 
     columns, pdf = model.predict_all(binned.features)
     own = Estimates(columns["z_phot"], *pdf.moments())
@@ -81,20 +91,64 @@ def tomography(
         spectra=len(spectra.z) if spectra else 0,
         folds=len(spectra.models) if spectra else 0,
         left_out={reason: count for reason, count in binned.left_out.items() if count},
-        concerns=[*mismatches, *concerns.about_bins(model, found, spectra)],
+        concerns=[
+            *concerns.about_catalogue(model, findings, binned.flags),
+            *concerns.about_bins(model, found, spectra),
+        ],
     )
 
 
-def _pieces(
-    model: Estimator, X: Any, weight: Any, where: str | None, photometry: Photometry | None
-) -> tuple[Files | None, Iterable[Piece]]:
-    if not names_files(X):
-        if where is not None:
-            raise PhotozError("where is for files; cut a table before you give it")
-        return None, pieces_of_table(model, X, weight, photometry)
-    sources = find_photometry(X, photometry or model.photometry_)
-    files = Files(model, sources, photometry, weight, None if where is None else Condition(where))
-    return files, files
+def _names_files(X: Any) -> bool:
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(first, str | PathLike | Source)
+
+
+def _bin_files(
+    model: Estimator,
+    paths: Paths,
+    bins: int | np.ndarray,
+    weight: str | None,
+    where: str | None,
+    photometry: Photometry | None,
+    progress: Progress,
+) -> tuple[Binned, Findings]:
+    if not isinstance(weight, str | None):
+        raise PhotozError("for files, weight must be the name of a column")
+    condition = None if where is None else Condition(where)
+    others = [*filter(None, [weight]), *(condition.columns if condition else ())]
+    sources = find_photometry(paths, photometry or model.photometry_)
+    stream = Stream(model.reader(photometry), sources, others)
+
+    def count(chunk: Chunk) -> Tally:
+        weights = numbers(chunk.table, weight) if weight else np.ones(len(chunk.table))
+        cuts = {condition.failure: condition.holds(chunk.table)} if condition else {}
+        return tally(model, bins, chunk.features, weights, cuts)
+
+    with chunk_threads() as threads:
+        tallies = stream.map(count, threads, model.chunk_rows)
+        binned = in_bins(tallies, bins, lambda rows: progress(rows, total_rows(sources)))
+    return binned, stream.findings
+
+
+def _bin_table(
+    model: Estimator,
+    X: Any,
+    bins: int | np.ndarray,
+    weight: Any,
+    photometry: Photometry | None,
+    progress: Progress,
+) -> tuple[Binned, Findings]:
+    features = model.features(X, photometry)
+    findings = model.inspector(photometry).judge_features(features)
+    weight = numbers(X, weight) if isinstance(weight, str) else weight
+    weight = np.ones(len(features)) if weight is None else per_row("weight", weight, len(features))
+
+    def count(rows: tuple[int, int]) -> Tally:
+        return tally(model, bins, features[slice(*rows)], weight[slice(*rows)], {})
+
+    with chunk_threads() as threads:
+        tallies = map_in_order(count, row_ranges(0, len(features), model.chunk_rows), threads)
+        return in_bins(tallies, bins, lambda rows: progress(rows, None)), findings
 
 
 def _grid(model: Estimator, own: Estimates, spectra: HeldOut | None) -> Grid:
@@ -135,7 +189,10 @@ def _all_corrected(
     """The corrected bins, and the covariance of their means and widths."""
     corrected, places, responses = list(bins), [], []
     for number, part in enumerate(bins):
-        if part.rows:
+        if not part.rows:
+            continue
+        corrected[number] = part = _with_spectra(part, number, corrector, grid)
+        if corrector.supports(number):
             corrected[number], errors = _corrected(part, number, corrector, pdf, grid, realisations)
             places += [number, len(bins) + number]
             responses += list(errors)
@@ -143,6 +200,16 @@ def _all_corrected(
     if places:
         covariance[np.ix_(places, places)] = np.inner(responses, responses)
     return corrected, covariance
+
+
+def _with_spectra(part: Bin, number: int, corrector: Corrector, grid: Grid) -> Bin:
+    weight = corrector.spectra_shares(number)
+    return replace(
+        part,
+        weighted_spectra=grid.of_points(corrector.spectra.z, weight) if weight.any() else None,
+        effective_spectra=corrector.effective_spectra(number),
+        unlike_spectra=corrector.unlike_share(number),
+    )
 
 
 def _corrected(
@@ -171,7 +238,7 @@ def _corrected(
 
     draws = np.random.default_rng(0).standard_normal((realisations, errors.shape[1]))  # all bins'
     densities, width = np.array([density(draw) for draw in draws]), float(np.sqrt(variance))
-    responses, weight = errors / [[1], [2 * width]], corrector.spectra_shares(number)
+    responses = errors / [[1], [2 * width]]
     result = replace(
         part,
         mean=float(mean),
@@ -181,8 +248,5 @@ def _corrected(
         nz=density(np.zeros(errors.shape[1])),
         nz_error=densities.std(0, ddof=1),
         realisations=densities,
-        weighted_spectra=grid.of_points(z, weight) if weight.any() else None,
-        effective_spectra=corrector.effective_spectra(number),
-        unlike_spectra=float(shares[:, 0] @ corrector.unlike[rows]),
     )
     return result, responses

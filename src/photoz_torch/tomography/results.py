@@ -23,7 +23,8 @@ class Bin:
         rows: Their number.
         weight: Their total weight.
         mean, width, nz: Their n(z), corrected by the spectra if there are any.
-        mean_error, width_error, nz_error: Standard errors. None without spectra.
+        mean_error, width_error, nz_error: Standard errors. None without spectra, or if too much of
+            the bin is unlike them; n(z) is then the stack.
         realisations: (realisations, points). One row of every bin together is one draw.
         stack: The mean p(z), as it is.
         weighted_spectra: The spectra of this bin, weighted to resemble it (DIR), if it has any.
@@ -57,8 +58,8 @@ class Tomography:
     Attributes:
         bins: In order of redshift.
         z: The grid. Each value of an n(z) is the mean density around its point.
-        covariance: Of the bins' means and then their widths, NaN for an empty bin. None without
-            spectra.
+        covariance: Of the bins' means and then their widths, NaN for a bin without errors.
+            None without spectra.
         spectra: The number of held-out spectra.
         folds: The number of copies of the model that held them out; 0 if they are new to it.
         left_out: The number of the catalogue's rows that are in no bin, by the reason.

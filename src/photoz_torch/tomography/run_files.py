@@ -3,13 +3,12 @@
 Both are `.npz` files without pickles. Each names the model file that it belongs to by its checksum.
 """
 
-import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 from zipfile import BadZipFile
 
 import numpy as np
@@ -18,37 +17,42 @@ from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.experiment import Experiment, Trained, Validation
 from photoz_torch.files import atomic
-from photoz_torch.modelfile import from_bytes, model_path, to_bytes
+from photoz_torch.modelfile import checksum, from_bytes, is_saved_in, model_path, to_bytes
 from photoz_torch.photometry import Features, Measurements
+from photoz_torch.run_folder import FOLDS, SPECTRA
 from photoz_torch.tomography.held_out import LEAST_SPECTRA, TrainingSet
 
 log = logging.getLogger(__name__)
 
-SPECTRA, FOLDS = "spectra.npz", "folds.npz"
 MOST_SPECTRA = 100_000  # they fix a bin's mean far better than any survey asks
 _MOST_TARGET_ROWS = 50_000
 _PER_ROW = ("z", "weight", "fit_weight", "objects")
 
 
-def _checksum(model_file: Path) -> str:
-    return hashlib.sha256(model_file.read_bytes()).hexdigest()
+class _Run(NamedTuple):
+    """A model file, and the checksum of the model that was meant, which another may replace."""
 
+    model_file: Path
+    checksum: str
 
-def _write(model_file: Path, name: str, arrays: dict[str, Any]) -> None:
-    with atomic(model_file.with_name(name)) as scratch, scratch.open("wb") as file:
-        np.savez(file, model=_checksum(model_file), **arrays)
+    @classmethod
+    def of(cls, model_file: Path) -> Self:
+        return cls(model_file, checksum(model_file.read_bytes()))
 
+    def write(self, name: str, arrays: dict[str, Any]) -> None:
+        with atomic(self.model_file.with_name(name)) as scratch, scratch.open("wb") as file:
+            np.savez(file, model=self.checksum, **arrays)
 
-def _read(model_file: Path, name: str) -> dict[str, np.ndarray] | None:
-    """None if there is no such file, or if it is another model's."""
-    path = model_file.with_name(name)
-    if not path.is_file():
-        return None
-    try:
-        with np.load(path) as arrays:
-            return dict(arrays) if arrays.get("model") == _checksum(model_file) else None
-    except (BadZipFile, ValueError, EOFError) as error:
-        raise PhotozError(f"{path} is damaged ({error}); remove it, or train again") from error
+    def read(self, name: str) -> dict[str, np.ndarray] | None:
+        """None if there is no such file, or if it is another model's."""
+        path = self.model_file.with_name(name)
+        try:
+            with np.load(path) as arrays:
+                return dict(arrays) if arrays.get("model") == self.checksum else None
+        except FileNotFoundError:
+            return None
+        except (BadZipFile, ValueError, EOFError) as error:
+            raise PhotozError(f"{path} is damaged ({error}); remove it, or train again") from error
 
 
 def _of_features(prefix: str, features: Features) -> dict[str, np.ndarray]:
@@ -62,7 +66,7 @@ def _features(prefix: str, arrays: Mapping[str, np.ndarray], model: Estimator) -
 
 
 def _of_model(model: Estimator) -> np.ndarray:
-    return np.frombuffer(to_bytes(model), np.uint8)
+    return np.frombuffer(to_bytes(model, with_fingerprints=True), np.uint8)
 
 
 def _kept_rows(trained: Trained) -> np.ndarray:
@@ -85,7 +89,7 @@ def save_spectra(model_file: Path, experiment: Experiment, trained: Trained) -> 
         arrays |= _of_features("target_", experiment.target.thinned(_MOST_TARGET_ROWS))
     if experiment.init_from:
         arrays["init_from"] = _of_model(experiment.init_from)
-    _write(model_file, SPECTRA, arrays)
+    _Run.of(model_file).write(SPECTRA, arrays)
 
 
 def save_validation(model_file: Path, trained: Trained, validation: Validation) -> None:
@@ -94,20 +98,26 @@ def save_validation(model_file: Path, trained: Trained, validation: Validation) 
     fold = validation.fold_of_row[rows]
     # Rows outside the range of redshifts teach no network their redshifts, so any may take them.
     fold = np.where(fold < 0, rows % len(validation.models), fold)
-    _save_folds(model_file, fold, validation.models)
+    _save_folds(_Run.of(model_file), fold, validation.models)
 
 
-def _save_folds(model_file: Path, fold: np.ndarray, models: Sequence[Estimator]) -> None:
+def _save_folds(run: _Run, fold: np.ndarray, models: Sequence[Estimator]) -> None:
     arrays = {f"model_{number}": _of_model(model) for number, model in enumerate(models)}
-    _write(model_file, FOLDS, arrays | {"fold": fold, "folds": len(models)})
+    run.write(FOLDS, arrays | {"fold": fold, "folds": len(models)})
 
 
 def load_folds(
-    model: Estimator, run: str | PathLike
+    model: Estimator, folder: str | PathLike
 ) -> tuple[TrainingSet, np.ndarray, list[Estimator]] | None:
     """A run's training set and its folds, which are fitted now if they have not been."""
-    model_file, device = model_path(run), model.get_params(deep=False).get("device", "cpu")
-    arrays = _read(model_file, SPECTRA)
+    model_file, device = model_path(folder), model.get_params(deep=False).get("device", "cpu")
+    if not model_file.with_name(SPECTRA).is_file():
+        return None
+    content = model_file.read_bytes()
+    if not is_saved_in(model, content):
+        raise PhotozError(f"{model_file} is another model now; load it again, or give its own run")
+    run = _Run(model_file, checksum(content))
+    arrays = run.read(SPECTRA)
     if arrays is None or len(np.unique(arrays["objects"])) < LEAST_SPECTRA:
         return None
     z, weight, fit_weight, objects = (arrays[name] for name in _PER_ROW)
@@ -115,7 +125,7 @@ def load_folds(
     rows = TrainingSet(_features("", arrays, model), z, classes, weight, fit_weight, objects)
     if "init_from" in arrays:
         rows = replace(rows, init_from=from_bytes(arrays["init_from"].tobytes(), device))
-    if saved := _read(model_file, FOLDS):
+    if saved := run.read(FOLDS):
         contents = (saved[f"model_{number}"].tobytes() for number in range(saved["folds"]))
         return rows, saved["fold"], [from_bytes(content, device) for content in contents]
 
@@ -123,7 +133,8 @@ def load_folds(
         rows = replace(rows, target=_features("target_", arrays, model))
     fold, models = rows.fit_folds(model)
     try:
-        _save_folds(model_file, fold, models)
+        if _Run.of(model_file) == run:  # it may have been trained again meanwhile
+            _save_folds(run, fold, models)
     except OSError as error:  # the run may be a colleague's
         log.warning("The folds could not be kept for next time: %s", error)
     return rows, fold, models

@@ -19,6 +19,7 @@ from photoz_torch.pdf.gaussians import Gaussians
 from photoz_torch.pdf.merging import merge
 from photoz_torch.pdf.quantiles import find_quantiles
 from photoz_torch.photometry import Features
+from photoz_torch.photometry.augmentation import misstate_errors
 from photoz_torch.photometry.encoding import Encoding
 from photoz_torch.photometry.tensors import MeasurementTensors
 from photoz_torch.training import trainer
@@ -56,6 +57,7 @@ class TransferData(LightningDataModule):
         components: The student's.
         effort: The share of the usual training that the ensemble had, and the student is to get.
         rehearse: Whether made-up rows must stand in for a fine-tuned model's old ones.
+        optional_errors: Whether the ensemble has learned to allow for misstated errors.
         seed: Of all randomness.
 
     Attributes:
@@ -71,6 +73,7 @@ class TransferData(LightningDataModule):
         components: int,
         effort: float = 1.0,
         rehearse: bool = False,
+        optional_errors: bool = False,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -84,6 +87,8 @@ class TransferData(LightningDataModule):
         self.checked: list[Tensor] = []
         for sample in (sample.thinned(_MOST_ROWS) for sample in samples if len(sample)):
             rows = MeasurementTensors.of(sample.measurements, self.draws.device)
+            if optional_errors:
+                misstate_errors(rows, self.draws)
             x = encoding(rows, sample.feature_set)
             ordinary = x[:, ~encoding.has_gaps(x)]
             if ordinary.shape[1] >= max(_LEAST_ROWS, _LEAST_ORDINARY * len(sample)):

@@ -1,0 +1,140 @@
+"""The one way from catalogue files to checked features, which every command takes.
+
+Headers are checked before any row is read. Each chunk is inspected as it is read, and a pass ends
+by judging the whole catalogue. A job whose parts run apart keeps their inspections, and judges
+them at its end.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from photoz_torch.catalog.column_types import with_floats
+from photoz_torch.catalog.read import (
+    name_file_in_errors,
+    name_line_in_errors,
+    read_chunks,
+    stored_names,
+)
+from photoz_torch.catalog.source import CHUNK_ROWS, Source, Span, distinct, row_ranges
+from photoz_torch.photometry.features import Features
+from photoz_torch.photometry.inspection import Findings, Inspection, Inspector
+from photoz_torch.photometry.reader import Reader
+from photoz_torch.photometry.units import column_forms
+from photoz_torch.threads import map_in_order
+
+
+class Chunk(NamedTuple):
+    """Consecutive rows of a catalogue.
+
+    Attributes:
+        table: The columns as they were read.
+        features: What the model makes of them.
+        source: The first file that they come from.
+        inspections: By the number of their span, as `Inspector.inspect_files` gives them.
+    """
+
+    table: pa.Table
+    features: Features
+    source: Source
+    inspections: dict[int, Inspection]
+
+
+class Piece(NamedTuple):
+    """A chunk before the work that another thread can do: tables by the number of their span."""
+
+    reader: Reader
+    spans: Sequence[Span]
+    tables: dict[int, pa.Table]
+
+    def _photometry(self) -> pa.Table:
+        """The columns that the model reads. Decimal marks differ, so each file is parsed alone."""
+        names, tables = stored_names(self.spans[0].source, self.reader.recipe.columns), []
+        for span, table in self.tables.items():
+            with name_file_in_errors(self.spans[span].source.path):
+                tables.append(with_floats(table, names))
+        return pa.concat_tables(tables)
+
+    def apply[Result](self, function: Callable[[Chunk], Result]) -> Result:
+        """`function` of these rows, once they are read and inspected. Errors name the file."""
+        source, photometry = self.spans[min(self.tables)].source, self._photometry()
+        lengths = {span: len(table) for span, table in self.tables.items()}
+        with name_file_in_errors(source.path):
+            features = self.reader.features(photometry)
+            inspections = Inspector(self.reader).inspect_files(features, photometry, lengths)
+            table = pa.concat_tables(self.tables.values())
+            return function(Chunk(table, features, source, inspections))
+
+
+def read_pieces(
+    reader: Reader, spans: Sequence[Span], others: Sequence[str], rows: int
+) -> Iterator[Piece]:
+    """Of one span, at most so many `rows` at a time; or of several small files with one header."""
+    reader = reader.for_columns(spans[0].source.names)
+    columns = [*reader.recipe.columns, *others]
+    if len(spans) == 1:
+        source, start, stop = spans[0]
+        for table in read_chunks(source, columns, start, stop):
+            for first, _ in row_ranges(0, len(table), rows):
+                yield Piece(reader, spans, {0: table.slice(first, rows)})
+        return
+    files = (pa.concat_tables(read_chunks(span.source, columns)) for span in spans)
+    for _, alike in groupby(enumerate(files), lambda numbered: numbered[1].schema):
+        yield Piece(reader, spans, dict(alike))
+
+
+class Stream:
+    """Files that a model is to read. Making it refuses those whose headers will not do.
+
+    Args:
+        reader: The model's.
+        sources: The files.
+        others: Further columns, which every file must have.
+
+    Attributes:
+        findings: What a finished pass found of the catalogue as a whole.
+    """
+
+    findings: Findings
+
+    def __init__(
+        self, reader: Reader, sources: Sequence[Source], others: Sequence[str] = ()
+    ) -> None:
+        self.reader, self.sources, self.others = reader, sources, others
+        for source in distinct(sources):
+            recipe = reader.for_columns(source.names).recipe
+            with name_file_in_errors(source.path):
+                recipe.check_columns(source.names)
+                column_forms(recipe, source.column_units)
+            stored_names(source, others)
+
+    def map[Result](
+        self, function: Callable[[Chunk], Result], threads: int = 1, rows: int = CHUNK_ROWS
+    ) -> Iterator[Result]:
+        """`function` of each chunk, in order. After the last, the catalogue may be refused."""
+
+        def pieces() -> Iterator[Piece]:
+            for source in self.sources:
+                yield from read_pieces(self.reader, [Span(source)], self.others, rows)
+
+        def work(chunk: Chunk) -> tuple[Result, Path, Inspection]:
+            return function(chunk), chunk.source.path, chunk.inspections[0]
+
+        by_file: dict[Path | None, Inspection] = {}
+        with name_line_in_errors(self.sources):
+            for result, path, found in map_in_order(lambda x: x.apply(work), pieces(), threads):
+                by_file[path] = by_file[path] + found if path in by_file else found
+                yield result
+        self.judge(by_file.items())
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return self.map(lambda chunk: chunk)
+
+    def judge(self, inspections: Iterable[tuple[Path | None, Inspection]]) -> Findings:
+        """Refuse a catalogue that cannot be what it is read as."""
+        reader = self.reader.for_columns(self.sources[0].names)
+        self.findings = Inspector(reader).judge(inspections)
+        return self.findings
