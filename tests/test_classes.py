@@ -292,3 +292,11 @@ def test_any_class_without_redshifts_is_flagged(model, new):
     flagged = columns["flags"] & Flag.LIKELY_STAR > 0
     assert_array_equal(flagged, columns["p_0"] > 0.5)
     assert flagged[new.kind == 1].mean() > 0.8
+
+
+def test_a_class_in_which_few_rows_have_redshifts_is_pointed_out(train, catalogue):
+    rows = objects(600, 6)
+    z = np.where(rows.kind == 1, np.nan, rows.z)
+    catalogue("spectra.csv", rows.table | {"redshift": z, "Class": 1 * (rows.kind == 0)})
+    notes = " ".join(train(*OPTIONS, "data.classes=class", "report=false")["data"]["notes"])
+    assert "of the class 0 have a redshift" in notes and "class 1" not in notes

@@ -80,6 +80,8 @@ TABLE = pa.table(
         ("small == '2'", [1]),
         ("padded == long", [0]),
         ("`Sp-ID` > long", [0, 1]),
+        ("(small & 3) == (1 | 2)", [2]),
+        ("small & 2 or clean", [0, 1, 2]),
         ("clean", [0]),
         ("not clean", [1]),
         ("good == true", [0]),
@@ -133,6 +135,7 @@ def test_only_outright_limits_count_as_a_range():
         ("clean and good == 'a' or 'b'", "whole comparison"),
         ("small > 1 and 3", "whole comparison"),
         ("small or long < 20", "compare it"),
+        ("abs(small) or long < 20", "compare it"),
     ],
 )
 def test_a_bare_alternative_is_refused_with_the_right_spelling(text, advice):

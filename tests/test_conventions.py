@@ -30,7 +30,7 @@ def predicted(model, table, **reading):
 )
 def test_a_flux_without_information_gives_what_a_gap_gives(kind, value, error, fitted, galaxies):
     fluxes = sdss_fluxes(galaxies.test)
-    for bands in ("u", "gi", "uri"):
+    for bands in ("u", "gi", "uri", "ugriz"):
         written, gaps = fluxes, fluxes
         for band in bands:
             written = with_band(written, band, value, error)
@@ -58,6 +58,12 @@ def test_no_size_of_error_is_worse_than_a_gap(fitted, galaxies):
         assert miss(fluxes | {"g": fluxes["g"] + error * noise, "err_g": error}) < 1.2 * of_gap
 
 
+def test_an_error_of_99_is_missing_beside_a_bright_magnitude_and_meant_beside_a_faint_one():
+    table = {"g": [25, 19], "err_g": [99, 99], "r": [17, 17], "err_r": [0.01, 0.01]}
+    found = read_measurements(table, Photometry(bands="gr"))
+    assert found.state[:, 0].tolist() == [State.UNOBSERVED, State.DETECTED]
+
+
 def test_a_faint_band_beside_bright_ones_is_no_gap():
     table = {"g": [0.0], "err_g": [0.001], "r": [900.0], "err_r": [3.0], "i": [0], "err_i": [2e3]}
     found = read_measurements(table, Photometry(bands="gri", flux_zero_point=22.5))
@@ -75,7 +81,7 @@ def test_other_marks_of_a_limit(error, stated, fitted, galaxies):
     assert (found["flags"] & Flag.UNDETECTED_BAND).all()
 
 
-@pytest.mark.parametrize("error", [-99, -999, -9999, -9.99, -99.9, np.nan])
+@pytest.mark.parametrize("error", [-99, -999, -9999, -9.99, -99.9, -100, -32768, -1e10, np.nan])
 def test_a_placeholder_for_an_error_marks_no_limit(error):
     found = read_measurements({"g": [20.0], "err_g": [error]}, Photometry(bands="g"))
     assert found.state[0, 0] == State.DETECTED and np.isnan(found.error[0, 0])

@@ -127,6 +127,14 @@ def test_the_command_lists_them(photoz):
         ("# Wavelengths are in nanometers\n", 10),
         ("# lambda [micron]  response\n", 1e4),
         ("# units: um\n", 1e4),
+        ("# Wavelength (in air) [nm]\n", 10),
+        ("# 1 wavelength nm 2 throughput\n", 10),
+        ("# lambda(m) T\n", 1e10),
+        ("# Original units: nm; converted to Angstroms\n", 1),
+        ("# converted from wavelength in nm to Angstrom\n", 1),
+        ("# wavelength steps of 0.5 nm\n# Detector: 0.5 um thick\n", 1),
+        ("# originally per energy, converted to photons\n# NISP detector 0\n", 1),
+        ("# photon counter (not energy counter)\n", 1),
         ("# Dark Energy Camera, central wavelength in nm: 475\n", 1),
     ],
 )
@@ -152,10 +160,11 @@ def svo_file(detector):
         (text(head="# my_filter\n# energy\n# a comment\n"), -1),
         (text(head="# my_filter\n# photon\n"), 0),
         (text(head="# response per unit energy\n"), -1),
+        (text(head="# Response type: energy\n"), -1),
         (svo_file(0), -1),
         (svo_file(1), 0),
     ],
-    ids=["energy", "photon", "per energy", "SVO, energy", "SVO, photon"],
+    ids=["energy", "photon", "per energy", "type", "SVO, energy", "SVO, photon"],
 )
 def test_a_response_per_energy_becomes_one_per_photon(content, power, tmp_path):
     (tmp_path / "g.txt").write_text(content)

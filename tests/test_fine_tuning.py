@@ -192,3 +192,11 @@ def test_spectra_of_near_galaxies_leave_the_others_unbiased(old, parts, galaxies
     more = rows_of(spare, spare["redshift"] < 0.06)
     tuned = MixtureEnsemble().fit(more, more["redshift"], init_from=old["mixture_ensemble"])
     assert abs(np.median(tuned.predict(test) - test["redshift"])) < 0.005
+
+
+@pytest.mark.parametrize("band", "grz")
+def test_an_offset_among_near_galaxies_goes_to_its_own_band(band, old, galaxies):
+    spare, model = rows_of(galaxies.all, slice(4000, None)), old["mixture_ensemble"]
+    more = rows_of(rows_of(spare, spare["redshift"] < 0.06), slice(400))
+    found = find_offsets(model, model.features(more | {band: more[band] + 0.15}), more["redshift"])
+    assert_allclose(found, [0.15 * (each == band) for each in "ugriz"], atol=0.05)

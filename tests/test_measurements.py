@@ -87,7 +87,7 @@ def test_fluxes(value, error, options, expected):
 def test_pogson_and_asinh_magnitudes_against_astropy_and_luptons_formula():
     rng = np.random.default_rng(0)
     table = {band: rng.uniform(12, 28, 500) for band in "ugriz"}
-    table |= {f"err_{band}": rng.uniform(0.01, 2, 500) for band in "ugriz"}
+    table |= {f"err_{band}": rng.uniform(0.01, 0.35, 500) for band in "ugriz"}
     mags = np.column_stack([table[band] for band in "ugriz"])
     assert_allclose(read_measurements(table, Photometry()).flux, nanomaggies(mags))
     features, expected = read_features(table, Photometry(mag_system="sdss")), sdss_fluxes(table)

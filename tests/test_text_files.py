@@ -323,9 +323,9 @@ def test_a_column_is_typed_by_all_of_its_rows(cells, expected, saved):
         "UGC 21     19.90         16.95",
     ],
 )
-@pytest.mark.parametrize("above", [1, 3000])
-def test_a_blank_in_a_name_never_fills_a_gap(row, above, tmp_path):
-    rows = ["name       u      g      r", *["G1         19.90  17.95  16.95"] * above, row]
+@pytest.mark.parametrize(("above", "name"), [(0, ""), (1, "G1"), (3000, "G1"), (3000, "77")])
+def test_a_blank_in_a_name_never_fills_a_gap(row, above, name, tmp_path):
+    rows = ["name       u      g      r", *[f"{name}         19.90  17.95  16.95"] * above, row]
     (tmp_path / "a.txt").write_text("\n".join(rows) + "\n")
     with pytest.raises(PhotozError, match=f"line {above + 2}"):
         read_table(tmp_path / "a.txt")
@@ -337,6 +337,7 @@ def test_a_blank_in_a_name_never_fills_a_gap(row, above, tmp_path):
         'g,w\n19.95,"1,234"\n17.5,"2,500"\n18.25,45\n',
         'g,w\n19.95,"1,234"\n',
         "g;w\n19,95;1.234\n17,5;45\n",
+        "g;r;w\n19,951;18,125;1.234\n17,125;16,250;12\n",
         "g\tw\n19.95\t12,345\n",
     ],
 )
@@ -349,3 +350,18 @@ def test_thousands_are_never_taken_for_a_fraction(content, tmp_path):
 def test_three_decimals_behind_the_files_own_mark_are_a_fraction(tmp_path):
     (tmp_path / "a.csv").write_text("g;w\n19,95;1,234\n17,5;45\n")
     assert numbers(read_table(tmp_path / "a.csv"), "w").tolist() == [1.234, 45]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        "G9  -99  nan  16.95",
+        "M31  19.90  17.95  16.95",
+        "J12+34 19.90  17.95  16.95",
+        "M 1 2 16.95",
+    ],
+)
+def test_a_whole_row_that_is_out_of_line_is_read(last, tmp_path):
+    rows = ["name  u  g  r", *["J123456.7+123456  19.901234  17.951234  16.95"] * 3000, last]
+    (tmp_path / "a.txt").write_text("\n".join(rows) + "\n")
+    assert numbers(read_table(tmp_path / "a.txt"), "r").tolist() == [16.95] * 3001

@@ -110,6 +110,9 @@ def test_new_spectra_correct_a_biased_model(trained):
         assert abs(part.stack.mean - z.mean()) > 0.02
         assert abs(part.mean - z.mean()) < min(3 * part.mean_error, 0.008)
         assert abs(part.weighted_spectra.mean - z.mean()) < 0.02
+    wrong = HeldOut.independent(model, spectra, spectra["w"] / 20)
+    assert "The model misses" in " ".join(wrong.concerns)
+    assert not HeldOut.independent(model, survey(300, 1), survey(300, 1)["redshift"]).concerns
     with pytest.raises(PhotozError, match="trained the model"):
         HeldOut.independent(model, survey(800, 0), survey(800, 0)["redshift"])
 

@@ -14,7 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from photoz_torch.catalog.streams import to_bytes
-from photoz_torch.catalog.text_lines import BLANKS, is_word, split
+from photoz_torch.catalog.text_lines import BLANKS, split
+
+_WORD_AND_VALUE = r"[A-Za-z]\S* \S"  # with one blank between them, as inside a name
 
 
 def _is_filled(lines: pa.Array, length: int) -> np.ndarray:
@@ -34,10 +36,9 @@ class Alignment:
 
     @classmethod
     def find(cls, rows: Sequence[str], columns: int) -> Self | None:
-        """None if these rows are not aligned, or have no names that a blank could split."""
+        """None if these rows are not aligned."""
         rows = [row for row in rows if len(split(row, BLANKS)) == columns]
-        has_names = any(is_word(cell) for row in rows for cell in split(row, BLANKS))
-        if not has_names or columns < 2 or any("\t" in row for row in rows):
+        if not rows or columns < 2 or any("\t" in row for row in rows):
             return None
         lines = [to_bytes(row) for row in rows]
         filled = _is_filled(pa.array(lines), max(map(len, lines))).any(0)
@@ -48,16 +49,17 @@ class Alignment:
         gutters = np.sort(np.argsort(starts[1:] - stops[:-1], kind="stable")[1 - columns :])
         return cls(tuple(starts[[0, *gutters + 1]].tolist()), tuple(stops[[*gutters, -1]].tolist()))
 
-    def has_blank_column(self, lines: pa.Array) -> np.ndarray:
-        """Which lines are blank in a column and in a gutter beside it.
-
-        A line that is merely out of line has no run of blanks that long.
-        """
-        filled = _is_filled(lines, self.stops[-1] + 1)
-        found = np.zeros(len(lines), bool)
-        for place, (start, stop) in enumerate(zip(self.starts, self.stops, strict=True)):
-            if place > 0:
-                found |= ~filled[:, self.stops[place - 1] : stop + 1].any(1)
-            if place + 1 < len(self.starts):
-                found |= ~filled[:, max(start - 1, 0) : self.starts[place + 1]].any(1)
-        return found
+    def misread(self, lines: pa.Array) -> np.ndarray:
+        """The places of lines that keep to these columns, leave one blank, and split a name."""
+        may_be = pc.and_(
+            pc.match_substring(lines, "  "), pc.match_substring_regex(lines, _WORD_AND_VALUE)
+        )
+        numbers = np.flatnonzero(may_be)
+        filled = _is_filled(lines.take(numbers), self.stops[-1])
+        has_gap, is_in_line = np.zeros(len(numbers), bool), np.ones(len(numbers), bool)
+        for start, stop in zip(self.starts, self.stops, strict=True):
+            has_gap |= ~filled[:, start:stop].any(1)
+        # A name may be longer than those of the first rows, so a gutter need not be empty.
+        for stop, start in zip(self.stops, self.starts[1:], strict=False):
+            is_in_line &= ~filled[:, stop:start].all(1)
+        return numbers[has_gap & is_in_line]

@@ -334,7 +334,10 @@ def find_layout(
     cells = [row.cells(layout.delimiter) for row in rows]
     alignment = None
     if layout.delimiter == BLANKS:
-        alignment = Alignment.find([row.text for row in rows], len(layout.names))
+        # The header shows a column that all these rows leave blank, if it is in line with them.
+        texts, columns = [row.text for row in rows], len(layout.names)
+        header = [line.text.replace("#", " ") for line in head[-1:]]
+        alignment = Alignment.find(header + texts, columns) or Alignment.find(texts, columns)
     return replace(
         layout,
         head=tuple(line.text for line in head),

@@ -18,6 +18,7 @@ NUMBERED = re.compile(r"(?i)\s*#+\s*(?:col(?:umn)?\.?\s*)?(\d{1,5})[.:)]?\s+([a-
 
 _NUMBER = re.compile(NUMBER)
 _CLEAR_FRACTION = re.compile(rf"(?m)^(?!{LIKE_THOUSANDS}$)[+-]?\d*([.,])\d+$")
+_FRACTION = re.compile(r"(?m)^[+-]?\d*([.,])\d+$")
 _COMMENT = re.compile(r"\s*#(?!N/A|NUM!|DIV/0!|VALUE!|REF!|NAME\?)")  # but a spreadsheet's errors
 
 
@@ -64,10 +65,11 @@ def count_numbers(line: str) -> int:
 
 
 def usual_decimal_mark(cells: Iterable[str]) -> str:
-    """Of the numbers in which it cannot separate thousands; empty if there are none.
+    """Of the numbers in which it cannot separate thousands, or else the commoner of two marks.
 
     >>> usual_decimal_mark(["19.95", "1,234", "2,500"]), usual_decimal_mark(["1,234", "7"])
     ('.', '')
     """
-    marks = _CLEAR_FRACTION.findall("\n".join(cells))
-    return max(".,", key=marks.count) if marks else ""
+    text = "\n".join(cells)
+    clear, marks = _CLEAR_FRACTION.findall(text), _FRACTION.findall(text)
+    return max(".,", key=(clear or marks).count) if clear or len(set(marks)) > 1 else ""

@@ -194,12 +194,9 @@ class RowFinder:
 
     def _check_places(self, lines: pa.Array, is_row: np.ndarray, first: int) -> None:
         assert self.layout.alignment is not None
-        for index in np.flatnonzero(
-            is_row & self.layout.alignment.has_blank_column(lines)
-        ).tolist():
+        for index in self.layout.alignment.misread(lines).tolist():
             line = to_text(lines[index].as_py())
-            # A line without any run of blanks is not aligned at all.
-            if len(split(line, BLANKS)) == self.width and "  " in line:
+            if is_row[index] and len(split(line, BLANKS)) == self.width:
                 raise refuse_line(first + index, line, _BLANK_COLUMN)
 
     def _is_comment(self, line: str) -> bool:

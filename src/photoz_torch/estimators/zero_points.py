@@ -1,5 +1,6 @@
 """How the zero points of new spectra differ from those that a model was trained on."""
 
+import logging
 from collections.abc import Callable
 from copy import copy
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.features import combine
 from photoz_torch.photometry.mismatch import offsets_by_colors
@@ -14,16 +16,27 @@ from photoz_torch.photometry.mismatch import offsets_by_colors
 if TYPE_CHECKING:
     from photoz_torch.estimators.base import Estimator
 
+log = logging.getLogger(__name__)
+
+type LogLikelihood = Callable[[np.ndarray], np.ndarray]  # of each row, given the offsets
+
 _LEAST_ROWS, _MOST_ROWS = 20, 1500
 _STRAY_SHARE = 0.01  # of a flat p(z), so that outliers do not pull on the fit
 _PRIOR_WIDTH = 0.05  # mag, about the first guess
+_ONE_BAND = (0.04, 0.08, 0.15, 0.25, 0.4)  # mag, either way, as further first guesses
+_COST_OF_GUESS = 30.0  # nats a mag, so that of two that fit alike the simpler is taken
 _STEP = 0.003  # mag, for derivatives
 _ITERATIONS = 5
 _SELECTION_CELLS, _SELECTION_WIDTH = 10, 3.0  # the width of the prior on ln(chance) in each cell
 _CLEAR_GAIN = 5.0  # nats, beyond the half that each band gains by chance
 # A selection by redshift leaves rows in the tails of p(z), where any model is a little wrong. On
 # SDSS, offsets that made up for that gained under this share of what the selection did.
-_SHARE_OF_SELECTION = 0.1
+_SHARE_OF_SELECTION = 0.12
+_SELECTED = 0.15  # nats a row. Spectra that are not selected gained up to 0.1
+_IN_DOUBT = (
+    "The new spectra have other colours than the old ones, but a selection by redshift could "
+    "explain that, so the zero points stay. If they do differ, state them with data.ab_offsets."
+)
 
 
 def with_offsets[Model: Estimator](model: Model, offsets: np.ndarray) -> Model:
@@ -57,25 +70,34 @@ def find_offsets(model: Estimator, features: Features, z: np.ndarray) -> np.ndar
         return np.zeros(len(guess))
     rows = alike[:: len(alike) // _MOST_ROWS + 1]
     features, z = features[rows], z[rows]
-    log_floor = np.log(_STRAY_SHARE / (np.ptp(model.z_quantiles_) + 1e-9))
-    edges = _selection_edges(z)
-    cell = np.searchsorted(edges, z)
+    floor = np.log(_STRAY_SHARE / (np.ptp(model.z_quantiles_) + 1e-9))
 
-    def terms(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's log p(z), and what a selection adds to that."""
+    def plain(offsets: np.ndarray) -> np.ndarray:
+        return np.logaddexp(with_offsets(model, offsets)._smooth_pdf(features).log_pdf(z), floor)
+
+    def selected(offsets: np.ndarray) -> np.ndarray:
         pdf = with_offsets(model, offsets)._smooth_pdf(features)
-        inside = pdf.in_bins(edges)
-        below = pdf.cdf(edges[0])
-        mass = np.column_stack([below, inside, 1 - below - inside.sum(1)]).clip(min=0)
-        mass += _STRAY_SHARE / mass.shape[1]
-        return np.logaddexp(pdf.log_pdf(z), log_floor), _selection_gain(mass, cell)
+        return np.logaddexp(pdf.log_pdf(z), floor) + _selection_gain(pdf, z)
 
     # Without the errors that it expects, the model is a little off in any case.
     lacks_errors = np.isnan(features.mag_errors[:, model.error_slots_]).mean(0) > 0.5
     iterations = 0 if lacks_errors.any() else _ITERATIONS
-    offsets, gain = _refine(lambda offsets: np.add(*terms(offsets)), guess, iterations)
-    needed = _CLEAR_GAIN + len(guess) / 2 + _SHARE_OF_SELECTION * max(terms(offsets)[1].sum(), 0)
-    return offsets if gain > needed else np.zeros(len(guess))
+    offsets, gain = _refine(selected, _best_start(selected, guess), iterations)
+    of_selection = max((selected(offsets) - plain(offsets)).sum(), 0)
+    if gain <= _CLEAR_GAIN + len(guess) / 2 + _SHARE_OF_SELECTION * of_selection:
+        if guess.any():
+            log.warning(_IN_DOUBT)
+        return np.zeros(len(guess))
+    # To allow for a selection that is not there would only cost precision.
+    return offsets if of_selection > _SELECTED * len(z) else _refine(plain, offsets, iterations)[0]
+
+
+def _best_start(log_p: LogLikelihood, guess: np.ndarray) -> np.ndarray:
+    """A selection by redshift changes the colours too, so one band's offset may fit better."""
+    starts, bands = [np.zeros(len(guess)), guess], np.eye(len(guess))
+    if guess.any():
+        starts += [size * band for size in _ONE_BAND for band in (*bands, *-bands)]
+    return max(starts, key=lambda x: log_p(x).sum() - _COST_OF_GUESS * np.abs(x).sum())
 
 
 def _selection_edges(z: np.ndarray) -> np.ndarray:
@@ -85,17 +107,17 @@ def _selection_edges(z: np.ndarray) -> np.ndarray:
     return np.unique([*np.quantile(z, shares[1:-1]), *(low + shares * (high - low))])
 
 
-def _selection_gain(mass: np.ndarray, cell: np.ndarray) -> np.ndarray:
+def _selection_gain(pdf: Mixture, z: np.ndarray) -> np.ndarray:
     """What each row's log p(z) gains from the likeliest selection by redshift, less its prior.
 
     A selection keeps each cell of redshift with a chance of its own, and p(z) is renormalised.
-
-    Args:
-        mass: (rows, cells), of each row's p(z).
-        cell: (rows,), where each true redshift lies.
     """
     from scipy.optimize import minimize  # late: prediction has no need of it
 
+    edges = _selection_edges(z)
+    cell, below, inside = np.searchsorted(edges, z), pdf.cdf(edges[0]), pdf.in_bins(edges)
+    mass = np.column_stack([below, inside, 1 - below - inside.sum(1)]).clip(min=0)
+    mass += _STRAY_SHARE / mass.shape[1]
     counts = np.bincount(cell, minlength=mass.shape[1])
 
     def cost(log_chance: np.ndarray) -> tuple[float, np.ndarray]:
@@ -109,16 +131,13 @@ def _selection_gain(mass: np.ndarray, cell: np.ndarray) -> np.ndarray:
     return best[cell] - np.log(mass @ np.exp(best)) - penalty / len(cell)
 
 
-def _refine(
-    log_p: Callable[[np.ndarray], np.ndarray], guess: np.ndarray, iterations: int
-) -> tuple[np.ndarray, float]:
+def _refine(log_p: LogLikelihood, start: np.ndarray, iterations: int) -> tuple[np.ndarray, float]:
     """The likeliest offsets, and the nats that they gain over none."""
 
     def objective(offsets: np.ndarray) -> float:
         return log_p(offsets).sum() - np.square((offsets - start) / _PRIOR_WIDTH).sum() / 2
 
-    bands, none = len(guess), np.zeros(len(guess))
-    start = offsets = max(none, guess, key=lambda offsets: log_p(offsets).sum())
+    bands, offsets = len(start), start
     for _ in range(iterations):
         # Fisher's scoring, with the rows' own slopes for the curvature.
         here = log_p(offsets)
@@ -127,4 +146,4 @@ def _refine(
         pull = slopes.sum(1) - (offsets - start) / _PRIOR_WIDTH**2
         step = np.linalg.solve(slopes @ slopes.T + np.eye(bands) / _PRIOR_WIDTH**2, pull)
         offsets = max((offsets + length * step for length in (0, 0.5, 1, 2, 4)), key=objective)
-    return offsets, objective(offsets) - log_p(none).sum()
+    return offsets, objective(offsets) - log_p(np.zeros(bands)).sum()

@@ -161,8 +161,8 @@ class Condition:
             case ast.BoolOp(values=operands):
                 values = [operand for operand in operands if _is_constant(operand)]
                 comparison = operands[max(operands.index(values[0]) - 1, 0)] if values else None
-            case ast.Compare(comparators=[ast.BinOp(op=ast.BitOr()) as side]) if _is_constant(side):
-                values, comparison = [side.left, side.right], node
+            case ast.Compare(left=ast.Name(), comparators=[ast.BinOp(op=ast.BitOr()) as side]):
+                values, comparison = [side.left, side.right] if _is_constant(side) else [], node
             case ast.Compare(comparators=[ast.BoolOp(values=operands)]):
                 values, comparison = operands, node
             case _:
@@ -237,9 +237,12 @@ class Condition:
         """Of `and` or `or`. In `u or g < 20`, a bare column of numbers would always be true."""
         values = self._value(node, table)
         truth = _truth(values)
-        is_bare = self._name(node) and node is not self._tree
+        tests_bits = isinstance(node, ast.BinOp) and type(node.op) in _BITWISE
+        is_bare = node is not self._tree and not tests_bits
         if is_bare and pc.any(pc.not_equal(_floats(truth), _floats(values))).as_py():
-            raise PhotozError(f"{self._name(node)} is not just true or false, so compare it")
+            raise PhotozError(
+                f"{self._name(node) or 'a part'} is not just true or false, so compare it"
+            )
         return truth
 
     def _value(self, node: ast.expr, table: pa.Table, as_text: bool = False) -> Any:

@@ -259,6 +259,19 @@ def find_lrgs(
     return lrg_by_colors(features, *columns), "colour cuts"
 
 
+def _about_few_redshifts(classes: np.ndarray, z: np.ndarray) -> list[str]:
+    """A class of point sources may be stars, with a few quasars among them."""
+    found = []
+    for label in np.unique(classes):
+        has_z = is_redshift(z[classes == label])
+        if LEAST_ROWS <= has_z.sum() < len(has_z) / 2:
+            found.append(
+                f"Only {has_z.mean():.0%} of the class {label} have a redshift, and the rest are "
+                "taken to be like them. If those are stars, label them star, or they get no flag."
+            )
+    return found
+
+
 def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Selection) -> Spectra:
     """Read a dataset for an unfitted model, and apply the cuts."""
     table: pa.Table = dataset.table
@@ -331,6 +344,7 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         listed = ", ".join(f"{name} {count:,}" for name, count in zip(names, counts, strict=True))
         if len(names) <= MOST_CLASSES:
             notes.append(f"Classes: {listed}. Taken for stars: {', '.join(stellar) or 'none'}.")
+            notes += _about_few_redshifts(classes[selected], true_z[selected])
     elif removed.get(_STARS, 0) >= LEAST_ROWS and model.learns_classes:
         notes.append(
             "To have the model flag stars, name a column of classes as data.classes, or say "

@@ -15,24 +15,26 @@ from photoz_torch.errors import PhotozError
 
 _LARGEST_FILE = 20 << 20
 
-# Each meaning, and the ways in which headers spell it.
-_UNITS = {
-    "AA": r"a|aa|å|ang|angs\w*|[aå]ngstr\w+",
+# Each meaning, and the ways in which headers state it.
+_UNIT_WORDS = {
+    "AA": r"aa|å|ang|[aå]ngs\w*|(?<=[(\[])a(?=[)\]])",
     "nm": r"nm|nanomet\w+",
     "um": r"[uµμ]m|mu|microns?|micromet\w+",
-    "m": r"m|met(er|re)s?",
+    "m": r"(?<=[(\[])m(?=[)\]])|met(er|re)s",
 }
-_RESPONSES = {"energy": "energy|0", "photon": "photons?|1"}
-# "Wavelength (nm)" or "units: nm", but not "central wavelength in nm: 1600".
-_STATES_UNIT = (
-    r"(?:\b(?:wave|lam|wl|λ)[a-z]*?|\bunits?)[\W_]*(?:(?:is|are|in|units?|of)[\W_]+)*"
-    r"(?<![a-z])(?:{})\b(?!\W*\d)"
-)
-# "energy" alone on its line, "energy counter" or "DetectorType = 0", but not "Dark Energy Camera".
-_STATES_RESPONSE = (
-    r"^\W*(?=\D)(?:{0})\W*$|\b(?=\D)(?:{0})[ _-]count|(?:\b|_)per[ _](?:unit )?(?=\D)(?:{0})\b"
-    r"|detector[ _]?(?:type)?\W+(?:{0})\b"
-)
+# "Wavelength (nm)" or "units: nm", but not "wavelength of 475 nm" or "wavelength in nm: 475".
+_UNITS = {
+    unit: rf"\b(wave|lam|wl|λ|unit).*(?<![\w.])(?<!\d )({words})\b(?!\W*[:=]\s*\d)"
+    for unit, words in _UNIT_WORDS.items()
+}
+# Alone on its line, as CIGALE writes it, or in a phrase; and SVO's code.
+_RESPONSES = {
+    kind: rf"^\W*{kind}\W*$|\b{kind}[ -](count|response)|(per( unit)?|type\W*) {kind}"
+    rf"|detector ?type\W+{code}$"
+    for code, kind in enumerate(("energy", "photon"))
+}
+# What a curve once was, or is not.
+_ASIDE = re.compile(r"\b(from|original\w*|was|were|not)\b.*?(?=\bto\b|[,;)]|$)")
 
 
 def _header(source: Source) -> list[str]:
@@ -54,12 +56,10 @@ def _header(source: Source) -> list[str]:
         return [line for line in file if not re.fullmatch(r"[-+\d\s.,;|eE]*", line)]
 
 
-def _stated(form: str, spellings: dict[str, str], lines: list[str]) -> str | None:
-    """The one meaning that the lines state in this form, if any."""
-    found = []
-    for meaning, spelling in spellings.items():
-        if any(re.search(form.format(spelling), line.strip(), re.IGNORECASE) for line in lines):
-            found.append(meaning)
+def _stated(patterns: dict[str, str], lines: list[str]) -> str | None:
+    """The one meaning that the lines state, if any."""
+    text = "\n".join(_ASIDE.sub("", line.strip().lower().replace("_", " ")) for line in lines)
+    found = [name for name, pattern in patterns.items() if re.search(pattern, text, re.MULTILINE)]
     if len(found) > 1:
         raise PhotozError(f"its header speaks of both {' and '.join(found)}; keep the right one")
     return found[0] if found else None
@@ -85,11 +85,11 @@ def _read(path: Path) -> tuple[np.ndarray, np.ndarray]:
     wavelength, response = (numbers(table, name) for name in source.names)
 
     first, header = source.names[0], _header(source)
-    unit = _stated(_STATES_UNIT, _UNITS, [*header, first, f"wavelength {first}"]) or "AA"
+    unit = _stated(_UNITS, [*header, f"wavelength {first}"]) or "AA"
     if own := source.units.get(first):
-        unit = _stated(_STATES_UNIT, _UNITS, [f"unit {own}"]) or own
+        unit = _stated(_UNITS, [f"unit ({own})"]) or own
     wavelength = Quantity(wavelength, unit).to_value("AA")
-    if _stated(_STATES_RESPONSE, _RESPONSES, [*header, source.names[1]]) == "energy":
+    if _stated(_RESPONSES, [*header, source.names[1]]) == "energy":
         response = response / wavelength.clip(min=1e-30)
     return wavelength, response
 

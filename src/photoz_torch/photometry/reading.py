@@ -25,6 +25,7 @@ _EXTINCTION_RANGE = (-1.0, 30.0)
 _HUGE = 1e30  # from here on, values are fill values or infinite
 _WELL_DETECTED = 3.0  # signal to noise
 _UNINFORMATIVE = 100.0  # times an object's brightest flux
+_LARGEST_NOISE = 1e6  # nanomaggies, a magnitude of 7.5
 
 
 class _Band(NamedTuple):
@@ -35,6 +36,7 @@ class _Band(NamedTuple):
     undetected: np.ndarray
     limit: np.ndarray  # the flux that a non-detection lies below
     invalid: np.ndarray
+    capped: np.ndarray  # whether the error is written as 9.99, 99 or the like
 
 
 def _between(values: np.ndarray, limits: Any) -> np.ndarray:
@@ -57,14 +59,15 @@ def _from_magnitudes(
     invalid = ~measured & ~undetected & _between(mag, _INVALID_MAGS)
     flux = to_flux(np.where(measured, mag, np.nan), softening)
     flux_error = _standard_deviation(error, form) * flux_per_magnitude(flux, softening)
-    limit = np.full(len(mag), np.nan)
+    limit, capped = np.full(len(mag), np.nan), np.zeros(len(mag), bool)
     if form.inverse_variance:
         flux[error == 0] = np.nan
     else:
-        flux_error[is_nines(error)] = np.nan
+        capped = measured & is_nines(error)
+        flux_error[capped] = np.nan
         has_limit = ~measured & _between(error, _LIMIT_MAGS)
         limit[has_limit] = to_flux(error[has_limit], softening)
-    return _Band(flux, flux_error, undetected, limit, invalid)
+    return _Band(flux, flux_error, undetected, limit, invalid, capped)
 
 
 def _from_fluxes(value: np.ndarray, error: np.ndarray, form: ColumnForm, scale: float) -> _Band:
@@ -76,16 +79,19 @@ def _from_fluxes(value: np.ndarray, error: np.ndarray, form: ColumnForm, scale: 
     if form.inverse_variance:
         blank |= error == 0
     flux = np.where(blank, np.nan, value * scale)
-    return _Band(flux, sigma * scale, undetected, sigma * scale, np.zeros(len(value), bool))
+    invalid, capped = np.zeros((2, len(value)), bool)
+    return _Band(flux, sigma * scale, undetected, sigma * scale, invalid, capped)
 
 
-def _marks_limit(error: np.ndarray, marker: float) -> np.ndarray:
-    """A placeholder such as -99 is a missing error, and not a negative one."""
-    if marker != Photometry.limit_error and not is_nan(marker):
+def _marks_limit(error: np.ndarray, marker: float, form: ColumnForm) -> np.ndarray:
+    """A fill value such as -99 or -32768 is a missing error, and not a negative one."""
+    any_negative = marker == Photometry.limit_error and not form.inverse_variance
+    if not (any_negative or is_nan(marker)):
         return error == marker
     marked = ~(error >= 0)
-    is_missing = is_blank(error[marked]) | is_nines(-error[marked])
-    marked[marked] = is_missing if is_nan(marker) else ~is_missing
+    odd = error[marked]
+    is_missing = is_blank(odd) | is_nines(-odd) | ((odd < -90) & (odd == odd.round()))
+    marked[marked] = ~is_missing if any_negative else is_missing
     return marked
 
 
@@ -98,10 +104,10 @@ def _read_band(
         usual = _from_magnitudes(value, error, form, recipe, band)
     else:
         usual = _from_fluxes(value, error, form, 10 ** (0.4 * (ZERO_POINT - form.zero_point)))
-    flux, flux_error, undetected, limit, invalid = usual
+    flux, flux_error, undetected, limit, invalid, capped = usual
 
     if errors is not None and recipe.limit_error is not None:
-        is_limit = _marks_limit(error, recipe.limit_error) & ~np.isnan(flux)
+        is_limit = _marks_limit(error, recipe.limit_error, form) & ~np.isnan(flux)
         undetected |= is_limit
         limit[is_limit] = flux[is_limit]
     if markers := recipe.undetected_values(band):
@@ -113,7 +119,7 @@ def _read_band(
         flux[stated] = np.nan
         undetected &= ~stated
         invalid &= ~stated
-    return _Band(flux, flux_error, undetected, limit, invalid)
+    return _Band(flux, flux_error, undetected, limit, invalid, capped & ~undetected)
 
 
 def read_extinction(table: Any, recipe: Photometry) -> dict[str, np.ndarray]:
@@ -185,13 +191,14 @@ def read_measurements(table: Any, recipe: Photometry) -> Measurements:
         invalid=np.empty(shape, bool, order="F"),
         extra=np.empty((rows, len(recipe.extra)), order="F"),
     )
-    forms = column_forms(recipe, column_units(table))
+    forms, capped = column_forms(recipe, column_units(table)), np.empty(shape, bool, order="F")
     for position, (slot, name) in enumerate(zip(recipe.slots, recipe.mag_columns, strict=True)):
         errors = columns[error_columns[position]] if position in error_columns else None
         band = _read_band(columns[name], errors, forms[position], recipe, slot.band)
         _store(band, found, position, recipe, extinction.get(slot.band))
+        capped[:, position] = band.capped
     if recipe.bands:
-        _drop_uninformative(found)
+        _drop_uninformative(found, capped)
     for position, name in enumerate(recipe.extra):
         missing = is_blank(columns[name]) | is_one_of(columns[name], recipe.unobserved_values(name))
         found.extra[:, position] = np.where(missing, np.nan, columns[name])
@@ -207,7 +214,7 @@ def _store(
 ) -> None:
     """Put a band into its column of `found`, on the AB scale and corrected for extinction."""
     name = recipe.slots[position].band
-    flux, error, undetected, limit, invalid = band
+    flux, error, undetected, limit, invalid, _ = band
     if recipe.read_as_pogson and (softening := recipe.softening(name)):
         mag_error = error / flux_per_magnitude(flux, softening)
         flux, limit = soften(flux, softening), soften(limit, softening)
@@ -228,17 +235,19 @@ def _store(
     found.state[unobserved, position] = State.UNOBSERVED
 
 
-def _drop_uninformative(found: Measurements) -> None:
+def _drop_uninformative(found: Measurements, capped: np.ndarray) -> None:
     """Make a gap of each measurement that allows any flux which its object could have.
 
     Catalogues write gaps as 0 +- 1e12, -9.999e9 +- 9.999e9 and in many more such ways. What they
-    share is an error, a limit or a negative flux far beyond the rest of the row.
+    share is an error, a limit or a negative flux far beyond the rest of the row. A `capped` error
+    may only be a missing one, but is meant as it stands if its flux is lost in the row's noise.
     """
     flux, error = found.flux, found.error
-    is_noise = flux < _WELL_DETECTED * error
+    is_noise, least_error = flux < _WELL_DETECTED * error, np.fmin.reduce(error, axis=1)
     brightest = np.fmax.reduce(np.where(is_noise, np.nan, flux), axis=1)
-    scale = np.fmax(brightest, np.fmin.reduce(error, axis=1))
+    scale = np.fmax(brightest, least_error)
     largest = _UNINFORMATIVE * np.where(scale > 0, scale, np.nan)[:, None]
-    says_nothing = (error > largest) | (flux < -largest)
+    says_nothing = (error > largest) | (flux < -largest) | (is_noise & (error > _LARGEST_NOISE))
+    says_nothing |= capped & (flux < _WELL_DETECTED * least_error[:, None])
     flux[says_nothing] = error[says_nothing] = np.nan
     found.state[says_nothing] = State.UNOBSERVED

@@ -23,6 +23,7 @@ _SPELLINGS = {
     r"(?i)\bmagg(ies|ys?)": "mgy",
     r"(?i)(micro|mu|\N{MICRO SIGN}|\N{GREEK SMALL LETTER MU})-?(jy|janskys?)|ujy": "uJy",
     r"(?i)^(ab|vega)?[ _]?mag(nitude)?s?[ _]?\(?(ab|vega)?\)?$": "mag",
+    r"(?i)^(ab|luptitudes?)$": "mag",
     r"\bnjy\b": "nJy",
     r"\bmjy\b": "mJy",
     r"\bjy\b": "Jy",

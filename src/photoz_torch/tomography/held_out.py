@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 LEAST_SPECTRA = 20  # fewer cannot even say how wrong a model's errors are
 _FOLDS, _FOLDS_WITH_FILTERS = 5, 3  # each of those takes a minute
 _MOST_SEEN = 0.02  # the share of independent spectra that may have trained the model
+_MOST_MISSED = 0.25  # about 0.05 is usual
 
 
 class Estimates(NamedTuple):
@@ -225,7 +226,9 @@ class HeldOut:
             )
         concerns = [f"In the spectra: {text}" for text in mismatches]
         concerns += about_unknown_training_rows(model) + _about_labels(model, None)
-        return cls._of(features, z, weight, Estimates.of(model, features), [], concerns)
+        estimates = Estimates.of(model, features)
+        concerns += _about_misses(estimates.take(weight > 0), z[weight > 0])
+        return cls._of(features, z, weight, estimates, [], concerns)
 
     @classmethod
     def of_run(cls, model: Estimator, run: str | PathLike) -> Self | None:
@@ -252,6 +255,16 @@ class HeldOut:
         _check_enough(int(usable.sum()))
         weight = weight[usable] / weight[usable].mean()
         return cls(features[usable], z[usable], weight, estimates.take(usable), models, concerns)
+
+
+def _about_misses(estimates: Estimates, z: np.ndarray) -> list[str]:
+    missed = np.sum(np.abs(z - estimates.mean) > 2 * estimates.std) / max(len(z), 1)
+    if missed <= _MOST_MISSED:
+        return []
+    return [
+        f"The model misses {missed:.0%} of the spectra by over twice its error, and n(z) follows "
+        "the spectra. Check their redshift column and photometry with photoz evaluate."
+    ]
 
 
 def _follow_priors(copy: Estimator, model: Estimator) -> None:
