@@ -263,6 +263,6 @@ def _fit_trend(
     if full.sum() < 2:
         constant = float(dz_sums.sum() / total.sum())
         return {"coefficients": [constant], "domain": [float(edges[0]), float(edges[-1])]}
-    total, degree = total[full], min(degree, full.sum() - 1)
+    total, degree = total[full], min(degree, int(full.sum()) - 1)
     fit = Polynomial.fit(z_sums[full] / total, dz_sums[full] / total, degree, w=np.sqrt(total))
     return {"coefficients": fit.coef.tolist(), "domain": fit.domain.tolist()}

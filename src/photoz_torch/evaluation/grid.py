@@ -55,7 +55,7 @@ class GridSearch:
             surfaces.append(variance_surface(features[validation], z[validation], self.powers))
         surface = np.mean(surfaces, axis=0)
         row, column = np.unravel_index(surface.argmin(), surface.shape)
-        best = {"k": int(row) + 1, "p": self.powers[column]}
+        best = {"k": int(row) + 1, "p": self.powers[int(column)]}
         result = GridResult(
             kind="grid", chosen=best, powers=list(self.powers), surface=surface.tolist()
         )
