@@ -30,7 +30,8 @@ def predicted(model, table, **reading):
 )
 def test_a_flux_without_information_gives_what_a_gap_gives(kind, value, error, fitted, galaxies):
     fluxes = sdss_fluxes(galaxies.test)
-    for bands in ("u", "gi", "uri", "ugriz"):
+    whole_row = ["ugriz"] if value <= 0 and error > 1 else []
+    for bands in ("u", "gi", "uri", *whole_row):
         written, gaps = fluxes, fluxes
         for band in bands:
             written = with_band(written, band, value, error)

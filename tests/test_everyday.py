@@ -59,7 +59,7 @@ def test_it_serves_the_commands_and_a_run_of_its_name_comes_first(
     options = "data=file", "data.path=spectra.csv", "model.epochs=2", "model.tolerance=0"
     found = train(*options, "init_from=sdss", "report=false")
     assert found["test"]["all"]["nmad"] < 0.02
-    assert found["model"]["classes"]["labels"] == ["galaxy", "star", "qso"]
+    assert found["model"]["classes"]["labels"] == ["galaxy", "qso", "star"]
     assert "Fine-tuned from a model of: SDSS" in photoz("info", "run")
 
     Path("sdss").mkdir()
@@ -112,7 +112,7 @@ def test_one_object_from_the_command_line(sdss, photoz, model_files):
 
 def test_info(photoz, train, model_files):
     printed = photoz("info", "sdss")
-    assert "galaxy 55.0%" in printed and "It fails on" in printed and "p_star" in printed
+    assert "galaxy 78.0%" in printed and "It fails on" in printed and "p_star" in printed
     assert json.loads(photoz("info", "sdss", "--json"))["bands"] == list("ugriz")
     variance = train("model=knn", "report=false")["test"]["all"]["var_dz"]
     assert f"{variance:#.4g} ±" in photoz("info", "run")

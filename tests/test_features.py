@@ -72,7 +72,7 @@ def test_extinction_by_band_or_from_ebv():
     assert np.isnan(
         read_features(table | {"A_g": [-9999]}, Photometry(**GRI, extinction="A_%")).mags[0, 0]
     )
-    with pytest.raises(PhotozError, match="coefficient of band y"):
+    with pytest.raises(PhotozError, match="coefficient for the band y"):
         read_features(
             table | {"y": [1]},
             Photometry(bands="gy", mag_err=None, extinction="ebv", extinction_coefficients="sf11"),

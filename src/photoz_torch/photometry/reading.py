@@ -36,7 +36,7 @@ class _Band(NamedTuple):
     undetected: np.ndarray
     limit: np.ndarray  # the flux that a non-detection lies below
     invalid: np.ndarray
-    capped: np.ndarray  # whether the error is written as 9.99, 99 or the like
+    capped: np.ndarray  # whether the error is written as 99, 999 or the like
 
 
 def _between(values: np.ndarray, limits: Any) -> np.ndarray:
@@ -63,8 +63,9 @@ def _from_magnitudes(
     if form.inverse_variance:
         flux[error == 0] = np.nan
     else:
-        capped = measured & is_nines(error)
-        flux_error[capped] = np.nan
+        is_placeholder = is_nines(error)
+        flux_error[is_placeholder] = np.nan
+        capped = measured & is_placeholder & (error > 90)  # SDSS has 9.999 beside real values
         has_limit = ~measured & _between(error, _LIMIT_MAGS)
         limit[has_limit] = to_flux(error[has_limit], softening)
     return _Band(flux, flux_error, undetected, limit, invalid, capped)
@@ -247,7 +248,7 @@ def _drop_uninformative(found: Measurements, capped: np.ndarray) -> None:
     brightest = np.fmax.reduce(np.where(is_noise, np.nan, flux), axis=1)
     scale = np.fmax(brightest, least_error)
     largest = _UNINFORMATIVE * np.where(scale > 0, scale, np.nan)[:, None]
-    says_nothing = (error > largest) | (flux < -largest) | (is_noise & (error > _LARGEST_NOISE))
+    says_nothing = (error > largest) | (flux < -largest) | ((flux <= 0) & (error > _LARGEST_NOISE))
     says_nothing |= capped & (flux < _WELL_DETECTED * least_error[:, None])
     flux[says_nothing] = error[says_nothing] = np.nan
     found.state[says_nothing] = State.UNOBSERVED

@@ -36,7 +36,7 @@ class Sampler:
     >>> for first in (0, 10):
     ...     sampler.add(np.arange(first, first + 10))
     >>> sampler.columns()
-    [array([ 2,  3, 11])]
+    [array([ 3, 11, 13])]
     """
 
     def __init__(self, most: int, strata: int = 1, seed: int = 0) -> None:
