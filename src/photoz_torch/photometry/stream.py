@@ -128,7 +128,8 @@ class Stream:
             for result, path, found in map_in_order(lambda x: x.apply(work), pieces(), threads):
                 by_file[path] = by_file[path] + found if path in by_file else found
                 yield result
-        self.judge(by_file.items())
+        if not hasattr(self, "findings"):  # a second pass would find the same
+            self.judge(by_file.items())
 
     def __iter__(self) -> Iterator[Chunk]:
         return self.map(lambda chunk: chunk)
