@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from photoz_torch.training.replay import ReplayedLoss
 from pretend_gpu import GPU, OnGpu, PretendGpu
 from scipy.spatial.distance import cdist
 
@@ -15,8 +16,7 @@ from photoz_torch.photometry import read_features
 from photoz_torch.predict.chunk import grid_columns
 from photoz_torch.training import DimmedData, EnsembleModule, PhotometryData, SimulatedData
 from photoz_torch.training.distillation import DistillationModule, TransferData
-from photoz_torch.training.replay import ReplayedLoss
-from photoz_torch.training.supplements import SimulatedRows
+from photoz_torch.training.simulated import SimulatedRows
 
 
 @pytest.fixture

@@ -214,8 +214,8 @@ def test_without_filters_a_shallow_target_helps(galaxies):
 
 
 def test_dimmed_rows_never_come_from_the_fold(galaxies, monkeypatch):
-    monkeypatch.setattr("photoz_torch.training.supplements._SURPRISES", 0)
-    monkeypatch.setattr("photoz_torch.training.supplements._DOUBT", 0)
+    monkeypatch.setattr("photoz_torch.training.simulated._SURPRISES", 0)
+    monkeypatch.setattr("photoz_torch.training.simulated._DOUBT", 0)
     features, z = read_features(galaxies.train, Photometry()), np.linspace(0.1, 1, 1500)
     target = read_features(fainter(galaxies.test, 2), Photometry())
     data = DimmedData(features, z, unreached=DimmedData.unreached(features, target))

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from photoz_torch.estimators import MixtureEnsemble as MixtureEnsemble
     from photoz_torch.estimators import NeighborsRegressor as NeighborsRegressor
     from photoz_torch.estimators import TwoStepRegressor as TwoStepRegressor
-    from photoz_torch.modelfile import load as load
-    from photoz_torch.modelfile import save as save
+    from photoz_torch.estimators.saving import load as load
+    from photoz_torch.estimators.saving import save as save
     from photoz_torch.outputs import Flag as Flag
     from photoz_torch.pdf import Mixture as Mixture
     from photoz_torch.photometry import Photometry as Photometry
@@ -31,8 +31,8 @@ _HOMES = {
     "Photometry": "photometry",
     "PhotozError": "errors",
     "TwoStepRegressor": "estimators",
-    "load": "modelfile",
-    "save": "modelfile",
+    "load": "estimators.saving",
+    "save": "estimators.saving",
 }
 __all__ = list(_HOMES)
 

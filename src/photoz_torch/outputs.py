@@ -7,6 +7,8 @@ from typing import Self
 
 import numpy as np
 
+type Columns = dict[str, np.ndarray]  # by name, with one value a row
+
 _COMMON = 0.1  # the share of rows from which a flag says something of the whole catalogue
 
 
@@ -78,12 +80,6 @@ class Flag(IntFlag):
         return str(self.name).lower()
 
 
-UNVALIDATED = (
-    "The model has seen no spectra, so it is unvalidated: nothing is known of its accuracy. Check "
-    "it with photoz evaluate, on any objects with known redshifts."
-)
-
-
 def flag_where(condition: np.ndarray | np.bool, flag: Flag) -> np.ndarray:
     return np.asarray(condition, np.int16) * np.int16(flag)
 
@@ -142,3 +138,27 @@ MIXTURE_COLUMNS = (
     Column("pdf_sigmas", "standard deviations of the Gaussians of p(z)"),
     Column("pdf_lower", "where p(z) is cut off, if not at 0"),
 )
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """An output column that gives the probability of lying across a redshift.
+
+    Attributes:
+        name: Its key among the results.
+        title: Its heading in a report.
+        column: The output column.
+        z: The redshift.
+        classes: What objects on this side, and across it, are called.
+        across_is_above: Whether the column is for higher redshifts, or for lower ones.
+    """
+
+    name: str
+    title: str
+    column: str
+    z: float
+    classes: tuple[str, str]
+    across_is_above: bool = True
+
+    def is_across(self, z: np.ndarray) -> np.ndarray:
+        return z > self.z if self.across_is_above else z < self.z

@@ -1,6 +1,7 @@
-"""One file for each method, all under the contract of `base.Estimator`."""
+"""scikit-learn's face on each method, all under the contract of `base.Estimator`."""
 
 import inspect
+from collections.abc import Collection
 from typing import Any
 
 from photoz_torch.errors import check_choice, check_options
@@ -12,6 +13,7 @@ from photoz_torch.estimators.color_redshift import ColorRedshiftRelation as Colo
 from photoz_torch.estimators.ensemble import MixtureEnsemble as MixtureEnsemble
 from photoz_torch.estimators.neighbors import NeighborsRegressor as NeighborsRegressor
 from photoz_torch.estimators.two_step import TwoStepRegressor as TwoStepRegressor
+from photoz_torch.outputs import FLAGS, P_BELOW, P_BEYOND, Z_ERR, Z_PHOT
 
 # The classes exported above, by the names that configs and model files use. Nothing else can be
 # built from those.
@@ -28,3 +30,12 @@ def build(kind: str, **settings: Any) -> Estimator:
         if isinstance(value, dict) and "kind" in value:
             settings[name] = build(**value)
     return KINDS[kind](**settings)
+
+
+def output_name(name: str, also_taken: Collection[str] = ()) -> str:
+    """A copied column gives way if any model has one of its name, as SDSS's `flags` must."""
+    columns = [Z_PHOT, Z_ERR, FLAGS, P_BEYOND, P_BELOW]
+    for estimator in KINDS.values():
+        columns += estimator.columns
+    taken = {column.name for column in columns}.union(also_taken)
+    return f"input_{name}" if name.lower() in taken else name

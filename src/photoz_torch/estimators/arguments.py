@@ -1,16 +1,21 @@
 """What `fit` makes of its arguments."""
 
+import logging
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from sklearn.exceptions import DataConversionWarning
 
 from photoz_torch.catalog.columns import column_names, has_column, numbers
+from photoz_torch.catalog.labels import NO_LABEL, read_labels, stellar_labels
 from photoz_torch.errors import PhotozError
-from photoz_torch.photometry import Features, Photometry
+from photoz_torch.fitted.classes import Classes
+from photoz_torch.fitting.inputs import TrainingSet
+from photoz_torch.photometry import Features, FeatureSet, Photometry
 from photoz_torch.photometry.features import array_as_table
 from photoz_torch.photometry.reader import Reader
 from photoz_torch.placeholders import (
@@ -21,21 +26,11 @@ from photoz_torch.placeholders import (
     is_star,
 )
 
+log = logging.getLogger(__name__)
+
+MIN_ROWS = 3
 _CATALOGUE_NAMES = ("ra", "dec", "z", "id", "objid")
 _CATALOGUE_WORDS = ("redshift", "spec", "phot", "err")
-
-
-class OtherRows(NamedTuple):
-    """What a fit knows of besides its training rows. Each may be empty.
-
-    Attributes:
-        target: The rows that are to be predicted.
-        cut, cut_z: The spectra outside the range of redshifts, and their redshifts.
-    """
-
-    target: Features
-    cut: Features
-    cut_z: np.ndarray
 
 
 def as_recipe(photometry: Photometry | Mapping[str, Any] | None) -> Photometry:
@@ -127,22 +122,38 @@ def target_rows(target: Any, training: Features) -> Features:
     return rows[np.isfinite(rows.colors_and_mag).any(1)]
 
 
-def lacks_redshift(y: Any, rows: int) -> np.ndarray:
-    """Which rows have neither a redshift nor a star's velocity."""
-    z = per_row("y", y, rows)
-    return ~is_redshift(z) & ~is_star(z)
+def with_labels(rows: TrainingSet, classes: Any, z: np.ndarray, known: Classes) -> TrainingSet:
+    """The rows that have a class. Their redshifts as listed, `z`, help to tell which are stars."""
+    labels = read_labels(classes)
+    if len(labels) != len(rows):
+        raise PhotozError(f"classes must have one value for each of the {len(rows)} rows")
+    stellar = known.stellar if known.labels else stellar_labels(labels, z)
+    z = np.where(np.isin(labels, stellar), np.nan, rows.z)
+    return replace(rows, z=z, labels=labels, stellar=stellar)[labels != NO_LABEL]
 
 
-def check_no_empty_column(features: Features) -> None:
-    recipe = features.recipe
-    for name, column in zip([*recipe.mag_columns, *recipe.extra], features.inputs.T, strict=True):
-        if np.isnan(column).all():
-            raise PhotozError(f"the column {name!r} is missing in every training row; leave it out")
-
-
-def effective_rows(weight: np.ndarray) -> float:
-    """How many rows of equal weight would say as much."""
-    return float(weight.sum() ** 2 / np.square(weight).sum())
+def usable_rows(rows: TrainingSet, gaps_allowed: bool, needs_spectra: bool) -> TrainingSet:
+    """Those with enough photometry and some weight. Refuses too few redshifts among them."""
+    has_inputs, has_z = rows.features.has_inputs(gaps_allowed), ~np.isnan(rows.z)
+    usable = has_inputs & (rows.weight > 0)
+    if not needs_spectra:
+        return rows[usable]
+    reasons = (
+        f"{(~has_inputs).sum()} lack photometry, {(~has_z).sum()} are stars or lack a valid "
+        f"redshift, and {(rows.weight == 0).sum()} have zero weight"
+    )
+    if (inside := (usable & rows.in_range).sum()) < MIN_ROWS:
+        if outside := (usable & has_z & ~rows.in_range).sum():
+            reasons += f"; {outside} lie outside {rows.z_range[0]} <= z < {rows.z_range[1]}"
+        raise PhotozError(
+            f"only {inside} of {len(rows)} training rows are usable: {reasons}. A fit needs "
+            f"n_samples >= {MIN_ROWS}, and has n_samples={inside}"
+        )
+    if rows.labels is None:  # with a class, a row needs no redshift
+        usable &= has_z
+        if not usable.all():
+            log.info("left out %d of %d rows: %s", (~usable).sum(), len(rows), reasons)
+    return rows[usable]
 
 
 def is_signed(features: Features, y: np.ndarray) -> bool:
@@ -188,3 +199,20 @@ def check_redshifts(features: Features, z: np.ndarray) -> None:
                 f"the input column {name!r} is the redshift itself; "
                 "name the inputs and redshift apart"
             )
+
+
+def check_same_features(old: FeatureSet, features: Features) -> None:
+    """Refuse rows for fine-tuning that were not read into the old model's features."""
+    if features.recipe.bands:
+        old.recipe.check_same_measurements(features.recipe)
+    if features.names != old.names:
+        raise PhotozError(
+            f"init_from has the features {', '.join(old.names)}, and these rows have "
+            f"{', '.join(features.names)}"
+        )
+
+
+def scored_rows(predicted: np.ndarray, truth: np.ndarray, weight: Any) -> tuple[np.ndarray, ...]:
+    """For `score`: all three, on the rows where neither side is NaN."""
+    rows = ~np.isnan(predicted) & ~np.isnan(truth)
+    return predicted[rows], truth[rows], sample_weights(weight, len(truth))[rows]

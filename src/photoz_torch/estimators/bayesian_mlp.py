@@ -1,29 +1,75 @@
 """The Bayesian multi-layer perceptrons of D'Abrusco et al. (2007)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
-from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from photoz_torch.errors import PhotozError, check_number
-from photoz_torch.estimators.arguments import as_vector, per_row
-from photoz_torch.estimators.base import Columns, Estimator, Regressor
-from photoz_torch.estimators.bayesian_network import BayesianNetwork, is_clearly_positive
-from photoz_torch.estimators.declarations import Diagnostics, near_far_boundary
-from photoz_torch.estimators.inheritance import inherit
-from photoz_torch.estimators.networks import TrainerArguments
+from photoz_torch.errors import PhotozError, check_choice, check_count, check_number
+from photoz_torch.estimators.arguments import as_vector, per_row, scored_rows
+from photoz_torch.estimators.base import Estimator, Regressor, learned
+from photoz_torch.estimators.diagnostics import Diagnostics, near_far_boundary
+from photoz_torch.fitted import Predictor
+from photoz_torch.fitting.inputs import Fit, FitOptions, TrainerArguments, TrainingSet
+from photoz_torch.nn.device import pick_device
 from photoz_torch.outputs import P_FAR
-from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features, Photometry
-from photoz_torch.photometry.scaling import standard_scaling
 
-if TYPE_CHECKING:
-    from photoz_torch.training.evidence import EvidenceModule
+
+class BayesianNetwork(Estimator):
+    """What the two share: a hidden layer of tanh units, with weight decay set by the evidence.
+
+    Their recipes are imported late, since they load Lightning.
+    """
+
+    inherited: ClassVar[tuple[str, ...]] = ("hidden", "ard")
+
+    log_evidence_ = learned("density.network.log_evidence")
+    gamma_ = learned("density.network.gamma")
+    alpha_ = learned("density.network.alpha")
+    relevance_ = learned("density.network.relevance")
+    history_ = learned("density.network.history")
+
+    def __init__(
+        self,
+        hidden: int = 24,
+        *,
+        ard: bool = True,
+        max_rounds: int = 60,
+        tol: float = 1e-3,
+        trainer: TrainerArguments = None,
+        checkpoint: str | PathLike | None = None,
+        device: str = "cpu",
+        photometry: Photometry | None = None,
+        outside_fraction: float = 0.01,
+        random_state: int = 0,
+    ) -> None:
+        self.hidden = hidden
+        self.ard = ard
+        self.max_rounds = max_rounds
+        self.tol = tol
+        self.trainer = trainer
+        self.checkpoint = checkpoint
+        self.device = device
+        self.photometry = photometry
+        self.outside_fraction = outside_fraction
+        self.random_state = random_state
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_count("hidden", self.hidden)
+        check_count("max_rounds", self.max_rounds)
+        check_number("tol", self.tol, 0)
+        check_choice("ard", self.ard, (True, False))
+        if self.trainer is not None:
+            from photoz_torch.training.evidence import EvidenceModule
+            from photoz_torch.training.trainer import make_trainer
+
+            EvidenceModule.check_trainer(make_trainer(self.trainer, pick_device(self.device)))
 
 
 class BayesianMLPRegressor(Regressor, BayesianNetwork):
@@ -66,56 +112,19 @@ class BayesianMLPRegressor(Regressor, BayesianNetwork):
     kind = "mlp"
     objective = "sigma_3"
     headline = ("sigma_3", "bias", "nmad", "outliers", "coverage_68")
-    z_centre_: float
-    z_scale_: float
-    beta_: float
+    beta_ = learned("density.beta")
 
     def diagnostics(self) -> Diagnostics:
         return Diagnostics(has_evidence=True)
 
-    def _module(self, network: torch.nn.Module, **options: Any) -> EvidenceModule:
-        from photoz_torch.training import RegressorModule
+    def fit_parts(self, rows: TrainingSet, options: FitOptions, old: Predictor | None) -> Fit:
+        from photoz_torch.fitting.bayesian import BayesianSettings, fit_redshift
 
-        return RegressorModule(network, target_scale=self.z_scale_, tol=self.tol, **options)
-
-    def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
-        self.z_centre_, self.z_scale_ = map(float, standard_scaling(z))
-        module = self._train(features, (z - self.z_centre_) / self.z_scale_, weight)
-        self.beta_ = module.beta / self.z_scale_**2
-
-    def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
-        self.z_centre_, self.z_scale_ = old.z_centre_, old.z_scale_
-        target = (z - self.z_centre_) / self.z_scale_
-        beta = old.beta_ * self.z_scale_**2
-        squares = weight * self._train_on(old, features, target, weight, beta=beta) ** 2
-        # One noise level serves all rows. If the new ones clearly have another, it is theirs.
-        excess = squares - weight / beta
-        if is_clearly_positive(excess) or is_clearly_positive(-excess):
-            beta = 1 / max(float(squares.mean()), 1e-8)
-        self.beta_ = beta / self.z_scale_**2
-
-    def _rehearsed_targets(self, outputs: np.ndarray) -> list[np.ndarray]:
-        noise = self.beta_**-0.5 / self.z_scale_
-        return [outputs - noise, outputs + noise]
-
-    def _point(self, features: Features) -> np.ndarray:
-        # Far from its training set the network can say anything, so it is held near the
-        # redshifts that it has seen.
-        low, high = self.z_quantiles_[[0, -1]]
-        z = self._network(features.values, variance=False) * self.z_scale_ + self.z_centre_
-        return z.clip(max(low - 0.1 * (high - low), self.lower_), high + 0.1 * (high - low))
-
-    def _variance(self, values: np.ndarray) -> np.ndarray:
-        return 1 / self.beta_ + self._network(values, variance=True) * self.z_scale_**2
-
-    def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
-        z = self._point(features)
-        sigma = np.sqrt(self._variance(features.values))
-        return Mixture(np.ones((len(z), 1)), z[:, None], sigma[:, None], self.lower_), {"z_phot": z}
+        return Fit(fit_redshift(rows, self.settings_as(BayesianSettings), options, old))
 
     def predict_variance(self, X: Any) -> np.ndarray:
         """The variance of each row's p(z)."""
-        return self._on_usable(X, lambda features: self._variance(features.values))
+        return self._on_usable(X, lambda rows, _: self._density.variance(rows.values, self.device))
 
 
 class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
@@ -163,9 +172,7 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
     objective = "accuracy"
     headline = ("accuracy",)
     inherited = (*BayesianNetwork.inherited, "threshold")
-    classes_: np.ndarray
-    class_means_: np.ndarray
-    class_sigmas_: np.ndarray
+    classes_ = learned("density.labels")
 
     def __init__(
         self,
@@ -201,7 +208,7 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
         check_number("threshold", self.boundary)
 
     def diagnostics(self) -> Diagnostics:
-        classifier = near_far_boundary(P_FAR.name, self.boundary)
+        classifier = near_far_boundary(self.boundary)
         return Diagnostics(classifier=classifier, has_evidence=True)
 
     def fit(
@@ -214,21 +221,20 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
         target: Any = None,
     ) -> Self:
         """As `Estimator.fit`, but without a `threshold`, `y` holds labels."""
-        old = None if init_from is None else inherit(self, init_from)
-        classes = np.array([0, 1]) if old is None else old.classes_
-        if self.threshold is None and old is not None:
-            y = _class_numbers(as_vector("y", y), classes)
-        elif self.threshold is None:
+        old = self.inherit(init_from)
+        before: Any = old and old.predictor.density
+        labels = before.labels if old else np.array([0, 1])
+        if self.threshold is None:
             y = as_vector("y", y)
-            classes = np.array(np.unique(np.asarray(y)[_has_label(y)]).tolist())
-            if len(classes) != 2:
+            labels = labels if old else np.array(np.unique(np.asarray(y)[_has_label(y)]).tolist())
+            if len(labels) != 2:
                 raise PhotozError(
                     "Only binary classification is supported. The classifier needs two classes, "
-                    f"or continuous redshifts and a threshold; got {len(classes)} classes"
+                    f"or continuous redshifts and a threshold; got {len(labels)} classes"
                 )
-            y = _class_numbers(y, classes)
-        super().fit(X, y, sample_weight, z_range, old, target)
-        self.classes_ = classes
+            y = _class_numbers(y, labels)
+        self._fit_rows(self._training_set(X, y, sample_weight, z_range, old, target), old)
+        self.predictor_ = replace(self.predictor_, density=replace(self._density, labels=labels))
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -246,53 +252,20 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
         """Where class 1 begins: the threshold, or halfway between the labels 0 and 1."""
         return 0.5 if self.threshold is None else self.threshold
 
-    def _fit(self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
-        far = z > self.boundary
-        if far.all() or not far.any():
-            raise PhotozError(
-                "the classifier needs both classes, but every usable row is on one side of "
-                f"{self.boundary}"
-            )
-        self._train(features, far, weight)
-        self.class_means_ = np.array([z[~far].mean(), z[far].mean()])
-        self.class_sigmas_ = np.maximum([z[~far].std(), z[far].std()], 1e-3)
+    def fit_parts(self, rows: TrainingSet, options: FitOptions, old: Predictor | None) -> Fit:
+        from photoz_torch.fitting.bayesian import BayesianSettings, fit_near_or_far
 
-    def _fine_tune(self, old: Self, features: Features, z: np.ndarray, weight: np.ndarray) -> None:
-        self._train_on(old, features, z > self.boundary, weight)
-        self.class_means_, self.class_sigmas_ = old.class_means_, old.class_sigmas_
-
-    def _module(self, network: torch.nn.Module, **options: Any) -> EvidenceModule:
-        from photoz_torch.training import ClassifierModule
-
-        return ClassifierModule(network, tol=self.tol, **options)
-
-    def _rehearsed_targets(self, outputs: np.ndarray) -> list[np.ndarray]:
-        return [expit(outputs)] * 2
-
-    def _probability(self, features: Features) -> np.ndarray:
-        return expit(self._network(features.values, variance=False))
-
-    def _probability_above(self, features: Features, z: float) -> np.ndarray:
-        if z == self.boundary:
-            return self._probability(features)
-        return super()._probability_above(features, z)
-
-    def _estimate(self, features: Features) -> tuple[Mixture, Columns]:
-        p_far = self._probability(features)
-        weights = np.column_stack([1 - p_far, p_far])
-        means = np.broadcast_to(self.class_means_, weights.shape)
-        sigmas = np.broadcast_to(self.class_sigmas_, weights.shape)
-        columns = {"z_phot": (weights * means).sum(1), "p_far": p_far}
-        return Mixture(weights, means, sigmas, self.lower_), columns
+        settings = self.settings_as(BayesianSettings)
+        return Fit(fit_near_or_far(rows, self.boundary, settings, options, old))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities of `classes_`, (N, 2)."""
-        p = self._on_usable(X, self._probability)
+        p = self._on_usable(X, self._density.p_far)
         return np.column_stack([1 - p, p])
 
     def predict(self, X: Any) -> np.ndarray:
         """The likelier class. An unusable row gives NaN, for which the result changes type."""
-        p = self._on_usable(X, self._probability)
+        p = self._on_usable(X, self._density.p_far)
         labels = self.classes_[(p > 0.5).astype(int)]
         if np.isnan(p).any():
             labels = labels.astype(float if labels.dtype.kind in "biuf" else object)
@@ -302,19 +275,18 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the usable rows that have a label. `y` is as in `fit`."""
 
-        def accuracy(truth: np.ndarray, p: np.ndarray, sample_weight: np.ndarray) -> float:
-            return np.average((truth > self.boundary) == (p > 0.5), weights=sample_weight)
-
         p = self.predict_proba(X)[:, 1]
         if self.threshold is None:
             truth = per_row("y", _class_numbers(y, self.classes_), len(p))
         else:
             truth = self._known_redshifts(y, len(p))
-        return self._score(accuracy, p, truth, sample_weight)
+        p, truth, weight = scored_rows(p, truth, sample_weight)
+        return float(np.average((truth > self.boundary) == (p > 0.5), weights=weight))
 
     def predict_variance(self, X: Any) -> np.ndarray:
         """The Laplace variance of the logit."""
-        return self._on_usable(X, lambda features: self._network(features.values, variance=True))
+        outputs = self._density.network.outputs
+        return self._on_usable(X, lambda rows, _: outputs(rows.values, self.device, variance=True))
 
 
 def _has_label(y: Any) -> np.ndarray:

@@ -1,25 +1,27 @@
-"""Saving and loading models, and bringing the files of earlier releases up to date."""
+"""Writing and reading model files, and bringing those of earlier releases up to date."""
 
 from photoz_torch.modelfile.archive import (
     FORMAT,
+    SavedModel,
     checksum,
     from_bytes,
-    is_saved_in,
-    load,
     model_path,
-    save,
+    naming,
+    read,
     save_fingerprints,
     to_bytes,
 )
+from photoz_torch.modelfile.documents import NOT_SAVED
 
 __all__ = [
     "FORMAT",
+    "NOT_SAVED",
+    "SavedModel",
     "checksum",
     "from_bytes",
-    "is_saved_in",
-    "load",
     "model_path",
-    "save",
+    "naming",
+    "read",
     "save_fingerprints",
     "to_bytes",
 ]

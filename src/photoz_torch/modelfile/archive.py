@@ -1,13 +1,12 @@
-"""The model file: a zip of `model.json` and `.npy` arrays. Nothing in it is unpickled."""
+"""The model file: a zip of `model.json` and `.npy` arrays."""
 
 import hashlib
 import json
-import logging
 import zipfile
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import fields
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from io import BytesIO
 from os import PathLike
@@ -15,200 +14,65 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from photoz_torch import __version__
 from photoz_torch.errors import PhotozError
-from photoz_torch.estimators import Estimator, build
-from photoz_torch.estimators.class_ensemble import ClassEnsemble
-from photoz_torch.estimators.classes import Classes
-from photoz_torch.estimators.declarations import SimulationRecord
-from photoz_torch.files import atomic, write_text
+from photoz_torch.files import write_text
+from photoz_torch.fitted import Predictor
+from photoz_torch.modelfile.documents import Arrays, decode, encode
 from photoz_torch.modelfile.migration import STEPS
-from photoz_torch.nn.device import pick_device
-from photoz_torch.nn.mixture_network import NetworkFactory
-from photoz_torch.photometry import Photometry
-from photoz_torch.photometry.coverage import Coverage
-from photoz_torch.photometry.encoding import Encoding
-from photoz_torch.photometry.filters import Filter
+from photoz_torch.nn.ensemble import NetworkFactory
 from photoz_torch.run_folder import MODEL
 
-log = logging.getLogger(__name__)
-
-FORMAT = 4
+FORMAT = 5
 SHIPPED = {"sdss": Path(__file__).with_name("sdss.photoz")}
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_JSON_BYTES = 16 << 20
 
-_RECORDS = {
-    "photometry": Photometry,
-    "coverage": Coverage,
-    "encoding": Encoding,
-    "simulation": SimulationRecord,
-    "filter": Filter,
-    "classes": Classes,
-}
-# These describe the machine, and do not change the results.
-_LOCAL_SETTINGS = ("device", "search", "checkpoint", "trainer")
+
+@dataclass(frozen=True)
+class SavedModel:
+    """What a file holds: an estimator's `kind` and `settings`, and all that it has learned."""
+
+    kind: str
+    settings: dict[str, Any]
+    predictor: Predictor
+    provenance: dict[str, Any]
+    fingerprints: Sequence[str]
 
 
-def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """JSON in which an estimator has a `kind`, and any other object one key that names its type."""
-    if isinstance(value, Estimator):
-        settings, state = value.get_params(deep=False), value.learned_state()
-        for name in _LOCAL_SETTINGS:
-            settings.pop(name, None)
-        state.pop("provenance_", None)
-        state.pop("fingerprints_", None)
-        return {
-            "kind": value.kind,
-            "settings": _each(settings, arrays),
-            "state": _each(state, arrays),
-        }
-    for name, record in _RECORDS.items():
-        if isinstance(value, record):
-            return {
-                name: _each(
-                    {field.name: getattr(value, field.name) for field in fields(record)}, arrays
-                )
-            }
-    if callable(value):  # a user's own network: its name is kept for a message, and never imported
-        function = getattr(value, "func", value)
-        return {"code": getattr(function, "__name__", type(function).__name__)}
-    if isinstance(value, PathLike):
-        return str(value)
-    if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return {"array": f"{len(arrays) - 1}.npy"}
-    if isinstance(value, Mapping):
-        return {"dict": _each(value, arrays)}
-    if isinstance(value, list | tuple):
-        return [_encode(item, arrays) for item in value]
-    if isinstance(value, float) and not np.isfinite(value):
-        return {"float": str(value)}
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _each(values: Mapping[str, Any], arrays: list[np.ndarray]) -> dict[str, Any]:
-    return {name: _encode(value, arrays) for name, value in values.items()}
-
-
-def to_bytes(model: Estimator, with_fingerprints: bool = False) -> bytes:
-    """The model file's content. It holds no dates, so one model always gives the same bytes.
-
-    The fingerprints tell which objects had spectra. They are for copies that are not to be shared,
-    and for models that hold those objects anyway.
-    """
-    with_fingerprints |= model.holds_training_rows
-    check_is_fitted(model)
-    arrays: list[np.ndarray] = []
+def to_bytes(model: SavedModel) -> bytes:
+    """The file's content. It holds no dates, so one model always gives the same bytes."""
+    arrays: Arrays = {}
+    libraries = {name: version(name) for name in ("torch", "numpy")}
     document = {
         "format": FORMAT,
-        "versions": {
-            "photoz-torch": __version__,
-            **{name: version(name) for name in ("torch", "numpy")},
+        "versions": {"photoz-torch": __version__} | libraries,
+        "provenance": model.provenance,
+        "fingerprints": list(model.fingerprints),
+        "estimator": {
+            "kind": model.kind,
+            "settings": encode(model.settings, arrays)["dict"],
+            "state": encode(model.predictor, arrays),
         },
-        "provenance": model.provenance_,
-        "fingerprints": list(model.fingerprints_) if with_fingerprints else [],
-        "estimator": _encode(model, arrays),
     }
-    if sum(array.nbytes for array in arrays) > MAX_UNPACKED_BYTES - MAX_JSON_BYTES:
+    if sum(array.nbytes for array in arrays.values()) > MAX_UNPACKED_BYTES - MAX_JSON_BYTES:
         raise PhotozError(f"the model is larger than the limit of {MAX_UNPACKED_BYTES >> 30} GB")
     content = BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr(
-            zipfile.ZipInfo("model.json"), json.dumps(document, indent=1), zipfile.ZIP_DEFLATED
-        )
-        for index, array in enumerate(arrays):
-            with archive.open(zipfile.ZipInfo(f"{index}.npy"), "w") as member:
+        text = json.dumps(document, indent=1)
+        archive.writestr(zipfile.ZipInfo("model.json"), text, zipfile.ZIP_DEFLATED)
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(name), "w") as member:
                 np.save(member, array, allow_pickle=False)
     return content.getvalue()
 
 
-def save(model: Estimator, path: str | PathLike) -> None:
-    """Write a model file, whole or not at all.
-
-    Args:
-        model: A fitted estimator.
-        path: By convention, the name ends in `.photoz`.
-    """
-    with atomic(Path(path)) as scratch:
-        scratch.write_bytes(to_bytes(model))
-    warn_of_training_rows(model, path)
+def from_bytes(content: bytes, network: NetworkFactory | None = None) -> SavedModel:
+    return _unpacked(zipfile.ZipFile(BytesIO(content)), network)
 
 
-def warn_of_training_rows(model: Estimator, place: str | PathLike) -> None:
-    if model.holds_training_rows:
-        message = "%s holds every training row's colours and redshift: sharing it shares them."
-        log.warning(message, place)
-
-
-def checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def fingerprints_path(model_file: Path) -> Path:
-    return model_file.with_suffix(".fingerprints.json")
-
-
-def save_fingerprints(model: Estimator, model_file: Path) -> None:
-    """Beside the model's file, where `load` finds them and sharing that file leaves them behind."""
-    record = {"model": checksum(model_file.read_bytes()), "fingerprints": model.fingerprints_}
-    write_text(fingerprints_path(model_file), json.dumps(record))
-
-
-def _fingerprints_beside(model_file: Path) -> list[str]:
-    """None if they are missing, or another model's."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        record = json.loads(fingerprints_path(model_file).read_bytes())
-        if record["model"] == checksum(model_file.read_bytes()):
-            return list(record["fingerprints"])
-    return []
-
-
-def is_saved_in(model: Estimator, content: bytes) -> bool:
-    """Whether a model file holds what `model` has learned. Settings such as priors may differ."""
-
-    def learned(each: Estimator) -> tuple[Any, list[bytes]]:
-        arrays: list[np.ndarray] = []
-        return _encode(each, arrays)["state"], [array.tobytes() for array in arrays]
-
-    network = model.get_params(deep=False).get("network")
-    return learned(model) == learned(_open(BytesIO(content), "of the run", "cpu", network))
-
-
-def _decode(
-    value: Any, arrays: dict[str, np.ndarray], device: str, network: NetworkFactory | None
-) -> Any:
-    def each(values: dict[str, Any]) -> dict[str, Any]:
-        return {name: _decode(item, arrays, device, network) for name, item in values.items()}
-
-    if isinstance(value, list):
-        return [_decode(item, arrays, device, network) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "kind" in value:
-        kind, settings = value["kind"], each(value["settings"])
-        model = ClassEnsemble(**settings) if kind == ClassEnsemble.kind else build(kind, **settings)
-        return model.set_if_known(device=device).restore(each(value["state"]) | {"provenance_": {}})
-    ((tag, content),) = value.items()
-    if tag == "array":
-        return arrays.pop(content)  # once each, or a small file could ask for any amount of work
-    if tag == "code":
-        if network is None:
-            raise PhotozError(
-                f"it was trained with a network of your own, and holds no code; open it in Python "
-                f"with load(path, network={content})"
-            )
-        return network
-    if tag == "float":
-        return float(content)
-    if tag == "dict":
-        return each(content)
-    return _RECORDS[tag](**each(content))
-
-
-def _read(archive: zipfile.ZipFile, device: str, network: NetworkFactory | None) -> Estimator:
+def _unpacked(archive: zipfile.ZipFile, network: NetworkFactory | None) -> SavedModel:
     if any(name.endswith("/data.pkl") for name in archive.namelist()):
         raise PhotozError("it is a checkpoint of torch or Lightning; give the run's model.photoz")
     unpacked = sum(member.file_size for member in archive.infolist())
@@ -229,11 +93,14 @@ def _read(archive: zipfile.ZipFile, device: str, network: NetworkFactory | None)
             arrays[name] = np.load(BytesIO(archive.read(name)), allow_pickle=False)
     for earlier in range(document["format"], FORMAT):
         STEPS[earlier](document, arrays)
-    model: Estimator = _decode(document["estimator"], arrays, device, network)
-    model.provenance_ = dict(document["provenance"])
-    model.fingerprints_ = list(document["fingerprints"])
-    model.self_test()
-    return model
+    estimator = document["estimator"]
+    return SavedModel(
+        kind=estimator["kind"],
+        settings=decode({"dict": estimator["settings"]}, arrays, network),
+        predictor=decode(estimator["state"], arrays, network),
+        provenance=dict(document["provenance"]),
+        fingerprints=list(document["fingerprints"]),
+    )
 
 
 def model_path(path: str | PathLike) -> Path:
@@ -242,36 +109,21 @@ def model_path(path: str | PathLike) -> Path:
     return SHIPPED[str(path)] if str(path) in SHIPPED and not file.is_file() else file
 
 
-def load(
-    path: str | PathLike, device: str = "cpu", network: NetworkFactory | None = None
-) -> Estimator:
-    """Open a model file of this release or of an earlier one.
-
-    Args:
-        path: The file, the run folder that holds it, or `"sdss"` for the shipped model.
-        device: Where to predict: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
-        network: For an ensemble that was trained with a `network` of your own, the same again.
-    """
+def read(path: str | PathLike, network: NetworkFactory | None = None) -> SavedModel:
+    """A model file of this release or of an earlier one, with any fingerprints beside it."""
     path = model_path(path)
     if not path.is_file():
         raise PhotozError(f"there is no model file {path}")
-    model = _open(path, str(path), device, network)
-    model.fingerprints_ = model.fingerprints_ or _fingerprints_beside(path)
-    return model
+    with naming(path), zipfile.ZipFile(path) as archive:
+        model = _unpacked(archive, network)
+    return replace(model, fingerprints=model.fingerprints or _fingerprints_beside(path))
 
 
-def from_bytes(content: bytes, device: str = "cpu") -> Estimator:
-    """The model that `to_bytes` wrote."""
-    return _open(BytesIO(content), "that was given", device)
-
-
-def _open(
-    file: Path | BytesIO, name: str, device: str, network: NetworkFactory | None = None
-) -> Estimator:
-    pick_device(device)
+@contextmanager
+def naming(name: object) -> Iterator[None]:
+    """Whatever goes wrong while the block opens a model is put down to this file."""
     try:
-        with zipfile.ZipFile(file) as archive:
-            return _read(archive, device, network)
+        yield
     except PhotozError as error:
         raise PhotozError(f"cannot use the model {name}: {error}") from error
     except (
@@ -281,3 +133,26 @@ def _open(
         raise PhotozError(
             f"the file {name} is damaged, or is not a model file ({type(error).__name__}: {error})"
         ) from error
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def fingerprints_path(model_file: Path) -> Path:
+    return model_file.with_suffix(".fingerprints.json")
+
+
+def save_fingerprints(fingerprints: Sequence[str], model_file: Path) -> None:
+    """Beside the model's file, where `load` finds them and sharing that file leaves them behind."""
+    record = {"model": checksum(model_file.read_bytes()), "fingerprints": fingerprints}
+    write_text(fingerprints_path(model_file), json.dumps(record))
+
+
+def _fingerprints_beside(model_file: Path) -> list[str]:
+    """None if they are missing, or another model's."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        record = json.loads(fingerprints_path(model_file).read_bytes())
+        if record["model"] == checksum(model_file.read_bytes()):
+            return list(record["fingerprints"])
+    return []

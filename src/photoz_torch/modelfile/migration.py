@@ -8,16 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from photoz_torch.modelfile.documents import Arrays
+from photoz_torch.modelfile.format_5 import Document, add_array, to_format_5
 from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS
-
-type Document = dict[str, Any]
-type Arrays = dict[str, np.ndarray]
-
-
-def _add(arrays: Arrays, array: np.ndarray) -> Document:
-    name = f"migrated_{len(arrays)}.npy"
-    arrays[name] = array
-    return {"array": name}
 
 
 def _estimator_to_format_2(estimator: Document, arrays: Arrays) -> None:
@@ -41,8 +34,8 @@ def _estimator_to_format_2(estimator: Document, arrays: Arrays) -> None:
     # The range of the extra columns was not kept, so no value counts as outside it.
     extras = len(recipe["extra"])
     coverage = state["coverage_"]["coverage"]
-    coverage["extra_low"] = _add(arrays, np.full(extras, -np.inf))
-    coverage["extra_high"] = _add(arrays, np.full(extras, np.inf))
+    coverage["extra_low"] = add_array(arrays, np.full(extras, -np.inf))
+    coverage["extra_high"] = add_array(arrays, np.full(extras, np.inf))
 
     if estimator["kind"] == "mixture_ensemble":
         _ensemble_to_format_2(state, arrays)
@@ -53,9 +46,9 @@ def _ensemble_to_format_2(state: Document, arrays: Arrays) -> None:
     encoding = state["encoding_"]["encoding"]
     encoding["typical_mags"] = encoding.pop("offsets")
     slots = len(arrays[encoding["typical_mags"]["array"]])
-    encoding["softening"] = _add(arrays, np.zeros(slots))
+    encoding["softening"] = add_array(arrays, np.zeros(slots))
     encoding["error_softening"] = 0.0
-    encoding["weak_error"] = _add(arrays, np.full(slots, np.inf))
+    encoding["weak_error"] = add_array(arrays, np.full(slots, np.inf))
 
     # The three new inputs of each band come last, and get no weight.
     first_layer = state["parameters_"][0]["array"]
@@ -97,7 +90,7 @@ def _estimator_to_format_3(estimator: Document, arrays: Arrays, rows: Any) -> No
     }
     for depth, (weight, bias) in enumerate(zip(layers[::2], layers[1::2], strict=True)):
         parameters |= {f"body.weights.{depth}": weight, f"body.biases.{depth}": bias}
-    added = {name: _add(arrays, np.asarray(x, np.float32)) for name, x in parameters.items()}
+    added = {name: add_array(arrays, np.asarray(x, np.float32)) for name, x in parameters.items()}
     state["parameters_"], state["chosen_"] = {"dict": added}, {"dict": {}}
 
 
@@ -142,7 +135,7 @@ def _estimator_to_format_4(value: Any, arrays: Arrays) -> None:
     if "encoding_" in value:
         encoding = value["encoding_"]["encoding"]
         bands = len(arrays[encoding["softening"]["array"]])
-        encoding["shallow_error"] = _add(arrays, np.full(bands, np.inf))
+        encoding["shallow_error"] = add_array(arrays, np.full(bands, np.inf))
 
 
 def _to_format_4(document: Document, arrays: Arrays) -> None:
@@ -155,4 +148,5 @@ STEPS: dict[int, Callable[[Document, Arrays], None]] = {
     1: _to_format_2,
     2: _to_format_3,
     3: _to_format_4,
+    4: to_format_5,
 }

@@ -1,47 +1,44 @@
-"""An ensemble of classifiers, in the form of a `MixtureNetwork`."""
+"""An ensemble of classifiers as one module."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from photoz_torch.nn.mixture_network import Components, MixtureNetwork
-
-CLASS_SPACING = 10.0  # between the classes' Gaussians, which must not overlap
-_LEAST = 1e-30  # probability, so that its logarithm is finite
-_LOG_SIGMA = -0.5 * math.log(2 * math.pi)  # such a Gaussian has a height of 1
+from photoz_torch.nn.ensemble import OUTPUT_GAIN, EnsembleNetwork
 
 
-class ClassNetwork(MixtureNetwork):
-    """Each class is a Gaussian that is pinned at its number times `CLASS_SPACING`.
+class ClassLogits(NamedTuple):
+    """Each member's logits, (members, classes, rows)."""
 
-    Only the weights are learned, and the density at a class's place is its probability. So all that
-    trains, validates and fine-tunes the ensemble serves a classifier too, and its loss is the log
-    loss. The arguments are `MixtureNetwork`'s, with the number of classes as `components`.
+    logits: Tensor
 
-    >>> network = ClassNetwork(5, np.empty(0), members=2, components=3)
-    >>> tuple(network.log_probabilities(torch.zeros(7, 5), [2, 1]).shape)
-    (2, 7)
+    def log_prob(self, classes: Tensor) -> Tensor:
+        """Each member's log probability of the class numbers (members, rows)."""
+        return self.logits.log_softmax(1).gather(1, classes.long()[:, None])[:, 0]
+
+    def divergence_to(self, other: ClassLogits) -> Tensor:
+        """Kullback and Leibler's."""
+        log_p = self.logits.log_softmax(1)
+        return (log_p.exp() * (log_p - other.logits.log_softmax(1))).sum(1)
+
+
+class ClassNetwork(EnsembleNetwork):
+    """From inputs to `ClassLogits`. It has one output a class, and is calibrated by a temperature.
+
+    >>> import torch
+    >>> tuple(ClassNetwork(5, outputs=3, members=2)(torch.zeros(7, 5)).logits.shape)
+    (2, 3, 7)
     """
 
-    def __init__(self, inputs: int, redshifts: np.ndarray, **shape: Any) -> None:
-        super().__init__(inputs, np.array([-1.0, 1.0]), **shape)
+    CALIBRATION = ("temperature",)
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"outputs": self.outputs}
 
     def uncalibrated(
         self, x: Tensor, noise: Tensor | None = None, trust: Tensor | None = None
-    ) -> Components:
-        logits = super().uncalibrated(x, noise, trust).logits
-        places = CLASS_SPACING * torch.arange(self.components, device=x.device, dtype=logits.dtype)
-        log_sigmas = torch.full_like(logits, _LOG_SIGMA)
-        return Components(logits, places[:, None].expand_as(logits), log_sigmas, False)
+    ) -> ClassLogits:
+        return ClassLogits(OUTPUT_GAIN * self.raw_outputs(x, noise, trust))
 
-    def calibrated(self, components: Components, calibration: Tensor) -> Components:
-        """The first number is the log of a temperature. The others have no use here."""
-        return components._replace(logits=components.logits * (-calibration[0]).exp())
-
-    def log_probabilities(self, x: Tensor, sizes: list[int]) -> Tensor:
-        """(groups, rows), of the members' mean, for groups of classes of these `sizes`."""
-        shares = self(x).logits.softmax(1).mean(0)
-        return torch.stack([group.sum(0) for group in shares.split(sizes)]).clamp(min=_LEAST).log()
+    def calibrated(self, prediction: ClassLogits, calibration: Tensor) -> ClassLogits:
+        return ClassLogits(prediction.logits * (-calibration[0]).exp())

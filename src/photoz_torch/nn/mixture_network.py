@@ -1,32 +1,21 @@
 """An ensemble of mixture-density networks as one module."""
 
 import math
-from collections.abc import Callable
-from copy import deepcopy
-from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch import Tensor
 
 from photoz_torch.blocks import exp
-from photoz_torch.errors import PhotozError
-
-# From the numbers of inputs and outputs to a module that maps (rows, inputs) to (rows, outputs).
-type NetworkFactory = Callable[[int, int], nn.Module]
+from photoz_torch.nn.ensemble import OUTPUT_GAIN, EnsembleNetwork, ResidualMembers
 
 _LOG_SIGMA_RANGE = (-7.0, 2.0)  # in units of the spread of the redshifts
 _HEADROOM = 2.0  # no mean lies further than this many spreads above the highest training redshift
 _WIDER_COPY = 0.3  # in log width
 _STRAIGHT = 1e-9  # a curvature that cannot be told from none
 
-# Adam moves every weight at the same pace. These gains make the first layer learn faster, the
-# outputs slower, and a row's means move together. Far fewer epochs then suffice.
-_INPUT_GAIN = 2.0
-_OUTPUT_GAIN = 0.3
-_SHARED_MEAN = 0.8
+_SHARED_MEAN = 0.8  # the share of a change that all means of a row make together, for speed
 
 
 class Components(NamedTuple):
@@ -77,60 +66,10 @@ class Components(NamedTuple):
         return (exp(log_weights) * (of_weights + of_gaussians)).sum(1)
 
 
-class ResidualMembers(nn.Module):
-    """Residual SiLU networks of one shape, computed in one batched product.
+class MixtureNetwork(EnsembleNetwork):
+    """An ensemble whose members each give p(z) as Gaussians: from inputs to `Components`.
 
-    Args:
-        sizes: The numbers of inputs, of units in each layer, and of outputs.
-        members: The number of networks.
-        silent_inputs: This many of the last inputs start with no weight.
-        generator: For the initial weights.
-    """
-
-    def __init__(
-        self, sizes: list[int], members: int, silent_inputs: int, generator: torch.Generator
-    ) -> None:
-        super().__init__()
-
-        def uniform(fan_in: int, *shape: int) -> Tensor:
-            return (2 * torch.rand(members, *shape, generator=generator) - 1) / math.sqrt(fan_in)
-
-        heard = sizes[0] - silent_inputs
-        weights, biases = [], []
-        for fan_in, fan_out in pairwise([heard, *sizes[1:]]):
-            weights.append(uniform(fan_in, fan_out, fan_in))
-            biases.append(uniform(fan_in, fan_out, 1))
-        weights[0] = nn.functional.pad(weights[0] / _INPUT_GAIN, (0, silent_inputs))
-        weights[-1], biases[-1] = 0.3 * weights[-1], torch.zeros_like(biases[-1])
-        self.weights, self.biases = nn.ParameterList(weights), nn.ParameterList(biases)
-
-    def forward(self, x: Tensor) -> Tensor:
-        """From (members, rows, inputs) to (members, rows, outputs)."""
-        first, *middle, last = zip(self.weights, self.biases, strict=True)
-        # Rows run along the last axis inside, so that sums over components vectorise.
-        in_place = not torch.is_grad_enabled()
-        x = silu(torch.baddbmm(first[1], _INPUT_GAIN * first[0], x.mT), in_place)
-        for weight, bias in middle:
-            x = silu(torch.baddbmm(bias, weight, x), in_place).add_(x)
-        with torch.autocast(x.device.type, enabled=False):  # a redshift needs more than 16 bits
-            return torch.baddbmm(last[1], last[0], x.to(last[0].dtype)).mT
-
-
-class SeparateMembers(nn.ModuleList):
-    """Any networks as the members, computed in turn."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.stack(
-            [member(rows) for member, rows in zip(self, x.contiguous(), strict=True)]
-        )
-
-
-class MixtureNetwork(nn.Module):
-    """From inputs to `Components`: the members, and what turns their outputs into Gaussians.
-
-    Means and widths are learned in ln(1 + z), in which photometric errors are about even. A last
-    input tells the members how much noise was added to a row, so that one network stands for a
-    whole range of regularisation.
+    Means and widths are learned in ln(1 + z), in which photometric errors are about even.
 
     Args:
         inputs: The number of inputs.
@@ -138,16 +77,9 @@ class MixtureNetwork(nn.Module):
             the target is taken as it is, and p(z) is not cut at 0.
         members: The number of networks.
         components: The Gaussians that each gives.
-        layers, hidden: The number and width of the built-in network's layers.
-        member: Makes a member in place of the built-in network: `member(inputs, outputs)` gives an
-            `nn.Module` from (rows, inputs) to (rows, outputs).
-        silent_inputs: In the built-in network, this many of the last inputs start with no weight.
-        takes_trust: Whether a further input says how far to trust spectra over simulated rows.
-        seed: Of the initial weights.
+        **options: `layers`, `hidden`, `member`, `seed` and the others of `EnsembleNetwork`.
 
     Attributes:
-        noise: The level of noise that is assumed where none is given.
-        trust: Likewise the trust, from 0 to 1, if that is an input.
         calibration: The log of a factor on all widths; its slope in the log width; and the shift of
             each mean, in widths.
         typical_log_sigma: The log width about which that slope turns.
@@ -157,15 +89,13 @@ class MixtureNetwork(nn.Module):
     (2, 3, 7)
     """
 
+    CALIBRATION = ("width_factor", "width_slope", "shift")
+
     gain: Tensor
     start: Tensor
     shared_mean: Tensor
-    scale: Tensor
     curvature: Tensor
     highest: Tensor
-    noise: Tensor
-    trust: Tensor | None
-    calibration: Tensor
     typical_log_sigma: Tensor
 
     def __init__(
@@ -174,33 +104,20 @@ class MixtureNetwork(nn.Module):
         redshifts: np.ndarray,
         members: int = 4,
         components: int = 12,
-        *,
-        layers: int = 4,
-        hidden: int = 64,
-        member: NetworkFactory | None = None,
-        silent_inputs: int = 0,
-        takes_trust: bool = False,
-        seed: int = 0,
+        **options: Any,
     ) -> None:
-        super().__init__()
-        self.members, self.components = members, components
+        super().__init__(inputs, 3 * components, members, **options)
         self.positive = bool(np.min(redshifts) >= 0)
-        self.body: nn.Module
-        self.register_buffer("trust", torch.zeros(()) if takes_trust else None)
-        conditions = 1 + takes_trust
-        if member is None:
-            sizes = [inputs + conditions, *[hidden] * layers, 3 * components]
-            generator = torch.Generator().manual_seed(seed)
-            self.body = ResidualMembers(sizes, members, silent_inputs + conditions, generator)
-        else:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(seed)
-                made = [member(inputs + conditions, 3 * components) for _ in range(members)]
-            if not all(isinstance(each, nn.Module) for each in made):
-                raise PhotozError("network(inputs, outputs) must return a torch.nn.Module")
-            self.body = SeparateMembers(made)
         for name, value in self._constants(np.asarray(redshifts, float)).items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
+
+    @property
+    def components(self) -> int:
+        return self.outputs // 3
+
+    def arguments(self) -> dict[str, Any]:
+        redshifts = [0 if self.positive else -1, 1]  # all but their sign is in the state
+        return super().arguments() | {"redshifts": redshifts, "components": self.components}
 
     def _constants(self, redshifts: np.ndarray) -> dict[str, np.ndarray | float]:
         target = np.log1p(redshifts) if self.positive else redshifts
@@ -208,14 +125,12 @@ class MixtureNetwork(nn.Module):
         means = np.quantile(target / scale, (np.arange(self.components) + 0.5) / self.components)
         ones = np.ones(self.components)
         return {
-            "gain": _OUTPUT_GAIN * np.hstack([ones, (1 - _SHARED_MEAN) * ones, ones])[:, None],
+            "gain": OUTPUT_GAIN * np.hstack([ones, (1 - _SHARED_MEAN) * ones, ones])[:, None],
             "start": np.hstack([0 * ones, means, -ones])[:, None],
-            "shared_mean": _OUTPUT_GAIN * _SHARED_MEAN,
+            "shared_mean": OUTPUT_GAIN * _SHARED_MEAN,
             "scale": scale,
             "curvature": 1.0 if self.positive else _STRAIGHT / scale,
             "highest": target.max() + _HEADROOM * scale,
-            "noise": 0.0,
-            "calibration": np.zeros(3),
             "typical_log_sigma": 0.0,
         }
 
@@ -223,16 +138,6 @@ class MixtureNetwork(nn.Module):
     def lower(self) -> float:
         """Where p(z) is cut off."""
         return 0.0 if self.positive else -math.inf
-
-    def resize_to(self, members: int) -> None:
-        """Keep this many members, evenly spaced. If that is more, they are copies."""
-        kept = [place * self.members // members for place in range(members)]
-        if isinstance(self.body, SeparateMembers):
-            self.body = SeparateMembers([deepcopy(self.body[place]) for place in kept])
-        else:
-            for parameter in self.body.parameters():
-                parameter.data, parameter.grad = parameter.data[kept], None
-        self.members = members
 
     def split_into(self, count: int) -> None:
         """Give the built-in network this many components, by copying some. p(z) hardly changes."""
@@ -246,7 +151,7 @@ class MixtureNetwork(nn.Module):
         self.start[:count, 0] -= origins.bincount()[origins].log()
         # Exact copies would learn alike for ever.
         self.start[2 * count :, 0] += _WIDER_COPY * (numbers // self.components)
-        self.components = count
+        self.outputs = 3 * count
 
     def make_room_for(self, redshifts: np.ndarray) -> None:
         """Allow means up to these redshifts, for fine-tuning."""
@@ -257,16 +162,7 @@ class MixtureNetwork(nn.Module):
     def uncalibrated(
         self, x: Tensor, noise: Tensor | None = None, trust: Tensor | None = None
     ) -> Components:
-        """As `forward`, but as the members were trained."""
-        x = x.expand(self.members, -1, -1)
-        conditions = [2 * (self.noise if noise is None else noise).sqrt()]
-        if self.trust is not None:
-            conditions.append(self.trust if trust is None else trust)
-        added = [condition.expand(x.shape[:2])[:, None] for condition in conditions]
-        raw = self.body(torch.cat([x.mT, *added], dim=1).mT).mT.to(x.dtype)
-        if raw.shape != (self.members, 3 * self.components, x.shape[1]):
-            got = tuple(raw.mT.shape[1:])
-            raise PhotozError(f"the network must give (rows, {3 * self.components}); got {got}")
+        raw = self.raw_outputs(x, noise, trust)
         logits, means, log_sigmas = torch.addcmul(self.start, self.gain, raw).chunk(3, dim=1)
         means = (means + self.shared_mean * raw[:, self.components, None]) * self.scale
         means = (means.abs() if self.positive else means).clamp(max=self.highest)
@@ -274,19 +170,10 @@ class MixtureNetwork(nn.Module):
         log_sigmas = log_sigmas.clamp(*_LOG_SIGMA_RANGE) + log_stretch + self.scale.log()
         return Components(logits, log_stretch.expm1() / self.curvature, log_sigmas, self.positive)
 
-    def calibrated(self, components: Components, calibration: Tensor) -> Components:
+    def calibrated(self, prediction: Components, calibration: Tensor) -> Components:
         log_factor, slope, shift = calibration
-        logits, means, log_sigmas, positive = components
+        logits, means, log_sigmas, positive = prediction
         relative_width = (log_sigmas - self.typical_log_sigma).clamp(-2, 2)
         means = means + shift * exp(log_sigmas)
         log_sigmas = log_sigmas + log_factor + slope * relative_width
         return Components(logits, means.abs() if positive else means, log_sigmas, positive)
-
-    def forward(self, x: Tensor, noise: Tensor | None = None) -> Components:
-        """Each member's p(z).
-
-        Args:
-            x: (rows, inputs), or (members, rows, inputs) to give each member its own rows.
-            noise: The level of the noise in the rows: one value, or one for each.
-        """
-        return self.calibrated(self.uncalibrated(x, noise), self.calibration)

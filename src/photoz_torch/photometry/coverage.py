@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from photoz_torch.blocks import map_blocks
-from photoz_torch.photometry.features import Features, combine
+from photoz_torch.photometry.features import Features, combine, content_key
 from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR, to_magnitude
 from photoz_torch.photometry.scaling import column_quantiles, robust_scaling
 
@@ -143,6 +143,9 @@ class Coverage:
 
     def outside(self, features: Features) -> np.ndarray:
         """Which rows are unlike the training set."""
+        return features.once(("outside", content_key(self)), lambda: self._outside(features))
+
+    def _outside(self, features: Features) -> np.ndarray:
         x = features.colors_and_mag
         outside = _past_range(x, x, self.low, self.high)
         extra = features.measurements.extra
@@ -163,6 +166,9 @@ class Coverage:
 
         One bad band is not enough: it spoils at most two colours.
         """
+        return features.once(("reach", content_key(self)), lambda: self._out_of_reach(features))
+
+    def _out_of_reach(self, features: Features) -> np.ndarray:
         if not features.recipe.bands:
             return np.zeros(len(features), bool)
         x = features.colors_and_mag

@@ -1,14 +1,19 @@
-"""Measurements, with their gaps and limits, as a network's inputs."""
+"""Measurements, with their gaps and limits, as a network's inputs.
+
+All the networks of a model share one `BandEncoding`, which does most of the work. Each has an
+`Encoding` of its own, which scales the result to suit its training rows. Tensors are
+(bands or inputs, N) on the rows' device, with NaN for a gap.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from photoz_torch.blocks import asinh, finite, greater, map_blocks
-from photoz_torch.photometry.features import Features, FeatureSet, combine
+from photoz_torch.photometry.features import Features, FeatureSet, Shift, content_key
 from photoz_torch.photometry.measurements import (
     LARGEST_MAG_ERROR,
     MAG_PER_LN,
@@ -42,18 +47,35 @@ def typical_noise(measurements: Measurements) -> np.ndarray:
     return np.where(noise > 0, noise, faintest / 5)
 
 
+class EncodedBands(NamedTuple):
+    """What a `BandEncoding` makes of some rows.
+
+    Attributes:
+        all_mags, all_errors: Those of every band, weak or not.
+        values: The features, with the gaps filled, in double precision.
+        errors: The errors of the bands that are not weak.
+        missing: 1 for each input of the features that is a gap, or weak.
+        lacks_error: 1 for a band that has a magnitude, but no error.
+        weak: The `WEAK_INPUTS` of each band.
+    """
+
+    all_mags: Tensor
+    all_errors: Tensor
+    values: Tensor
+    errors: Tensor
+    missing: Tensor
+    lacks_error: Tensor
+    weak: Tensor
+
+
 @dataclass(frozen=True)
-class Encoding:
-    """Turns measurements into numbers of order 1.
+class BandEncoding:
+    """Turns fluxes into asinh magnitudes, in which a negative flux is an ordinary value.
 
-    The main inputs are the features and the log errors, of asinh magnitudes in which a negative
-    flux is an ordinary value. They are scaled, compressed and decorrelated. Masks then say which
-    inputs and errors are missing.
-
-    A band is weak if it is undetected, or far noisier than the training set's. Among the main
-    inputs it would make wild colours, so there it is a gap. It has three inputs of its own, from
-    which a network learns what it adds to a gap. If it is too noisy to show even the object's
-    brightest flux, it is only a gap.
+    A band is weak if it is undetected, or far noisier than the training set's. Among the features
+    it would make wild colours, so there it is a gap. It has three inputs of its own, from which a
+    network learns what it adds to a gap. If it is too noisy to show even the object's brightest
+    flux, it is only a gap.
 
     Attributes:
         softening: (M,), each band's asinh softening where a row has no error or limit.
@@ -62,9 +84,6 @@ class Encoding:
         shallow_error: (M,), the flux error above which a band is weak unless it is well detected.
             In a deep survey, large magnitude errors are usual, and only this tells the two apart.
         typical_mags: (M,), each band's median, for filling gaps.
-        error_slots: The bands whose errors are inputs.
-        centre, scale: Of the features and the log errors.
-        whitening: The matrix that decorrelates them.
     """
 
     softening: np.ndarray
@@ -72,54 +91,31 @@ class Encoding:
     weak_error: np.ndarray
     shallow_error: np.ndarray
     typical_mags: np.ndarray
-    error_slots: list[int]
-    centre: np.ndarray
-    scale: np.ndarray
-    whitening: np.ndarray
 
     @classmethod
-    def fit(cls, features: Features, error_slots: list[int]) -> Self:
-        features = features[:: max(1, len(features) // _FIT_ROWS)]
-        measurements, slots = features.measurements, len(features.recipe.slots)
-        rows = MeasurementTensors.of(measurements)
-        # Each step needs those before it.
-        noise, start, later = typical_noise(measurements), np.full(slots, ZERO_POINT), np.empty(0)
-        encoding = cls(noise, 1.0, later, _SHALLOW * noise, start, error_slots, later, later, later)
-        mags, errors = (part.numpy().T.astype(float) for part in encoding._magnitudes(rows))
+    def fit(cls, features: Features, least_weak_error: float = _ALWAYS_PRECISE_MAG) -> Self:
+        measurements = _some_rows(features).measurements
+        noise = typical_noise(measurements)
+        start = np.full(len(noise), ZERO_POINT)
+        first = cls(noise, 1.0, np.empty(0), _SHALLOW * noise, start)
+        parts = first.magnitudes(MeasurementTensors.of(measurements))
+        mags, errors = (part.numpy().T.astype(float) for part in parts)
         mags[measurements.undetected] = errors[measurements.undetected] = np.nan
         (large_errors,) = column_quantiles(errors, [0.99])
-        weak_error = np.maximum(1.5 * large_errors, _ALWAYS_PRECISE_MAG)
-        typical_mags = start + robust_scaling(mags)[0]
-        encoding = replace(encoding, weak_error=weak_error, typical_mags=typical_mags)
+        weak_error = np.maximum(1.5 * large_errors, least_weak_error)
+        return replace(first, weak_error=weak_error, typical_mags=start + robust_scaling(mags)[0])
 
-        seen, seen_errors = (_without(part, rows.undetected) for part in encoding._magnitudes(rows))
-        unscaled = encoding._unscaled(_filled(seen), seen_errors, rows.extra, features.feature_set)
-        centre, scale = robust_scaling(unscaled.numpy().T)
-        of_bands = [term.first < slots for term in features.feature_set.terms.values()]
-        scale[np.array(of_bands + [True] * len(error_slots)) & (scale < _ROUNDING)] = 1
-        encoding = replace(encoding, centre=centre, scale=scale)
-        # Errors follow magnitudes closely. What is left over says how large a galaxy is, and
-        # whitening brings it out.
-        squashed = encoding._squashed(unscaled).numpy()
-        variance, axes = np.linalg.eigh(np.atleast_2d(np.cov(squashed)))
-        return replace(encoding, whitening=axes / np.sqrt(variance + _WHITENING_FLOOR) @ axes.T)
-
-    def shifted(self, inputs: np.ndarray, feature_set: FeatureSet) -> Self:
-        """The encoding that gives the same once these (1, inputs) offsets are added to the rows."""
-        offsets = inputs[0, : len(self.softening)]
-        of_features, gain = combine(inputs, feature_set.terms)[0], np.exp(-offsets / MAG_PER_LN)
+    def shifted(self, shift: Shift) -> Self:
+        gain = np.exp(-shift.slots / MAG_PER_LN)
         return replace(
             self,
             softening=self.softening * gain,
             shallow_error=self.shallow_error * gain,
-            typical_mags=self.typical_mags + offsets,
-            centre=self.centre + np.pad(of_features, (0, len(self.error_slots))),
+            typical_mags=self.typical_mags + shift.slots,
         )
 
-    # From here on, all is (bands or inputs, N) on the rows' device, with NaN for a gap.
-
-    def softened(self, rows: MeasurementTensors) -> tuple[Tensor, Tensor]:
-        """The fluxes whose logarithms are the asinh magnitudes, and the errors of those.
+    def magnitudes(self, rows: MeasurementTensors) -> tuple[Tensor, Tensor]:
+        """Each magnitude less its band's typical one, and its error.
 
         A non-detection has a flux of 0, and so gets the magnitude of its limit.
         """
@@ -134,60 +130,130 @@ class Encoding:
         too_noisy = greater(rows.error, torch.maximum(_column(self.shallow_error, flux), brightest))
         flux = _without(flux, torch.maximum(1 - greater(flux, 0), too_noisy))
         errors = MAG_PER_LN * rows.error / flux
-        return flux, _without(errors, greater(errors, LARGEST_MAG_ERROR))
+        mags = -MAG_PER_LN * (flux / _column(to_flux(self.typical_mags), flux)).log_()
+        return mags, _without(errors, greater(errors, LARGEST_MAG_ERROR))
 
-    def _magnitudes(self, rows: MeasurementTensors) -> tuple[Tensor, Tensor]:
-        """Each magnitude less its band's typical one, and its error."""
-        flux, errors = self.softened(rows)
-        return -MAG_PER_LN * (flux / _column(to_flux(self.typical_mags), flux)).log_(), errors
-
-    def _unscaled(
-        self, mags: Tensor, errors: Tensor, extra: Tensor, feature_set: FeatureSet
-    ) -> Tensor:
-        """The features and the log errors, in double precision."""
+    def values(self, mags: Tensor, extra: Tensor, feature_set: FeatureSet) -> Tensor:
+        """The features, from the result of `magnitudes`."""
         inputs = [*(mags + _column(self.typical_mags, extra)), *extra]
         values = []
         for first, second in feature_set.terms.values():
             values.append(inputs[first] if second is None else inputs[first] - inputs[second])
-        return torch.cat([torch.stack(values), _of_slots(errors, self.error_slots).log_()])
+        return torch.stack(values)
 
-    def _squashed(self, unscaled: Tensor) -> Tensor:
-        """With 0 in the gaps."""
-        centre, scale = _column(self.centre, unscaled), _column(self.scale, unscaled)
-        scaled = ((unscaled - centre) / (_SQUASH * scale)).float().nan_to_num_(0)
-        return asinh(scaled).mul_(_SQUASH)
+    def __call__(self, rows: MeasurementTensors, feature_set: FeatureSet) -> EncodedBands:
+        def on_block(*parts: Tensor) -> EncodedBands:
+            return self._encoded(MeasurementTensors(*parts), feature_set)
 
-    def __call__(self, rows: MeasurementTensors, feature_set: FeatureSet) -> Tensor:
-        """The (inputs, N) matrix, in single precision."""
+        size = _BLOCK_VALUES // (len(rows.flux) + len(rows.extra))
+        return EncodedBands(*map_blocks(on_block, rows, size))
 
-        def on_block(*parts: Tensor) -> list[Tensor]:
-            return [self._encoded(MeasurementTensors(*parts), feature_set)]
+    def of_features(self, features: Features, device: torch.device) -> EncodedBands:
+        """Computed once, however many networks ask."""
 
-        return map_blocks(on_block, rows, _BLOCK_VALUES // (len(rows.flux) + len(rows.extra)))[0]
+        def encode() -> EncodedBands:
+            return self(MeasurementTensors.of(features.measurements, device), features.feature_set)
 
-    def has_gaps(self, x: Tensor) -> Tensor:
-        """Which of these encoded rows lack an input or an error, or have a weak band."""
-        return x[len(self.centre) :].amax(0) > 0
+        return features.once(("bands", content_key(self), device), encode)
 
-    def _encoded(self, rows: MeasurementTensors, feature_set: FeatureSet) -> Tensor:
-        all_mags, all_errors = self._magnitudes(rows)
+    def _encoded(self, rows: MeasurementTensors, feature_set: FeatureSet) -> EncodedBands:
+        all_mags, all_errors = self.magnitudes(rows)
         is_noisy = greater(all_errors, _column(self.weak_error, all_errors))
         is_shallow = greater(rows.error, _column(self.shallow_error, all_errors))
         is_noisy.clamp_(min=is_shallow * greater(all_errors, _WELL_DETECTED_MAG))
         weak = torch.maximum(rows.undetected * finite(all_mags), is_noisy)
         mags, errors = _without(all_mags, weak), _without(all_errors, weak)
-        filled = _filled(mags)
-        squashed = self._squashed(self._unscaled(filled, errors, rows.extra, feature_set))
-        whitened = squashed.new_tensor(self.whitening) @ squashed
-        has_mag, used = finite(mags), feature_set.used_inputs
-        missing = 1 - _of_slots(torch.cat([has_mag, finite(rows.extra).float()]), used)
-        no_error = _of_slots(has_mag * (1 - finite(errors)), self.error_slots)
+        filled, has_mag, used = _filled(mags), finite(mags), feature_set.used_inputs
 
         # Of a weak band: how much fainter it is than its neighbour suggests, and its precision.
         weak = weak * _column(np.isin(np.arange(len(weak)), used), weak)
         deficit = weak * asinh((all_mags - filled).nan_to_num_(0))
         precision = weak * (1 - all_errors).nan_to_num_(0)
-        return torch.cat([whitened, missing, no_error, weak, deficit, precision])
+        return EncodedBands(
+            all_mags=all_mags,
+            all_errors=all_errors,
+            values=self.values(filled, rows.extra, feature_set),
+            errors=errors,
+            missing=1 - _of_slots(torch.cat([has_mag, finite(rows.extra).float()]), used),
+            lacks_error=has_mag * (1 - finite(errors)),
+            weak=torch.cat([weak, deficit, precision]),
+        )
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Turns measurements into one network's inputs, which are of order 1.
+
+    The main inputs are the features and the log errors: scaled, compressed and decorrelated. Masks
+    then say which inputs and errors are missing, and the weak bands' own inputs come last.
+
+    Attributes:
+        bands: The first step.
+        error_slots: The bands whose errors are inputs.
+        centre, scale: Of the features and the log errors.
+        whitening: The matrix that decorrelates them.
+    """
+
+    bands: BandEncoding
+    error_slots: list[int]
+    centre: np.ndarray
+    scale: np.ndarray
+    whitening: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, features: Features, error_slots: list[int], bands: BandEncoding | None = None
+    ) -> Self:
+        bands, feature_set = bands or BandEncoding.fit(features), features.feature_set
+        rows = MeasurementTensors.of(_some_rows(features).measurements)
+        mags, errors = (_without(part, rows.undetected) for part in bands.magnitudes(rows))
+        values = bands.values(_filled(mags), rows.extra, feature_set)
+        unscaled = torch.cat([values, _of_slots(errors, error_slots).log_()])
+        centre, scale = robust_scaling(unscaled.numpy().T)
+        of_bands = [term.first < len(mags) for term in feature_set.terms.values()]
+        scale[np.array(of_bands + [True] * len(error_slots)) & (scale < _ROUNDING)] = 1
+
+        # Errors follow magnitudes closely. What is left over says how large a galaxy is, and
+        # whitening brings it out.
+        squashed = _squashed(unscaled, centre, scale).numpy()
+        variance, axes = np.linalg.eigh(np.atleast_2d(np.cov(squashed)))
+        whitening = axes / np.sqrt(variance + _WHITENING_FLOOR) @ axes.T
+        return cls(bands, error_slots, centre, scale, whitening)
+
+    def shifted(self, shift: Shift) -> Self:
+        centre = self.centre + np.pad(shift.features, (0, len(self.error_slots)))
+        return replace(self, bands=self.bands.shifted(shift), centre=centre)
+
+    def __call__(self, rows: MeasurementTensors, feature_set: FeatureSet) -> Tensor:
+        """The (inputs, N) matrix, in single precision."""
+        return self.scaled(self.bands(rows, feature_set))
+
+    def scaled(self, bands: EncodedBands) -> Tensor:
+        """The same, from the result of the first step."""
+
+        def on_block(values: Tensor, errors: Tensor) -> list[Tensor]:
+            unscaled = torch.cat([values, _of_slots(errors, self.error_slots).log_()])
+            squashed = _squashed(unscaled, self.centre, self.scale)
+            return [squashed.new_tensor(self.whitening) @ squashed]
+
+        size = 2 * _BLOCK_VALUES // len(self.centre)
+        (main,) = map_blocks(on_block, [bands.values, bands.errors], size)
+        lacks_error = _of_slots(bands.lacks_error, self.error_slots)
+        return torch.cat([main, bands.missing, lacks_error, bands.weak])
+
+    def has_gaps(self, x: Tensor) -> Tensor:
+        """Which of these encoded rows lack an input or an error, or have a weak band."""
+        return x[len(self.centre) :].amax(0) > 0
+
+
+def _some_rows(features: Features) -> Features:
+    return features[:: max(1, len(features) // _FIT_ROWS)]
+
+
+def _squashed(unscaled: Tensor, centre: np.ndarray, scale: np.ndarray) -> Tensor:
+    """With 0 in the gaps."""
+    scaled = (unscaled - _column(centre, unscaled)) / (_SQUASH * _column(scale, unscaled))
+    return asinh(scaled.float().nan_to_num_(0)).mul_(_SQUASH)
 
 
 def _column(values: np.ndarray, like: Tensor) -> Tensor:

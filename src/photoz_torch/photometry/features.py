@@ -1,13 +1,12 @@
 """From measurements to the colours and magnitudes that a model takes."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
 from sklearn.utils import check_array
 
 from photoz_torch.errors import PhotozError, check_choice
@@ -20,7 +19,6 @@ from photoz_torch.photometry.measurements import (
 )
 from photoz_torch.photometry.reading import read_measurements
 from photoz_torch.photometry.recipe import Photometry, Slot
-from photoz_torch.photometry.tensors import MeasurementTensors
 
 
 class Term(NamedTuple):
@@ -28,6 +26,14 @@ class Term(NamedTuple):
 
     first: int
     second: int | None = None
+
+
+class Shift(NamedTuple):
+    """What other zero points add to each magnitude, each feature and each of `colors_and_mag`."""
+
+    slots: np.ndarray
+    features: np.ndarray
+    colors_and_mag: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -116,11 +122,12 @@ class FeatureSet:
         change = (rows - typical_inputs @ to_coverage) @ np.linalg.pinv(to_coverage)
         return typical + change @ to_features
 
-    def input_offsets(self, band_offsets: np.ndarray) -> np.ndarray:
-        """(1, inputs): what an offset in each band adds to the magnitudes and extra columns."""
+    def shift(self, band_offsets: np.ndarray) -> Shift:
+        """What an offset in each band's magnitudes does to all that is made of them."""
         recipe = self.recipe
-        of_slots = [band_offsets[recipe.bands.index(slot.band)] for slot in recipe.slots]
-        return np.array([[*of_slots, *np.zeros(len(recipe.extra))]])
+        slots = np.array([band_offsets[recipe.bands.index(slot.band)] for slot in recipe.slots])
+        inputs = np.pad(slots, (0, len(recipe.extra)))[None]
+        return Shift(slots, combine(inputs, self.terms)[0], combine(inputs, self.coverage_terms)[0])
 
     @cached_property
     def used_inputs(self) -> list[int]:
@@ -214,17 +221,17 @@ class Features:
     def _results(self) -> dict[Hashable, Any]:
         return {}
 
-    def once(self, function: Callable[[Self], np.ndarray]) -> np.ndarray:
-        """`function(self)`, which is kept for the next caller and so must not be changed."""
-        if function not in self._results:
-            self._results[function] = function(self)
-        return self._results[function]
+    def once[Result](self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """`compute()`, kept for the next caller with this `key`. So it must not be changed."""
+        if key not in self._results:
+            self._results[key] = compute()
+        return self._results[key]
 
-    def tensors(self, device: torch.device) -> MeasurementTensors:
-        """The measurements on a device, to which they go once for all the models that ask."""
-        if device not in self._results:
-            self._results[device] = MeasurementTensors.of(self.measurements, device)
-        return self._results[device]
+    def has_inputs(self, gaps_allowed: bool) -> np.ndarray:
+        """Which rows have every feature or, where gaps are allowed, any magnitude."""
+        if not gaps_allowed:
+            return np.isfinite(self.values).all(1)
+        return np.isfinite(self.mags if self.recipe.bands else self.inputs).any(1)
 
     def slots_with_errors(self) -> list[int]:
         """The magnitudes that the features use, and that some row has an error for."""
@@ -247,7 +254,7 @@ class Features:
 
     def fingerprints(self) -> np.ndarray:
         """A 64-bit hash of each row's magnitudes, to recognise an object that turns up again."""
-        return self.once(Features._fingerprints).copy()
+        return self.once("fingerprints", self._fingerprints).copy()
 
     def _fingerprints(self) -> np.ndarray:
         hashes = np.zeros(len(self), np.uint64)
@@ -257,6 +264,11 @@ class Features:
             hashes = (hashes ^ rounded.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
             hashes ^= hashes >> np.uint64(29)
         return hashes
+
+
+def content_key(record: Any) -> bytes:
+    """A key for `Features.once`, which equal copies of a dataclass of numbers share."""
+    return b"".join(np.asarray(getattr(record, field.name)).tobytes() for field in fields(record))
 
 
 def read_features(table: Any, recipe: Photometry) -> Features:

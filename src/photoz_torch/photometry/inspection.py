@@ -81,7 +81,7 @@ class Inspector:
         return Inspection(
             Census.take(features, table, recipe),
             Subsample.take(features, table, recipe),
-            int(features.once(coverage.out_of_reach).sum()) if coverage else 0,
+            int(coverage.out_of_reach(features).sum()) if coverage else 0,
             count_shared(features, self.reader.fingerprints),
         )
 

@@ -4,12 +4,11 @@ from photoz_torch.training.data import Batch, FullBatchData, PhotometryData
 from photoz_torch.training.ensemble import EnsembleModule
 from photoz_torch.training.evidence import ClassifierModule, RegressorModule
 from photoz_torch.training.fine_tuning import FineTuningModule
-from photoz_torch.training.supplements import DimmedData, SimulatedData
+from photoz_torch.training.simulated import SimulatedData
 
 __all__ = [
     "Batch",
     "ClassifierModule",
-    "DimmedData",
     "EnsembleModule",
     "FineTuningModule",
     "FullBatchData",

@@ -1,11 +1,13 @@
 """Scoring the ensemble on held-out rows, and recalibrating its p(z) there."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from photoz_torch.nn.class_network import ClassNetwork
+from photoz_torch.nn.ensemble import EnsembleNetwork
 from photoz_torch.nn.mixture_network import Components, MixtureNetwork
 from photoz_torch.training.data import Batch
 
@@ -36,50 +38,74 @@ def for_members(values: Tensor, members: int) -> Tensor:
 
 
 def team_losses(
-    network: MixtureNetwork, components: Components, z: Tensor, alone: bool = False
+    network: EnsembleNetwork, prediction: Any, z: Tensor, alone: bool = False
 ) -> Tensor:
-    """-log p(z) of each team's rows: under its members' mean p(z), or for each member `alone`."""
-    log_p = components.log_prob(for_members(z, network.members)).unflatten(0, (len(z), -1))
+    """-log p of each team's rows: under its members' mean, or for each member `alone`."""
+    log_p = prediction.log_prob(for_members(z, network.members)).unflatten(0, (len(z), -1))
     if not alone:
         log_p = log_p.logsumexp(1, keepdim=True) - math.log(log_p.shape[1])
     return -log_p.logaddexp((_STRAY_SHARE / network.scale).log()).mean(1)
 
 
-def predict_held_out(network: MixtureNetwork, batch: Batch) -> Components:
+def predict_held_out(network: EnsembleNetwork, batch: Batch) -> Any:
     return network.uncalibrated(for_members(batch.x, network.members), batch.noise, batch.trust)
 
 
-def held_out_losses(network: MixtureNetwork, batch: Batch) -> Tensor:
+def held_out_losses(network: EnsembleNetwork, batch: Batch) -> Tensor:
     """Each held-out row's loss, times its weight as a multiple of the mean weight."""
     assert batch.weight is not None
-    components = network.calibrated(predict_held_out(network, batch), network.calibration)
-    return team_losses(network, components, batch.z) * batch.weight / batch.weight.mean()
+    prediction = network.calibrated(predict_held_out(network, batch), network.calibration)
+    return team_losses(network, prediction, batch.z) * batch.weight / batch.weight.mean()
 
 
-def recalibrate(network: MixtureNetwork, batch: Batch, members: int) -> None:
-    """Set the network's calibration so that held-out rows are likely, and have a flat PIT.
+def recalibrate(network: EnsembleNetwork, batch: Batch, members: int) -> None:
+    """Set the network's calibration so that held-out rows are likely."""
+    assert batch.weight is not None
+    weight = batch.weight * batch.weight.sum() / batch.weight.square().sum()  # effective rows
+    with torch.no_grad():
+        prediction = predict_held_out(network, batch)
+
+    def log_loss(trial: Any) -> Tensor:
+        return (weight * team_losses(network, trial, batch.z)).sum()
+
+    if isinstance(network, MixtureNetwork):
+        calibration = _for_flat_pit(network, prediction, batch.z, weight, members)
+    else:
+        calibration = _minimise(log_loss, network, prediction)
+    network.calibration.copy_(calibration)
+
+
+def _for_flat_pit(
+    network: MixtureNetwork, components: Components, z: Tensor, weight: Tensor, members: int
+) -> Tensor:
+    """The calibration of p(z), which must also give a flat PIT.
 
     An average of members is wider than each, and nearer the truth, so the right calibration depends
     on how many are averaged. Only a team has held a row out. So it is fitted for single members and
     for teams, and carried on to all the `members` along a line in 1 / members.
     """
-    with torch.no_grad():
-        components = predict_held_out(network, batch)
     if not network.calibration.any():
         typical = (components.logits.softmax(1) * components.log_sigmas).sum(1).mean()
         network.typical_log_sigma.copy_(typical)
-    calibration = _fit(network, components, batch, alone=False)
-    team = network.members // len(batch.z)
-    if 1 < team < members and not isinstance(network, ClassNetwork):
-        in_other_teams = 1 - (members / len(batch.z) - 1) / (members - 1)
+
+    def fit(alone: bool) -> Tensor:
+        def cost(trial: Components) -> Tensor:
+            log_loss = (weight * team_losses(network, trial, z, alone)).sum()
+            return _LIKELIHOOD_WEIGHT * log_loss + _unevenness(trial, z, weight, alone)
+
+        return _minimise(cost, network, components)
+
+    calibration, team = fit(alone=False), network.members // len(z)
+    if 1 < team < members:
+        in_other_teams = 1 - (members / len(z) - 1) / (members - 1)
         gain = (1 - 1 / members) * (1 + _BETWEEN_TEAMS * in_other_teams)
         further = gain / (1 - 1 / team) - 1
-        change = calibration - _fit(network, components, batch, alone=True)
+        change = calibration - fit(alone=True)
         # It is the variance that follows that line, not the log of the width.
         variance_ratio = 1 + further * (1 - (-2 * change[0]).exp())
         calibration[0] += variance_ratio.clamp(min=_LEAST_VARIANCE_RATIO).log() / 2
         calibration[1:] += further * change[1:]
-    network.calibration.copy_(calibration)
+    return calibration
 
 
 def _unevenness(components: Components, z: Tensor, weight: Tensor, alone: bool) -> Tensor:
@@ -92,21 +118,16 @@ def _unevenness(components: Components, z: Tensor, weight: Tensor, alone: bool) 
     return sums @ sums / weight.sum()
 
 
-def _fit(network: MixtureNetwork, components: Components, batch: Batch, alone: bool) -> Tensor:
-    assert batch.weight is not None
-    # Unequal weights count as fewer rows.
-    weight = batch.weight * batch.weight.sum() / batch.weight.square().sum()
-    widths = network.calibration.new_tensor(_PRIOR_WIDTHS)
+def _minimise(cost: Callable[[Any], Tensor], network: EnsembleNetwork, prediction: Any) -> Tensor:
+    """The calibration with the least `cost`, under a Gaussian prior about the present one."""
+    widths = network.calibration.new_tensor(_PRIOR_WIDTHS[: len(network.calibration)])
     step = torch.zeros_like(widths, requires_grad=True)
     optimizer = torch.optim.LBFGS([step], max_iter=10, line_search_fn="strong_wolfe")
 
     def closure() -> Tensor:
         optimizer.zero_grad()
-        trial = network.calibrated(components, network.calibration + widths * step)
-        loss = (weight * team_losses(network, trial, batch.z, alone)).sum()
-        if not isinstance(network, ClassNetwork):  # classes have no PIT
-            loss = _LIKELIHOOD_WEIGHT * loss + _unevenness(trial, batch.z, weight, alone)
-        loss = loss + step @ step / 2
+        trial = network.calibrated(prediction, network.calibration + widths * step)
+        loss = cost(trial) + step @ step / 2
         loss.backward()
         return loss.detach()
 

@@ -98,7 +98,7 @@ class Batch(NamedTuple):
     trust: Tensor | None = None
 
 
-class Shown(NamedTuple):
+class EpochRows(NamedTuple):
     """The rows of one epoch: their inputs, (rows, inputs), and the rest, each (rows,)."""
 
     x: Tensor
@@ -107,7 +107,7 @@ class Shown(NamedTuple):
     trust: Tensor
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Shown]) -> Shown:
+    def concatenate(cls, parts: Sequence[EpochRows]) -> EpochRows:
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
@@ -124,7 +124,7 @@ class PhotometryData(LightningDataModule):
 
     Args:
         features: The rows, from `read_features` or a model's `features`. Each needs some band.
-        z: Their redshifts, all valid.
+        z: Their redshifts, all valid; or, for a `ClassNetwork`, their classes' numbers.
         weight: Rows are drawn in proportion to this.
         members: The number of networks.
         batch_size: The rows that each sees in a step, over all processes.
@@ -164,7 +164,7 @@ class PhotometryData(LightningDataModule):
         self.weight = np.ones(len(features)) if weight is None else np.asarray(weight, float)
         self.members, self.noise_levels, self.seed = members, np.array(noise_levels, float), seed
         self.encoding = encoding or Encoding.fit(features, features.slots_with_errors())
-        self.augmenter = Augmenter.of(features, self.encoding.softening, optional_errors)
+        self.augmenter = Augmenter.of(features, self.encoding.bands.softening, optional_errors)
         self.inputs = self.encode(features[:1]).shape[1]
         self.device = torch.device("cpu")
         self._on_device: dict[str, Any] = {}
@@ -220,17 +220,19 @@ class PhotometryData(LightningDataModule):
         shares = np.maximum(shares / shares.sum(), _LEAST_SHARE)
         return shares / shares.sum()
 
-    def _shown(self, rows: MeasurementTensors, z: Tensor, levels: Tensor, draws: Draws) -> Shown:
+    def _shown(
+        self, rows: MeasurementTensors, z: Tensor, levels: Tensor, draws: Draws
+    ) -> EpochRows:
         """Any rows with these levels of noise, and with new gaps and limits."""
         x = self.encoding(self.augmenter(rows, levels, draws), self.features.feature_set)
-        return Shown(x.T.contiguous(), z, levels, torch.full_like(z, self.trust))
+        return EpochRows(x.T.contiguous(), z, levels, torch.full_like(z, self.trust))
 
     def _spectra(self) -> tuple[MeasurementTensors, Tensor, Tensor]:
         """The rows, their redshifts, and the running total of each team's weights."""
         totals = torch.from_numpy(self.training_weights).cumsum(1)
         return MeasurementTensors.of(self.features.measurements), self.z, totals
 
-    def _rows_of_epoch(self, draws: Draws, shares: np.ndarray) -> tuple[Shown, Tensor]:
+    def _rows_of_epoch(self, draws: Draws, shares: np.ndarray) -> tuple[EpochRows, Tensor]:
         """The rows, and (members, visits): the order in which each member meets them."""
         levels = draws.choice(self.noise_levels, len(self.features), shares)
         rows, z, all_totals = self._tensors("spectra", self._spectra)
@@ -253,7 +255,7 @@ class PhotometryData(LightningDataModule):
             rank, processes = self.trainer.global_rank, self.trainer.world_size
         if order.shape[1] // self.steps < processes:
             raise PhotozError(f"a batch has too few rows to share among {processes} processes")
-        # A few rows come twice, so that all batches have one size and a GPU can replay a step.
+        # A few rows come twice, so that all batches have one size.
         order = torch.cat([order, order[:, : -order.shape[1] % self.steps]], 1)
         for batch in order.chunk(self.steps, dim=1):
             batch = batch[:, rank::processes]

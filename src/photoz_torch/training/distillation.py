@@ -1,9 +1,7 @@
 """Teaching one network, the student, to give the p(z) of a whole ensemble for ordinary rows."""
 
-import logging
 import math
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,12 +20,9 @@ from photoz_torch.photometry import Features
 from photoz_torch.photometry.augmentation import misstate_errors
 from photoz_torch.photometry.encoding import Encoding
 from photoz_torch.photometry.tensors import MeasurementTensors
-from photoz_torch.training import trainer
 from photoz_torch.training.ensemble import EnsembleModule
 
-log = logging.getLogger(__name__)
-
-_EPOCHS, _STEPS_AN_EPOCH, _BATCH_SIZE, _LEARNING_RATE = 10, 100, 512, 0.01
+EPOCHS, _STEPS_AN_EPOCH, _BATCH_SIZE, _LEARNING_RATE = 10, 100, 512, 0.01
 _MANY_ROWS = 100_000  # with more, the ensemble has learned more, and the student gets more steps
 _VISITS = 10  # of each row, on average: the ensemble's answers cost more than the student's steps
 _POINTS = 8  # the redshifts at which a row's two p(z) are compared
@@ -115,7 +110,7 @@ class TransferData(LightningDataModule):
         return [z, pdf.pdf(z).log()]
 
     def setup(self, stage: str) -> None:
-        each = math.ceil(_EPOCHS * self.steps * _BATCH_SIZE / _VISITS / len(self.taught))
+        each = math.ceil(EPOCHS * self.steps * _BATCH_SIZE / _VISITS / len(self.taught))
         rows = []
         for taught in self.taught:
             rows.append(taught[:, torch.arange(each, device=taught.device) % taught.shape[1]])
@@ -136,7 +131,7 @@ class TransferData(LightningDataModule):
     def train_dataloader(self) -> TransferData:
         return self
 
-    def mismatch(self, student: MixtureNetwork, x: Tensor) -> float:
+    def cde_cost(self, student: MixtureNetwork, x: Tensor) -> float:
         """The share of the CDE loss that the student gives up on x, if the ensemble is right.
 
         That is the integral of the squared difference of their p(z), over that of the ensemble's
@@ -171,15 +166,3 @@ class DistillationModule(EnsembleModule):
         divergence = exp(capped) * (1 + log_ratio - capped) - 1 - log_ratio
         weight = exp(log_p / 2)
         return (weight * divergence).sum() / weight.sum()
-
-
-def distil(data: TransferData) -> tuple[MixtureNetwork, float]:
-    """A student, and its mismatch on the sample where that is largest."""
-    log.info("teaching one network to give the ensemble's p(z)")
-    student, device = deepcopy(data.ensemble), data.draws.device
-    student.resize_to(1)  # the first member knows most of the answer already
-    student.split_into(data.components)
-    made = trainer.make_trainer({"limit_val_batches": 0}, device, _EPOCHS)
-    trainer.fit(made, DistillationModule(student.train()), data)
-    student.to(device).eval()
-    return student, max(data.mismatch(student, x) for x in data.checked)

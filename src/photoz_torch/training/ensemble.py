@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch.callbacks import Timer
-from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from photoz_torch.errors import PhotozError
-from photoz_torch.nn.mixture_network import MixtureNetwork, ResidualMembers
+from photoz_torch.nn.ensemble import EnsembleNetwork
+from photoz_torch.nn.mixture_network import MixtureNetwork
 from photoz_torch.pdf import Mixture, as_mixture
 from photoz_torch.training import calibration
 from photoz_torch.training.calibration import for_members, with_teams
 from photoz_torch.training.data import Batch
 from photoz_torch.training.history import RecordedModule
-from photoz_torch.training.replay import ReplayedLoss
 
 LEARNING_RATE = 0.03
 _WARM_UP = 0.1  # of the run; then the learning rate falls linearly to zero
@@ -30,7 +28,7 @@ _TOTAL_DECAY = 1.5
 
 
 class EnsembleModule(RecordedModule):
-    """Trains a `MixtureNetwork` by maximum likelihood, with AdamW.
+    """Trains a `MixtureNetwork`, or a `ClassNetwork`, by maximum likelihood, with AdamW.
 
     It logs `loss` and `val_loss`, both as -log p(z), and the `noise` that validates best. The
     learning rate falls to zero at the trainer's limit, be that in epochs, steps or time. After the
@@ -45,15 +43,13 @@ class EnsembleModule(RecordedModule):
     Attributes:
         validation_losses: The latest loss on each validation loader; `val_loss` is the least.
         seed: If set, each epoch seeds torch, so that dropout is the same in a resumed fit.
-        replayable: Whether a GPU may replay `batch_loss` as a CUDA graph.
     """
 
     state_names = (*RecordedModule.state_names, "validation_losses", "weight_decay")
-    replayable = True
 
     def __init__(
         self,
-        network: MixtureNetwork,
+        network: EnsembleNetwork,
         learning_rate: float = LEARNING_RATE,
         weight_decay: float | None = None,
         pace: float = 1.0,
@@ -64,12 +60,12 @@ class EnsembleModule(RecordedModule):
         self.validation_losses: list[float] = []
         self.seed: int | None = None
         self._losses: list[Tensor] = []
-        self._replayed: ReplayedLoss | None = None
         self._validation_sums: dict[int, list[Tensor]] = defaultdict(list)
         self._validation_noise: dict[int, float] = {}
 
     def forward(self, x: Tensor) -> Mixture:
         """The ensemble's p(z), for inputs of the shape (rows, inputs)."""
+        assert isinstance(self.network, MixtureNetwork)
         return as_mixture(self.network, x.T)
 
     def predict_step(self, batch: Tensor | Sequence[Tensor]) -> Mixture:
@@ -81,35 +77,14 @@ class EnsembleModule(RecordedModule):
         members = self.network.members
         x, z, weight, noise, trust = with_teams(Batch(*batch))
         assert weight is not None
-        components = self.network.uncalibrated(for_members(x, members), noise, trust)
-        log_p = components.log_prob(for_members(z, members))
+        prediction = self.network.uncalibrated(for_members(x, members), noise, trust)
+        log_p = prediction.log_prob(for_members(z, members))
         return -(log_p * for_members(weight, members)).mean()
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
-        if self._replayed is None and self._can_replay():
-            self._replayed = ReplayedLoss(self.batch_loss, self.network, batch)
-        loss = (self._replayed or self.batch_loss)(batch)
+        loss = self.batch_loss(batch)
         self._losses.append(loss.detach())  # logging each step would cost a tenth of the time
         return loss
-
-    def _can_replay(self) -> bool:
-        """Only the plain case: code of the user's own may do what a CUDA graph cannot hold."""
-        if not self.replayable or self.device != torch.device("cuda", 0):
-            return False
-        trainer = self.trainer
-        return (
-            type(self).__module__.startswith("photoz_torch.")
-            and isinstance(self.network.body, ResidualMembers)
-            and not isinstance(trainer.train_dataloader, DataLoader)
-            and isinstance(trainer.strategy, SingleDeviceStrategy)
-            and trainer.accumulate_grad_batches == 1
-            and trainer.precision == "32-true"
-            and not torch.is_anomaly_enabled()
-            and not torch.are_deterministic_algorithms_enabled()
-        )
-
-    def on_train_end(self) -> None:
-        self._replayed = None
 
     def on_train_epoch_start(self) -> None:
         if self.seed is not None:

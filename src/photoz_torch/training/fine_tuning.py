@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from photoz_torch.draws import Draws
-from photoz_torch.nn.mixture_network import MixtureNetwork
+from photoz_torch.nn.ensemble import EnsembleNetwork
 from photoz_torch.training import calibration
 from photoz_torch.training.data import Batch
 from photoz_torch.training.ensemble import LEARNING_RATE, EnsembleModule
 
 _MOST_REHEARSAL = 3000  # the old model's answers weigh as much as its rows, up to this many
 _FULL_PACE_ROWS = 1000  # with fewer new rows than about this, the learning rate is lower
-_LEAST_ROWS = 10  # held out; fewer can vouch for no change
+_LEAST_ROWS = 10  # held out; fewer cannot show that a change helps
 _CLEAR_GAIN = 4.0  # nats
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 
@@ -38,11 +38,9 @@ class FineTuningModule(EnsembleModule):
         kept_share: How much of the change `calibrate` has kept.
     """
 
-    replayable = False  # each step seeds a generator
-
     def __init__(
         self,
-        network: MixtureNetwork,
+        network: EnsembleNetwork,
         rows: float,
         old_rows: float,
         main_inputs: int,

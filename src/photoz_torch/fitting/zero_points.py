@@ -2,19 +2,14 @@
 
 import logging
 from collections.abc import Callable
-from copy import copy
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
+from photoz_torch.fitted import Options, Predictor
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
-from photoz_torch.photometry.features import combine
 from photoz_torch.photometry.mismatch import offsets_by_colors
-
-if TYPE_CHECKING:
-    from photoz_torch.estimators.base import Estimator
 
 log = logging.getLogger(__name__)
 
@@ -39,48 +34,42 @@ _IN_DOUBT = (
 )
 
 
-def with_offsets[Model: Estimator](model: Model, offsets: np.ndarray) -> Model:
-    """A copy that gives the same results for magnitudes that have these offsets, one a band."""
-    moved, inputs = copy(model), model.feature_set.input_offsets(offsets)
-    if not offsets.any():
-        return moved
-    for name, value in model.learned_state().items():
-        if isinstance(value, BaseEstimator):
-            setattr(moved, name, with_offsets(value, offsets))
-        elif isinstance(value, dict) and any(isinstance(x, BaseEstimator) for x in value.values()):
-            setattr(moved, name, {key: with_offsets(x, offsets) for key, x in value.items()})
-    moved.coverage_ = model.coverage_.shifted(combine(inputs, model.feature_set.coverage_terms)[0])
-    moved._shift(inputs)
-    return moved
-
-
-def find_offsets(model: Estimator, features: Features, z: np.ndarray) -> np.ndarray:
+def find_offsets(
+    model: Predictor, features: Features, z: np.ndarray, options: Options
+) -> np.ndarray:
     """Each band's magnitudes less those of the model's training set. All 0 unless that is clear.
 
     The colours give a first guess, and the likelihood of the redshifts refines it. Only rows like
     the old ones count: elsewhere the model is wrong whatever the zero points are. Spectra are often
     selected by redshift, so offsets must explain what no such selection can.
     """
-    guess = offsets_by_colors(features, model.coverage_)
+    guess = offsets_by_colors(features, model.coverage)
     if not len(guess):
         return guess
-    in_range = (model.z_quantiles_[0] <= z) & (z <= model.z_quantiles_[-1])
-    alike = np.flatnonzero(in_range & ~with_offsets(model, guess).coverage_.outside(features))
+    low, high = model.density.redshifts.quantiles[[0, -1]]
+    outside = model.shifted(model.feature_set.shift(guess)).coverage.outside(features)
+    alike = np.flatnonzero((low <= z) & (z <= high) & ~outside)
     if len(alike) < max(_LEAST_ROWS, len(z) / 2):
         return np.zeros(len(guess))
     rows = alike[:: len(alike) // _MOST_ROWS + 1]
     features, z = features[rows], z[rows]
-    floor = np.log(_STRAY_SHARE / (np.ptp(model.z_quantiles_) + 1e-9))
+    floor = np.log(_STRAY_SHARE / (high - low + 1e-9))
+
+    def pdf_with(offsets: np.ndarray) -> Mixture:
+        # A copy of the rows, or each of some hundred encodings would stay in their cache.
+        return model.density.shifted(model.feature_set.shift(offsets)).pdf(
+            replace(features), options
+        )
 
     def plain(offsets: np.ndarray) -> np.ndarray:
-        return np.logaddexp(with_offsets(model, offsets)._smooth_pdf(features).log_pdf(z), floor)
+        return np.logaddexp(pdf_with(offsets).log_pdf(z), floor)
 
     def selected(offsets: np.ndarray) -> np.ndarray:
-        pdf = with_offsets(model, offsets)._smooth_pdf(features)
+        pdf = pdf_with(offsets)
         return np.logaddexp(pdf.log_pdf(z), floor) + _selection_gain(pdf, z)
 
     # Without the errors that it expects, the model is a little off in any case.
-    lacks_errors = np.isnan(features.mag_errors[:, model.error_slots_]).mean(0) > 0.5
+    lacks_errors = np.isnan(features.mag_errors[:, model.error_slots]).mean(0) > 0.5
     iterations = 0 if lacks_errors.any() else _ITERATIONS
     offsets, gain = _refine(selected, _best_start(selected, guess), iterations)
     of_selection = max((selected(offsets) - plain(offsets)).sum(), 0)

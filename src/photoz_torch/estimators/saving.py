@@ -1,0 +1,96 @@
+"""Estimators to model files, and back."""
+
+import logging
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from photoz_torch import modelfile
+from photoz_torch.estimators import Estimator, build
+from photoz_torch.files import atomic
+from photoz_torch.nn.device import pick_device
+from photoz_torch.nn.ensemble import NetworkFactory
+
+log = logging.getLogger(__name__)
+
+# These describe the machine, and do not change the results.
+_LOCAL_SETTINGS = ("device", "search", "checkpoint", "trainer")
+
+
+def _plain_settings(model: Estimator) -> dict[str, Any]:
+    """As `build` takes them."""
+    settings = {}
+    for name, value in model.get_params(deep=False).items():
+        if isinstance(value, Estimator):
+            settings[name] = {"kind": value.kind} | _plain_settings(value)
+        elif name not in _LOCAL_SETTINGS:
+            settings[name] = value
+    return settings
+
+
+def to_bytes(model: Estimator, with_fingerprints: bool = False) -> bytes:
+    """The model file's content.
+
+    The fingerprints tell which objects had spectra. They are for copies that are not to be shared,
+    and for models that hold those objects anyway.
+    """
+    saved = replace(model.snapshot(), settings=_plain_settings(model))
+    if not (with_fingerprints or model.holds_training_rows):
+        saved = replace(saved, fingerprints=[])
+    return modelfile.to_bytes(saved)
+
+
+def save(model: Estimator, path: str | PathLike) -> None:
+    """Write a model file, whole or not at all.
+
+    Args:
+        model: A fitted estimator.
+        path: By convention, the name ends in `.photoz`.
+    """
+    with atomic(Path(path)) as scratch:
+        scratch.write_bytes(to_bytes(model))
+    warn_of_training_rows(model, path)
+
+
+def warn_of_training_rows(model: Estimator, place: str | PathLike) -> None:
+    if model.holds_training_rows:
+        message = "%s holds every training row's colours and redshift: sharing it shares them."
+        log.warning(message, place)
+
+
+def load(
+    path: str | PathLike, device: str = "cpu", network: NetworkFactory | None = None
+) -> Estimator:
+    """Open a model file of this release or of an earlier one.
+
+    Args:
+        path: The file, the run folder that holds it, or `"sdss"` for the shipped model.
+        device: Where to predict: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
+        network: For an ensemble that was trained with a `network` of your own, the same again.
+    """
+    pick_device(device)
+    saved = modelfile.read(path, network)
+    with modelfile.naming(modelfile.model_path(path)):
+        return _restored(saved, device)
+
+
+def from_bytes(content: bytes, device: str = "cpu") -> Estimator:
+    """The model that `to_bytes` wrote."""
+    pick_device(device)
+    with modelfile.naming("that was given"):
+        return _restored(modelfile.from_bytes(content), device)
+
+
+def _restored(saved: modelfile.SavedModel, device: str) -> Estimator:
+    model = build(saved.kind, **saved.settings).set_if_known(device=device).restore(saved)
+    model.predictor_.self_test(model.options)
+    return model
+
+
+def is_saved_in(model: Estimator, content: bytes) -> bool:
+    """Whether a model file holds what `model` has learned. Settings such as priors may differ."""
+    with modelfile.naming("of the run"):
+        saved = modelfile.from_bytes(content, getattr(model, "network", None))
+    ours = replace(saved, predictor=model.predictor_)
+    return modelfile.to_bytes(ours) == modelfile.to_bytes(saved)
