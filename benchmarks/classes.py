@@ -6,8 +6,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from photoz_torch import Flag, MixtureEnsemble, load
 from photoz_torch.catalog.columns import numbers
+from photoz_torch.catalog.labels import read_labels
 from photoz_torch.datasets import load_dataset
-from photoz_torch.estimators.classes import read_labels
 from photoz_torch.evaluation.metrics import all_metrics, point_metrics
 from photoz_torch.evaluation.score import score_rows
 from photoz_torch.modelfile import model_path

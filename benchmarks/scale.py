@@ -28,7 +28,7 @@ from photoz_torch import (
 from photoz_torch.catalog.write import write_chunks, write_table
 from photoz_torch.datasets.simulated import simulated_quasars
 
-_PHOTOZ = "import sys; from photoz_torch.cli.main import program; sys.exit(program())"
+_PHOTOZ = "import sys; from photoz_torch.cli.main import main; sys.exit(main())"
 MILLION = 1_000_000
 
 

@@ -1,5 +1,6 @@
 # Every option, with its default. docs/configuration.md explains them.
 defaults:
+  - reading_options # data.bands, data.mag and so on, from src/photoz_torch/reading_options.py
   - _self_
   - data: sample
   - model: mixture_ensemble
@@ -19,29 +20,10 @@ data:
   format: null # of text files, if it is not recognised: csv, blanks, ipac, latex...
   names: null # of all columns of delimited text without a usable header
   absent: [] # bands that a file may lack
-  bands: [u, g, r, i, z] # blue to red
-  mag: "%" # % is the band; a list gives several magnitude types
-  mag_err: err_%
   redshift: redshift # null if there are no spectra, which needs filters
   classes: null # a column of labels such as GALAXY, QSO and STAR; or auto, for stars at z = 0
   filters: null # a name or a file for each band, to pretrain on simulations; see photoz filters
   id: null
-  extinction: null # per-band columns, or one E(B-V) column with coefficients
-  extinction_coefficients: null # sfd98, sf11 or {band: A/E(B-V)}
-  extinction_kind: null # mag or transmission; null goes by the columns' names
-  mag_system: null # pogson, sdss for asinh magnitudes, or {band: softening}
-  ab_offsets: null # {band: AB less the catalogue's magnitude}, as for Vega's
-  mag_ivar: false # the magnitudes' errors are inverse variances
-  flux_zero_point: null # the columns hold fluxes: 22.5 for nanomaggies
-  flux_ivar: false # the fluxes' errors are inverse variances
-  use_units: true # follow the file's own units
-  mag_range: [0, 40] # a value outside it is no magnitude
-  undetected: null # values that mean looked for and not seen, besides 99
-  unobserved: null # values that mean nothing is known, besides NaN and -99
-  limit_error: -1 # the error that marks an upper limit; -1 is any negative one, and nan a missing one
-  features: null # colors+mag, colors or mags; null leaves it to the model
-  reference_band: null # r, or else the middle band
-  extra: [] # further input columns
   groups: null # what a named set offers to the ablation
   galex_mag: {fuv: fuv_mag, nuv: nuv_mag}
   galex_mag_err: null
@@ -109,3 +91,5 @@ hydra:
       Change any option with KEY=VALUE:
 
       $CONFIG
+      How the photometry is written (% stands for the band):
+      ${hydra.help.footer}

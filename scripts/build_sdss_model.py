@@ -136,5 +136,5 @@ if __name__ == "__main__":
     model = build(training_rows(np.random.default_rng(0)))
     path = Path(sys.argv[1]) if sys.argv[1:] else SHIPPED["sdss"]
     save(model, path)
-    save_fingerprints(model, path)  # its training rows are public
+    save_fingerprints(model.fingerprints_, path)  # its training rows are public
     print(f"{path}: {path.stat().st_size:,} bytes")

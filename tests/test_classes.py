@@ -17,7 +17,7 @@ from sklearn.metrics import confusion_matrix, log_loss
 
 from photoz_torch import Flag, MixtureEnsemble, Photometry, PhotozError, load, save
 from photoz_torch.catalog import read_table
-from photoz_torch.estimators.classes import read_labels, stellar_labels
+from photoz_torch.catalog.labels import read_labels, stellar_labels
 from photoz_torch.tomography import HeldOut, tomography
 
 NAMES, SHARES = np.array(["GALAXY", "STAR", "QSO"]), np.array([0.55, 0.3, 0.15])
@@ -65,7 +65,7 @@ def test_the_probabilities_are_nearly_bayes_own(model, new):
     assert np.abs(found - new.truth).mean() < 0.02
     assert_array_equal(columns["flags"] & Flag.LIKELY_STAR > 0, columns["p_star"] > 0.5)
     assert np.mean(columns["flags"][new.kind == 1] & Flag.OUTSIDE_COVERAGE > 0) < 0.05
-    assert list(columns) == [column.name for column in model.output_columns()]
+    assert list(columns) == [column.name for column in model.predictor_.columns]
 
 
 def test_other_priors_give_the_probabilities_of_that_mix(model):

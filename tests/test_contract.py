@@ -36,7 +36,7 @@ def colours(table):
 def test_it_learns_and_describes_its_columns(kind, fitted, galaxies):
     columns, pdf = fitted[kind].predict_all(galaxies.test)
     assert list(columns)[:3] == ["z_phot", "z_err", "flags"]
-    assert list(columns) == [column.name for column in fitted[kind].output_columns()]
+    assert list(columns) == [column.name for column in fitted[kind].predictor_.columns]
     assert np.std(columns["z_phot"] - galaxies.z_test) < 0.75 * np.std(galaxies.z_test)
     assert_allclose(columns["z_phot"], fitted[kind].predict_redshift(galaxies.test), atol=1e-6)
     assert_allclose(columns["z_err"], pdf.std(), rtol=1e-5)

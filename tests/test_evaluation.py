@@ -11,7 +11,7 @@ from scipy.stats import iqr, kstest, median_abs_deviation, norm
 from sklearn.metrics import confusion_matrix
 
 from photoz_torch import ColorRedshiftRelation, Mixture, NeighborsRegressor, Photometry
-from photoz_torch.estimators.declarations import near_far_boundary
+from photoz_torch.estimators.diagnostics import near_far_boundary
 from photoz_torch.evaluation import metrics
 from photoz_torch.evaluation.compare import paired_difference
 from photoz_torch.evaluation.nz import stacked_nz

@@ -12,7 +12,7 @@ from torch import nn
 from photoz_torch import Flag, MixtureEnsemble, Photometry, PhotozError, load, save
 from photoz_torch.cli import settings
 from photoz_torch.evaluation.metrics import point_metrics
-from photoz_torch.evaluation.weights import Vouching
+from photoz_torch.evaluation.weights import TargetOverlap
 from photoz_torch.photometry import read_features
 from photoz_torch.photometry.filters import Filter
 from photoz_torch.predict import default_grid
@@ -83,7 +83,7 @@ def test_a_few_bright_spectra_reach_faint_galaxies(galaxies):
     assert (flags & Flag.SIMULATION_ONLY).all() and np.mean(
         flags & Flag.OUTSIDE_COVERAGE > 0
     ) < 0.06
-    assert list(model.stages()) == ["pretraining", "network"]
+    assert list(model.describe().stages) == ["pretraining", "network"]
 
 
 def test_a_team_never_learns_of_the_redshifts_in_its_fold(hurried, galaxies, monkeypatch):
@@ -229,7 +229,7 @@ def test_spectra_vouch_only_for_their_like(galaxies):
     table = galaxies.all
     spectra = rows_of(rows_of(table, slice(3000)), table["r"][:3000] < 17)
     target = rows_of(table, slice(3000, None))
-    weight, vouched = Vouching.of(*(read_features(x, Photometry()) for x in (spectra, target)))
+    weight, vouched = TargetOverlap.of(*(read_features(x, Photometry()) for x in (spectra, target)))
     assert vouched[target["r"] < 16.9].mean() > 0.97 and not vouched[target["r"] > 17].any()
     assert np.average(spectra["redshift"], weights=weight) == pytest.approx(
         target["redshift"][vouched].mean(), abs=0.004

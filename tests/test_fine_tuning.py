@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from conftest import ROOT, rows_of, small_models
 from numpy.testing import assert_allclose, assert_array_equal
+from photoz_torch.estimators.zero_points import find_offsets, with_offsets
 from sklearn.base import clone
 
 from photoz_torch import (
@@ -15,9 +16,8 @@ from photoz_torch import (
     load,
     save,
 )
-from photoz_torch.estimators.zero_points import find_offsets, with_offsets
+from photoz_torch.estimators.saving import to_bytes
 from photoz_torch.evaluation.metrics import point_metrics
-from photoz_torch.modelfile import to_bytes
 
 OFFSETS = {"u": 0.1, "g": -0.08, "r": 0.03, "z": 0.06}
 

@@ -195,7 +195,7 @@ def test_callbacks_and_loggers_see_each_epoch_and_change_nothing(kind, fitted, g
     assert arguments["callbacks"] == [probe]
     assert scatter(model, galaxies) == scatter(fitted[kind], galaxies)
     logged = read_table(Path(logger.log_dir, "metrics.csv"))
-    for name, stage in model.stages().items():
+    for name, stage in model.describe().stages.items():
         seen = [(epoch, loss) for each, epoch, loss in probe.seen if each == name]
         assert_allclose(seen, list(enumerate(stage.history["val_loss"])), rtol=1e-6)
         for figure in ("loss", "val_loss"):
@@ -209,7 +209,7 @@ def test_callbacks_and_loggers_see_each_epoch_and_change_nothing(kind, fitted, g
 def test_early_stopping_starts_afresh_for_each_network_and_fit(kind, galaxies):
     model = small(kind, trainer={"callbacks": EarlyStopping("val_loss", min_delta=10, patience=2)})
     for reuse in (lambda: model, lambda: model, lambda: clone(model)):
-        stages = reuse().fit(galaxies.train, galaxies.z).stages()
+        stages = reuse().fit(galaxies.train, galaxies.z).describe().stages
         assert {len(stage.history["loss"]) for stage in stages.values()} == {3}
 
 
@@ -354,8 +354,8 @@ def test_a_stopped_fit_resumes_to_the_same_model(kind, fitted, galaxies, tmp_pat
     columns, expected = (m.predict_columns(galaxies.test) for m in (model, fitted[kind]))
     for name in expected:
         assert_array_equal(columns[name], expected[name])
-    for name, stage in fitted[kind].stages().items():
-        assert_array_equal(model.stages()[name].history["loss"], stage.history["loss"])
+    for name, stage in fitted[kind].describe().stages.items():
+        assert_array_equal(model.describe().stages[name].history["loss"], stage.history["loss"])
 
 
 @pytest.mark.parametrize(

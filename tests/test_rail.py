@@ -14,7 +14,7 @@ from conftest import rows_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 from photoz_torch import PhotozError
-from photoz_torch.modelfile import from_bytes
+from photoz_torch.estimators.saving import from_bytes
 
 pytestmark = pytest.mark.slow
 

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 100
 _MOST_HEADER_LINES = 100_000
-_USUAL_NAMES = ("id", "objid", "number", "ra", "dec")
+_USUAL_NAMES = ("id", "objid", "name", "number", "ra", "dec", "redshift", *"ugriz")
 _UNIT = re.compile(r"(?i)\b((ab)?mag|deg|degrees?|arcsec|\w{0,5}(jy|jansky|maggy|maggies)|nmgy)\b")
 _TYPE = re.compile(r"(?i)(float|double|real)\d*")
 _ADVICE = "State the column names (--names or data.names) or the format (--format or data.format)"
@@ -215,26 +215,23 @@ class _Reading:
         return Layout(BLANKS, tuple(table.colnames), units, skip)
 
     def with_header(self, needs: Sequence[str]) -> Layout | None:
-        """Titles, prose and EAZY's second header can look like names too."""
-        headers = {line: names for line in self.above if (names := self._names_in(line))}
+        """The header is the line that names the most of the `needs`, or else of `_USUAL_NAMES`.
+
+        Titles, prose and EAZY's second header can look like names too.
+        """
+        lines = sorted(self.above, key=lambda line: line.is_comment)
+        headers = {line: names for line in lines if (names := self._names_in(line))}
         if numbered := self._numbered():
             headers[_Line(numbered.skip, "", True)] = list(numbered.names)
-
-        def rank(line: _Line) -> tuple[bool, bool, bool, bool, int]:
-            is_complete = _has_all(headers[line], needs) and bool(needs)
-            is_usual = any(has_column(headers[line], name) for name in _USUAL_NAMES)
-            # Prose comes above a header more often than below it.
-            place = line.number if line.is_comment and not is_usual else -line.number
-            is_plain = not line.is_comment
-            return is_complete, is_complete and is_plain, is_usual, is_plain, place
-
         if not headers:
             return None
-        best = max(headers, key=rank)
+        found = {line: _count(headers[line], needs) for line in headers}
+        wanted = needs if any(found.values()) else _USUAL_NAMES
+        best = max(headers, key=lambda line: _count(headers[line], wanted))
+        places = _places(headers[best], needs)
         for rival, names in headers.items():
-            if rank(rival)[:2] == (True, not best.is_comment) and any(
-                _place(names, name) != _place(headers[best], name) for name in needs
-            ):
+            is_alike = rival.is_comment == best.is_comment and found[rival] == found[best]
+            if is_alike and _places(names, needs) != places:
                 reason = f"and line {best.number} put the same names in different columns"
                 raise refuse_line(rival.number, rival.text, f"{reason}. {_ADVICE}")
         return self._under(best, headers[best]) if best.text else numbered
@@ -276,12 +273,12 @@ class _Reading:
         return PhotozError(f"there is no header that names the {self.width} columns. {_ADVICE}")
 
 
-def _has_all(names: Sequence[str], needs: Sequence[str]) -> bool:
-    return all(has_column(names, name) for name in needs)
+def _count(names: Sequence[str], wanted: Sequence[str]) -> int:
+    return sum(has_column(names, name) for name in wanted)
 
 
-def _place(names: Sequence[str], name: str) -> int:
-    return names.index(locate(names, name)[0])
+def _places(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    return [names.index(locate(names, name)[0]) for name in wanted if has_column(names, name)]
 
 
 def _best_layout(
@@ -296,7 +293,9 @@ def _best_layout(
     found = []
     for reading in readings:
         if layout := reading.with_names(names) if names else reading.with_header(needs):
-            found.append(((_has_all(layout.names, needs), reading.rows_that_fit(layout)), layout))
+            found.append(
+                ((_count(layout.names, needs) == len(needs), reading.rows_that_fit(layout)), layout)
+            )
             if found[-1][0] == (True, 1):
                 break
     if not found:

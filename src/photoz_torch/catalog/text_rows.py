@@ -31,14 +31,8 @@ from photoz_torch.catalog.text_lines import (
     uncommented,
 )
 
-_MOST_SUMMED_ROWS = 20_000
 # How spreadsheets and pandas label a row that sums up the others.
-_SUMMARY = (
-    r"(?i:(grand |sub)?totals?|sum|average|avg|mean|median|std(ev)?|count|min(imum)?|max(imum)?"
-    r"|summe|gesamt|mittelwert|somme|moyenne|totale|media|promedio|suma)"
-    r"( values?|[ .]+dev(iation|\.)?)?:?"
-)
-_IS_SUMMARY = "is a summary of the rows, not an object; delete it"
+_SUMMARY = r"(?i:(grand |sub)?totals?|sum|average|avg|mean|median|std(ev)?|count|min|max):?"
 _ENCLOSES_ROWS = "has a quotation mark that encloses lines like rows, as ditto marks do; remove it"
 _BLANK_COLUMN = (
     "leaves a column blank, and has a blank inside a value. Write nan in the gap and put the value "
@@ -121,37 +115,11 @@ class RowFinder:
                 lines = pc.split_pattern(pa.array([content]), "\n").flatten()
                 rows, used = self._sort(lines, first, has_quotes=b'"' in content)
                 unfinished = b"".join(line + b"\n" for line in lines[used:].to_pylist())
-                if not stretch and first == self.layout.skip + 1 and len(block) < streams.BLOCK:
-                    self._check_last_row(rows)
                 first += used
                 yield rows
         if unfinished:
             raise refuse_line(first, to_text(unfinished.partition(b"\n")[0]), streams.UNCLOSED)
         self.left_out.report()
-
-    def _check_last_row(self, rows: Rows) -> None:
-        """Under any label or none, a spreadsheet's means or sums show by their values."""
-        delimiter = self.layout.delimiter or " "
-
-        def values(raw: bytes) -> list[float]:
-            cells = [cell.replace(",", ".") for cell in split(to_text(raw), delimiter)]
-            return [float(c) if re.fullmatch(r"-?\d+\.?\d*", c) else np.nan for c in cells]
-
-        if not 3 < len(rows.text) <= _MOST_SUMMED_ROWS:
-            return
-        before, last = map(np.array, map(values, rows.text[-2:].to_pylist()))
-        if len(last) != self.width or len(before) != self.width:
-            return
-        known = np.isfinite(last)
-        if known.sum() < 3 or not (np.isfinite(before) & ~known).any():
-            return  # it has too few numbers to tell by, or no place for a label
-        above = [row for row in map(values, rows.text[:-1].to_pylist()) if len(row) == self.width]
-        table = np.ma.masked_invalid(above)[:, known]
-        varies = np.ma.sum(table.std(0) > 0.01) >= 3
-        if varies and any(
-            np.ma.allclose(f(0), last[known], atol=6e-3) for f in (table.mean, table.sum)
-        ):
-            raise refuse_line(rows.numbers[-1], to_text(rows.text[-1].as_py()), _IS_SUMMARY)
 
     def _sort(self, lines: pa.Array, first: int, has_quotes: bool) -> tuple[Rows, int]:
         """The rows, and the number of lines that were used: the last row may go on beyond them."""
@@ -214,7 +182,7 @@ class RowFinder:
             self._check_comment(number, line)
             return False
         if re.match(self.summary, line) and not self.begins_with_categories:
-            raise refuse_line(number, line, _IS_SUMMARY)
+            raise refuse_line(number, line, "is a summary of the rows, not an object; delete it")
         first, *others = split(line, self.layout.delimiter)
         if others and not any(others) and is_word(first) and not self.begins_with_words:
             raise refuse_line(number, line, "is a note, not an object; put a # before it")

@@ -2,9 +2,10 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from photoz_torch import __version__
+from photoz_torch.reading_options import Form, flags
 
 _TABLE = "a .parquet, .fits, .hdf5 or .csv file"
 
@@ -91,100 +92,35 @@ def _model_and_catalogue(command: ArgumentParser, more: str = "") -> None:
     )
     command.add_argument("--device", default="cpu", help="cpu (default), cuda, cuda:N or auto")
     _text_files(command)
-    _other_columns(command)
-    _other_forms(command)
+    _reading_options(command)
 
 
-def _other_columns(command: ArgumentParser) -> None:
-    title = "if the columns differ from the training set's (% stands for the band)"
-    add = command.add_argument_group(title).add_argument
-    add(
-        "--mag",
-        action="append",
-        metavar="PATTERN",
-        help="such as dered_%%; once for each magnitude type",
+def _reading_options(command: ArgumentParser) -> None:
+    about = (
+        "In a PATTERN, % stands for the band. VALUES are a word, numbers as 99,-1, or numbers by "
+        "band as j=0.9,k=1.85; before a minus, write = in place of the blank."
     )
-    add("--mag-err", action="append", metavar="PATTERN", help="such as e_%%mag, or none")
-    add(
-        "--extinction",
-        metavar="PATTERN",
-        help="per-band columns, an E(B-V) column, or none if already corrected",
-    )
+    title = "if the catalogue is written otherwise than the training set"
+    add = command.add_argument_group(title, about).add_argument
+    for option in flags():
+        form, how = option.metadata["form"], dict[str, Any](action=BooleanOptionalAction)
+        if form is not Form.SWITCH:
+            how = {"action": "append", "metavar": "VALUES" if form is Form.VALUES else "PATTERN"}
+        add(f"--{option.name.replace('_', '-')}", help=str(option.doc).replace("%", "%%"), **how)
     add(
         "--absent",
         type=_names,
         action="extend",
         default=[],
         metavar="BAND,...",
-        help="bands that a file may lack; they count as unobserved there",
-    )
-    add(
-        "--extinction-coefficients",
-        metavar="BAND=R,...",
-        help="A/E(B-V) for an E(B-V) column; or sfd98, sf11 or none",
-    )
-    add(
-        "--extinction-kind",
-        choices=("mag", "transmission"),
-        help="by default, by the columns' names",
+        help="Bands that a file may lack. They count as unobserved there.",
     )
     add(
         "--column",
         action="append",
         default=[],
         metavar="OLD=NEW",
-        help="rename an extra or GALEX column",
-    )
-
-
-def _other_forms(command: ArgumentParser) -> None:
-    add = command.add_argument_group("if the values are written otherwise").add_argument
-    add(
-        "--flux-zero-point",
-        metavar="ZP",
-        help="the columns are fluxes: 22.5 for nanomaggies; or none",
-    )
-    add(
-        "--flux-ivar",
-        action=BooleanOptionalAction,
-        help="whether the fluxes' errors are inverse variances",
-    )
-    add("--mag-ivar", action=BooleanOptionalAction, help="whether the magnitudes' errors are")
-    add(
-        "--mag-system",
-        choices=("pogson", "sdss"),
-        help=(
-            "sdss for asinh magnitudes; if training stated no system, this holds for its "
-            "magnitudes too"
-        ),
-    )
-    add(
-        "--ab-offsets",
-        action="append",
-        metavar="BAND=MAG,...",
-        help="added to make the magnitudes AB, as for Vega's; or none",
-    )
-    add(
-        "--undetected",
-        action="append",
-        metavar="VALUE,...",
-        help="further marks of a non-detection; BAND=VALUE for one band",
-    )
-    add(
-        "--unobserved",
-        action="append",
-        metavar="VALUE,...",
-        help="further marks of a gap; write --unobserved=-1,0 for a minus",
-    )
-    add(
-        "--limit-error",
-        metavar="VALUE",
-        help="the error that marks an upper limit (-1: any negative one; nan: a gap); or none",
-    )
-    add(
-        "--use-units",
-        action=BooleanOptionalAction,
-        help="whether to follow the file's own units (usually yes)",
+        help="Another name for an extra or GALEX column.",
     )
 
 

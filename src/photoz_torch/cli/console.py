@@ -10,7 +10,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from photoz_torch.report.page import Table
+from photoz_torch.description import Table
 
 
 def say(lines: Iterable[str]) -> None:

@@ -12,7 +12,6 @@ from photoz_torch.catalog.source import Source
 from photoz_torch.catalog.write import check_free
 from photoz_torch.cli import console, folders
 from photoz_torch.cli.saved_model import open_model
-from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.catalogue import Catalogue
 from photoz_torch.evaluation.concerns import about_training, concerns
@@ -25,7 +24,7 @@ from photoz_torch.modelfile import checksum, model_path
 from photoz_torch.papers.near_far import near_and_far
 from photoz_torch.predict.job import with_trained_id
 from photoz_torch.report.board import board_settings, start_board
-from photoz_torch.report.results import Objects, RunResults
+from photoz_torch.report.results import Objects, ScoredRun
 from photoz_torch.run_folder import (
     BOARD,
     PREDICTIONS,
@@ -36,8 +35,10 @@ from photoz_torch.tomography import HeldOut, tomography
 
 
 def _class_column(model: Estimator, sources: Sequence[Source], given: str | None) -> str | None:
-    if given and not model.object_classes_:
-        raise PhotozError("--classes needs a model that was trained with data.classes")
+    if given:
+        model.predictor_.classes.require(
+            "--classes needs a model that was trained with data.classes"
+        )
     trained = model.provenance_.get("classes")
     is_there = trained and (trained == BY_REDSHIFT or all_have(sources, trained))
     return given or (trained if is_there else None)
@@ -99,7 +100,7 @@ def run(arguments: Namespace) -> None:
                 about_bins.append(
                     "The model's run has no spectra at hand, so only the stack is tested."
                 )
-        results = RunResults(
+        results = ScoredRun(
             model=model,
             data=data,
             split={"test": data.rows_selected},
@@ -110,6 +111,7 @@ def run(arguments: Namespace) -> None:
             + concerns(model, data, score),
             selected=Objects(drawn.features, drawn.z, drawn.lrg),
             tested_lrg=drawn.lrg,
+            catalogue=drawn.features,
             details={
                 "seen_in_training": overview.seen_in_training,
                 "trained_on_simulation": trained.get("simulated", False),

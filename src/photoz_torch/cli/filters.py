@@ -4,9 +4,9 @@ from argparse import Namespace
 from collections import defaultdict
 
 from photoz_torch.cli import console
+from photoz_torch.description import Table
 from photoz_torch.errors import PhotozError, nearest
 from photoz_torch.photometry.filters import filter_names, load_filter, names_holding, split_name
-from photoz_torch.report.page import Table
 
 
 def _overview() -> None:

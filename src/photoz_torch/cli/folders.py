@@ -11,15 +11,13 @@ import yaml
 from photoz_torch.cli import console
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.networks import CHANGE_THE_RESULT
 from photoz_torch.evaluation.selection import DataSummary
 from photoz_torch.files import write_text
-from photoz_torch.report import classes, counts, nz, prose, simulation, tables
-from photoz_torch.report.board import write_board, write_figures
-from photoz_torch.report.page import Table
-from photoz_torch.report.results import RunResults
+from photoz_torch.fitting.inputs import CHANGE_THE_RESULT
+from photoz_torch.report import classes, counts, nz, prose, tables
+from photoz_torch.report.board import write_board
+from photoz_torch.report.results import Run, ScoredRun
 from photoz_torch.report.run import write_report
-from photoz_torch.report.unvalidated import UnvalidatedResults, write_unvalidated_report
 from photoz_torch.run_folder import (
     BOARD,
     CONFIG,
@@ -158,36 +156,21 @@ def show_data(data: DataSummary) -> None:
         console.say([""])
 
 
-def _show(model: Estimator, scores: list[Table], choices: list[str], concerns: list[str]) -> None:
-    if record := model.simulation_:
-        scores = [simulation.zero_points(record, model.photometry_.bands), *scores]
-    for table in scores:
-        console.show(table)
-    console.say(["", *simulation.about(model), *choices, "To keep in mind:"])
-    console.say(f"- {text}" for text in concerns)
-
-
-def write_results(folder: Path, results: RunResults, report: bool, curves: bool) -> None:
+def write_results(folder: Path, run: Run, report: bool, curves: bool) -> None:
     """Print the results and write them. `metrics.json` comes last, and so marks a finished run."""
-    scores = [tables.headline(results), *tables.analyses(results)]
-    if by_class := results.score.classes:
-        scores += [classes.confusion(by_class), classes.redshifts(by_class)]
-    if results.details.get("bins") is not None:
-        scores.append(nz.true_bias(results.score.bins))
-    _show(results.model, scores, prose.about_choices(results), results.concerns)
-    plots = write_report(folder, results) if report else []
-    write_board(folder / BOARD, results, plots, curves)
-    _finish(folder, results.to_json(), report)
+    shown = [table for topic in run.model.describe().topics for table in topic.tables]
+    if isinstance(run, ScoredRun):
+        shown += [tables.headline(run), *tables.analyses(run)]
+        if by_class := run.score.classes:
+            shown += [classes.confusion(by_class), classes.redshifts(by_class)]
+        if run.details.get("bins") is not None:
+            shown.append(nz.true_bias(run.score.bins))
+    for table in shown:
+        console.show(table)
+    console.say(["", *prose.about_choices(run), "To keep in mind:"])
+    console.say(f"- {text}" for text in run.concerns)
 
-
-def write_unvalidated(folder: Path, results: UnvalidatedResults, report: bool) -> None:
-    """As `write_results`, for a run without spectra."""
-    _show(results.model, [], [], results.concerns)
-    write_figures(folder / BOARD, write_unvalidated_report(folder, results) if report else [])
-    _finish(folder, results.to_json(), report)
-
-
-def _finish(folder: Path, metrics: dict[str, Any], report: bool) -> None:
-    write_json(folder / "metrics.json", metrics)
+    write_board(folder / BOARD, run, write_report(folder, run) if report else [], curves)
+    write_json(folder / "metrics.json", run.to_json())
     last = f"Report: {folder / 'report.html'}" if report else f"Results: {folder / 'metrics.json'}"
     console.say([last])

@@ -1,29 +1,42 @@
 """`photoz train`: Hydra composes the config, and hands it on as plain values."""
 
 import os
-import re
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stderr, suppress
+from contextlib import suppress
+from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import ConfigCompositionException, HydraException, OverrideParseException
+from hydra.errors import ConfigCompositionException, HydraException
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from photoz_torch.cli import console, imports
+from photoz_torch.cli import console
 from photoz_torch.cli.overrides import with_quotes
-from photoz_torch.errors import PhotozError, check_options, nearest, require_extra
+from photoz_torch.errors import PhotozError, check_options, require_extra
+from photoz_torch.reading_options import ReadingOptions, explained
 
 _PACKAGED = Path(__file__).parents[1] / "conf"
 CONF = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "conf"
+
+
+_READING_DEFAULTS = asdict(ReadingOptions())
+ConfigStore.instance().store(
+    "reading_options",
+    {"data": _READING_DEFAULTS, "hydra": {"help": {"footer": explained("data.")}}},
+)
+
+
+class _Failed(BaseException):
+    """Carries an error past Hydra, which would put a line of its own before the message."""
 
 
 def _as_plain_values(config: Any) -> Any:
@@ -33,6 +46,7 @@ def _as_plain_values(config: Any) -> Any:
 def _check_keys(config: dict[str, Any]) -> None:
     """With a +, or from an experiment file, Hydra accepts any key at all."""
     base: Any = OmegaConf.to_container(OmegaConf.load(CONF / "config.yaml"))
+    base["data"] |= _READING_DEFAULTS
     check_options("the config", config, [*base.keys() - {"defaults", "hydra"}, "model"])
     for section, known in base.items():
         if isinstance(known, dict) and section not in ("hydra", "trainer"):
@@ -52,7 +66,7 @@ def task(config: DictConfig) -> float | None:
         The objective on the validation rows, for a sweeper such as Optuna's. Its sign is turned if
         the sweeper's direction would otherwise find the worst run.
     """
-    train = imports.load("train").train  # late, so that a mistyped option is reported at once
+    from photoz_torch.cli.train import train  # late, so that a mistyped option is reported at once
 
     console.show_progress()
     state = HydraConfig.get()
@@ -65,6 +79,10 @@ def task(config: DictConfig) -> float | None:
         settings = _as_plain_values(config)
         _check_keys(settings)
         cost = train(settings, folder, overrides, in_sweep=state.mode == RunMode.MULTIRUN)
+    except Exception as error:
+        if state.mode == RunMode.MULTIRUN:  # there Hydra's line says which run it was
+            raise
+        raise _Failed from error
     finally:
         with suppress(OSError):
             folder.rmdir()  # only if it is empty
@@ -108,76 +126,14 @@ def _check_own_configs(argv: Sequence[str]) -> None:
                 )
 
 
-def _explain(error: Exception) -> str:
-    text = str(error).strip()
-    if isinstance(error, OverrideParseException) or "Ambiguous value" in text:
-        override = getattr(error, "override", None) or text.split("'")[1]
-        key, _, value = override.partition("=")
-        return (
-            f"cannot read the option {override!r}. Options are KEY=VALUE; a list is [a,b] and a "
-            "sweep needs -m; "
-            "a value with commas, =, ~ or other signs needs two pairs of quotes: "
-            f"\"{key}='{value or '...'}'\""
-        )
-    if found := re.match(r"Could not override '([^']+)'", text):
-        if (CONF / found[1]).is_dir():
-            return f"write +{found[1]}=NAME, with the plus"
-        if found[1] in _known_keys():
-            return (
-                f"{found[1]} is an option of another model than this run's; photoz train --help "
-                "lists its own"
-            )
-        return (
-            f"there is no option {found[1]!r}; the nearest are "
-            f"{nearest(found[1], _known_keys(), 3)}"
-        )
-    if found := re.search(r"Could not find '(\w+)/([^']+)'", text):
-        return f"there is no {found[1]} {found[2]!r}; choose from {', '.join(_choices(found[1]))}"
-    return text if isinstance(error, YAMLError) else text.partition("\n")[0]
-
-
-def _choices(group: str) -> list[str]:
-    return sorted(file.stem for file in (CONF / group).glob("*.yaml"))
-
-
-def _known_keys() -> list[str]:
-    keys = []
-    for prefix, file in [
-        ("", CONF / "config.yaml"),
-        *(("model.", file) for file in (CONF / "model").glob("*.yaml")),
-    ]:
-        values: Any = OmegaConf.to_container(OmegaConf.load(file))
-        for key, value in values.items():
-            keys += (
-                [f"{prefix}{key}.{inner}" for inner in value]
-                if isinstance(value, dict)
-                else [prefix + key]
-            )
-    return keys
-
-
-class _WithoutPreamble:
-    """A stream that drops the line which Hydra puts before every error."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
-
-    def write(self, text: str) -> int:
-        return 0 if text.startswith("Error executing job") else self.stream.write(text)
-
-    def flush(self) -> None:
-        self.stream.flush()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
-
-
 def _start_hydra(argv: Sequence[str]) -> None:
     summary = f"{__name__}.{SweepSummary.__name__}"
     app = hydra.main(str(CONF), "config", execution_whitelist=summary)(task)
     sys.argv = ["photoz train", *map(with_quotes, argv)]
     try:
         app()
+    except _Failed as failure:
+        raise failure.__cause__ or failure from None
     except ConfigCompositionException as error:
         # Hydra chooses between a run and a sweep before it reads an experiment's hydra.mode.
         if "hydra.mode changed" not in str(error):
@@ -196,9 +152,8 @@ def run(argv: Sequence[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"
     saved = sys.argv
     try:
-        with redirect_stderr(_WithoutPreamble(sys.stderr)):
-            _start_hydra(argv)
+        _start_hydra(argv)
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise PhotozError(_explain(error)) from error
+        raise PhotozError(f"{error}. photoz train --help lists the options") from error
     finally:
         sys.argv = saved

@@ -4,8 +4,8 @@ import errno
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
-from photoz_torch.cli import imports
 from photoz_torch.cli.arguments import parser
 from photoz_torch.errors import PhotozError
 
@@ -26,11 +26,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if argv[:1] == ["train"]:
-            imports.load("hydra_app").run(argv[1:])
+            import_module("photoz_torch.cli.hydra_app").run(argv[1:])
         else:
             arguments = parser().parse_args(argv)
-            imports.load("console").show_progress()
-            imports.load(arguments.command).run(arguments)
+            import_module("photoz_torch.cli.console").show_progress()
+            import_module(f"photoz_torch.cli.{arguments.command}").run(arguments)
     except BrokenPipeError:  # whoever read the output, such as head, has had enough
         return 1
     except (PhotozError, OSError, MemoryError) as error:
@@ -42,11 +42,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
-
-
-def program() -> int:
-    """What the installed command runs."""
-    status = main()
-    if sys.argv[1:2] == ["predict"] and not status:  # it is quick, and may be run very often
-        imports.exit_at_once()
-    return status

@@ -80,7 +80,7 @@ def run(arguments: Namespace) -> None:
     inputs = [*(source.path for source in sources), *map(Path, arguments.spectra)]
     for path in _earlier_outputs(folder):
         check_free(path, inputs, arguments.overwrite)
-    console.say([f"Reading {model.describe_reading(sources[0].column_units, recipe)}."])
+    console.say([f"Reading {model.reader(recipe).describe(sources[0].column_units)}."])
 
     if arguments.spectra:
         spectra: HeldOut | None = _new_spectra(model, arguments, recipe, where)

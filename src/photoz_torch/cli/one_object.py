@@ -11,11 +11,11 @@ import numpy as np
 from photoz_torch.catalog.columns import has_column
 from photoz_torch.cli import console
 from photoz_torch.cli.saved_model import load_model
+from photoz_torch.description import Table
 from photoz_torch.errors import PhotozError, nearest
 from photoz_torch.estimators import Estimator
 from photoz_torch.outputs import FLAGS, Flag
 from photoz_torch.photometry import Photometry
-from photoz_torch.report.page import Table
 
 _VALUE = re.compile(r"([^=/\\]+)=([^=/\\*]*)")
 _FOR_FILES = ("output", "pdf", "mixture", "keep", "by_stripe", "scheduler", "workers")
@@ -58,7 +58,7 @@ def _table(model: Estimator, columns: dict[str, np.ndarray]) -> Table:
     if Flag.UNUSABLE in flags:
         raise PhotozError(meaning)
     rows = []
-    for column in model.output_columns():
+    for column in model.predictor_.columns:
         value = columns[column.name][0]
         if column is FLAGS:
             rows.append([column.name, str(value), meaning or "clean"])
@@ -73,7 +73,7 @@ def run(arguments: Namespace) -> None:
         raise PhotozError(f"one object is only printed; --{option} needs a catalogue file")
     values = _values(arguments.inputs)
     model, recipe = load_model(arguments)
-    recipe = model.recipe_for(list(values), recipe)
+    recipe = model.reader(recipe).recipe_for(list(values))
     features = model.features(_with_gaps(values, model, recipe), recipe)
     console.show(_table(model, model.predict_columns(features)))
-    console.say(model.caveats())
+    console.say(model.describe().caveats)

@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> None:
     if not arguments.pdf and (arguments.pdf_zmax, arguments.pdf_points) != (None, None):
         raise PhotozError("--pdf-zmax and --pdf-points need --pdf FILE.hdf5")
     model, sources, recipe = open_model(arguments)
-    console.say([f"Reading {model.describe_reading(sources[0].column_units, recipe)}."])
+    console.say([f"Reading {model.reader(recipe).describe(sources[0].column_units)}."])
     position = None
     if arguments.by_stripe:
         position = position_columns(sources[0].names, arguments.radec, "--radec")
@@ -62,7 +62,7 @@ def run(arguments: Namespace) -> None:
             "spreadsheet."
         )
     notes += about_seen_rows(summary.seen_in_training)
-    notes += model.caveats()
+    notes += model.describe().caveats
     written = f"{arguments.output}{f' and {arguments.pdf}' if arguments.pdf else ''}"
     console.say(
         ["", f"Wrote {summary.rows:,} rows to {written}; {summary.clean:,} have no flag.", *notes]

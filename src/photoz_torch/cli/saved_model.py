@@ -9,26 +9,21 @@ from photoz_torch.catalog.source import Source, distinct
 from photoz_torch.cli import console
 from photoz_torch.errors import PhotozError, check_number
 from photoz_torch.estimators import Estimator
-from photoz_torch.modelfile import load
+from photoz_torch.estimators.saving import load
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.photometry.units import check_stated
-
-_NUMBERS = ("flux_zero_point", "ab_offsets", "undetected", "unobserved", "limit_error")
-_WORDS = ("mag_system", "extinction", "extinction_coefficients", "extinction_kind")
-_SWITCHES = ("flux_ivar", "mag_ivar", "use_units")
+from photoz_torch.reading_options import Form, flags
 
 
-def _is_none(text: str) -> bool:
-    return text.lower() in ("none", "null")
+def _parse_values(option: str, text: str) -> Any:
+    """A word, a number, a list of them, or numbers by name.
 
-
-def _parse_numbers(option: str, text: str) -> Any:
-    """A number, a list of them, or numbers by name.
-
-    >>> _parse_numbers("undetected", "99,-1"), _parse_numbers("ab_offsets", "j=0.9,k=1.85")
+    >>> _parse_values("undetected", "99,-1"), _parse_values("ab_offsets", "j=0.9,k=1.85")
     ([99.0, -1.0], {'j': 0.9, 'k': 1.85})
     """
+    if text.isidentifier() and text.lower() not in ("nan", "inf"):
+        return text
     by_name: dict[str, list[float]] = {}
     try:
         for item in text.strip("{}").split(","):
@@ -65,25 +60,18 @@ def _renamed_columns(recipe: Photometry, renamings: list[str]) -> dict[str, Any]
 def _changes(recipe: Photometry, arguments: Namespace) -> dict[str, Any]:
     """The arguments of `Photometry` that the options state."""
     changes = _renamed_columns(recipe, arguments.column) if arguments.column else {}
-    if arguments.mag:
-        changes["mag"] = arguments.mag
-    if arguments.mag_err:
-        changes["mag_err"] = None if _is_none(arguments.mag_err[0]) else arguments.mag_err
-    for name in (*_NUMBERS, *_WORDS):
-        if (text := getattr(arguments, name)) is None:
+    for option in flags():
+        form, given = option.metadata["form"], getattr(arguments, option.name)
+        if given is None:
             continue
-        if isinstance(text, list):  # an option that may be repeated
-            text = ",".join(text)
-        if _is_none(text):
-            changes[name] = None
+        if form is Form.SWITCH:
+            changes[option.name] = given
+        elif given[-1].lower() in ("none", "null"):
+            changes[option.name] = None
+        elif form is Form.VALUES:
+            changes[option.name] = _parse_values(option.name, ",".join(given))
         else:
-            is_numbers = name in _NUMBERS or (
-                name == "extinction_coefficients" and {*"=:"} & {*text}
-            )
-            changes[name] = _parse_numbers(name, text) if is_numbers else text
-    for name in _SWITCHES:
-        if getattr(arguments, name) is not None:
-            changes[name] = getattr(arguments, name)
+            changes[option.name] = given if form is Form.PATTERNS else given[-1]
     return changes
 
 
@@ -94,9 +82,7 @@ def load_model(arguments: Namespace) -> tuple[Estimator, Photometry]:
         check_number("--tolerance", arguments.tolerance, 0, 1)
         model.set_if_known(tolerance=arguments.tolerance)
     if arguments.priors is not None:
-        if not model.object_classes_:
-            raise PhotozError("--priors are those of classes, and this model has none")
-        model.object_classes_.mix(arguments.priors)  # it refuses bad ones
+        model.predictor_.classes.mix(arguments.priors)  # it refuses bad ones
         model.set_params(priors=arguments.priors)
     model.check_can_lack(arguments.absent)
     return model, model.photometry_.respelled(**_changes(model.photometry_, arguments))
@@ -111,7 +97,7 @@ def find_tables(
     sources = find_photometry(paths, recipe, options, arguments.absent)
     for source in distinct(sources):
         # Errors that the user names must be there, even if the model could do without.
-        read = recipe if "mag_err" in changes else model.recipe_for(source.names, recipe)
+        read = recipe if "mag_err" in changes else model.reader(recipe).recipe_for(source.names)
         with name_file_in_errors(source.path):
             read.check_columns(source.names)
             check_stated(read, source.column_units, changes)

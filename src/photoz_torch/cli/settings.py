@@ -14,12 +14,13 @@ from photoz_torch.datasets import Dataset, load_dataset
 from photoz_torch.datasets.files import load_files
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_options
 from photoz_torch.estimators import Estimator, build
-from photoz_torch.estimators.inheritance import inherit
+from photoz_torch.estimators.saving import load
 from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.experiment import Search, SplitPlan
 from photoz_torch.evaluation.grid import GridSearch
 from photoz_torch.evaluation.selection import Labels, Selection
 from photoz_torch.evaluation.sweep import choose_objective
+from photoz_torch.fitted.classes import NO_CLASSES
 from photoz_torch.nn.device import pick_device
 from photoz_torch.papers.ablation import Ablation
 from photoz_torch.papers.genetic import GeneticSearch
@@ -207,11 +208,11 @@ def _model(config: Config, photometry: Photometry) -> Estimator:
 def _check_filters(
     config: Config, model: Estimator, photometry: Photometry, in_sweep: bool
 ) -> None:
-    if model.simulates:
+    if model.learns_without_spectra:
         load_filters(config["data"]["filters"], photometry.bands)
     if config["data"]["redshift"] not in (None, "none"):
         return
-    if not model.simulates:
+    if not model.learns_without_spectra:
         raise PhotozError(
             "data.redshift must name the column of true redshifts. Without any spectra, give "
             "data.filters"
@@ -224,8 +225,8 @@ def _check_filters(
 
 def _check_classes(config: Config, model: Estimator, init_from: Estimator | None) -> None:
     if config["data"]["classes"] in (None, "none"):
-        if config["model"].get("priors") and not (init_from and init_from.object_classes_):
-            raise PhotozError("model.priors are those of classes: give data.classes")
+        known = init_from.predictor_.classes if init_from else NO_CLASSES
+        known.mix(config["model"].get("priors"))  # it refuses bad ones
     elif not model.learns_classes:
         raise PhotozError(
             f"the model {model.kind} cannot learn classes; choose model=mixture_ensemble"
@@ -248,7 +249,9 @@ def _init_from(config: Config, model: Estimator) -> Estimator | None:
         return None
     if config["search"] or config["ablation"]["repeats"]:
         raise PhotozError("init_from keeps the old model's features: leave out search and ablation")
-    return inherit(model, str(config["init_from"]))
+    old = load(str(config["init_from"]), network=getattr(model, "network", None))
+    model.inherit(old)
+    return old
 
 
 def _plan(config: Config, in_sweep: bool) -> SplitPlan:

@@ -16,24 +16,25 @@ from photoz_torch.cli.main import explain
 from photoz_torch.cli.settings import Config, RunSettings
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
-from photoz_torch.evaluation.concerns import about_training, concerns
+from photoz_torch.estimators.saving import save
+from photoz_torch.evaluation.concerns import about_training, concerns, concerns_without_spectra
 from photoz_torch.evaluation.experiment import Experiment, Trained, Validation
 from photoz_torch.evaluation.metrics import Rows
-from photoz_torch.evaluation.predictions import prediction_descriptions, predictions_table
 from photoz_torch.evaluation.runs import read_run
+from photoz_torch.evaluation.score import prediction_descriptions, predictions_table
 from photoz_torch.evaluation.selection import select
 from photoz_torch.evaluation.sweep import Sweep, cost_of
 from photoz_torch.evaluation.weights import TARGET_ROWS, read_target
 from photoz_torch.files import locked, write_text
-from photoz_torch.modelfile import checksum, save, save_fingerprints
+from photoz_torch.modelfile import checksum, save_fingerprints
 from photoz_torch.papers.genetic import gain_over_all_features
 from photoz_torch.papers.near_far import near_and_far
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.overlap import training_share
 from photoz_torch.report.board import board_settings, start_board
-from photoz_torch.report.results import Objects, RunResults
+from photoz_torch.report.data_plots import POINTS
+from photoz_torch.report.results import Objects, Run, ScoredRun
 from photoz_torch.report.sweep import sweep_table, write_sweep
-from photoz_torch.report.unvalidated import UnvalidatedResults
 from photoz_torch.run_folder import (
     BOARD,
     CONFIG,
@@ -57,7 +58,9 @@ def train(config: Config, folder: Path, overrides: dict[str, str], in_sweep: boo
             console.say(["The trial of trainer.fast_dev_run has passed. Nothing is saved."])
             return None
         with folders.checkpoints(folder, config) as checkpoints:
-            experiment = replace(experiment, checkpoints=checkpoints)
+            experiment = replace(
+                experiment, model=clone(experiment.model).set_if_known(checkpoint=checkpoints)
+            )
             with nullcontext() if resumed else folders.new_board(folder):
                 start_board(folder / BOARD, _board_settings(settings, experiment, overrides))
                 trained = _fit(folder, settings, experiment, in_sweep)
@@ -105,21 +108,20 @@ def _report(
 ) -> Validation | None:
     """Everything that follows the fit."""
     write_text(folder / CONFIG, folders.config_text(settings.config))
+    curves = not (settings.trains_networks and trainer.logs_live(settings.trainer))
     if not experiment.has_spectra:
-        results_without = UnvalidatedResults.of(trained.model, experiment, overrides)
-        if path := settings.config["data"]["test_path"]:
-            results_without.concerns.append(f"Without data.redshift, {path} was not read.")
-        folders.write_unvalidated(folder, results_without, settings.config["report"])
+        run = _without_scores(settings, experiment, trained.model, overrides)
+        folders.write_results(folder, run, settings.config["report"], curves)
         return None
-    saved = None
-    run_files.save_spectra(folder / MODEL, experiment, trained)
+
+    saved, rows = None, trained.fitted_rows
+    arguments = experiment.arguments(trained.features, rows)
+    run_files.save_spectra(folder / MODEL, arguments, experiment.spectra.weight[rows])
     validation = experiment.validate(trained) if settings.plan.folds else None
-    if validation:
+    if validation and validation.folds:
         path = folder / OUT_OF_FOLD
-        _write_rows(
-            path, settings, experiment, trained, validation.fold_of_row >= 0, validation.rows
-        )
-        run_files.save_validation(folder / MODEL, trained, validation)
+        _write_rows(path, settings, experiment, trained, validation.held_out, validation.rows)
+        run_files.save_folds(folder / MODEL, validation.folds)
     if not experiment.has_test_rows:
         console.say(["For the report, a second model is fitted with test rows held out."])
         saved, experiment = trained, experiment.with_test_rows()
@@ -130,8 +132,7 @@ def _report(
     results = replace(results, saved=saved, validation=validation, details=details)
     path = folder / PREDICTIONS
     _write_rows(path, settings, experiment, trained, trained.split.test, results.score.rows)
-    logged = settings.trains_networks and trainer.logs_live(settings.trainer)
-    folders.write_results(folder, results, settings.config["report"], curves=not logged)
+    folders.write_results(folder, results, settings.config["report"], curves)
     return results.validation
 
 
@@ -176,17 +177,32 @@ def _save_model(
     for name in (SPECTRA, FOLDS):  # they are the earlier model's
         (folder / name).unlink(missing_ok=True)
     save(trained.model, folder / MODEL)
-    save_fingerprints(trained.model, folder / MODEL)
+    save_fingerprints(trained.model.fingerprints_, folder / MODEL)
+
+
+def _without_scores(
+    settings: RunSettings, experiment: Experiment, model: Estimator, overrides: dict[str, str]
+) -> Run:
+    spectra = experiment.spectra
+    catalogue = experiment.target or spectra.features[spectra.selected]
+    flags = model.predict_columns(catalogue.thinned(POINTS))["flags"]
+    found = concerns_without_spectra(model, spectra.summary, flags)
+    if path := settings.config["data"]["test_path"]:
+        found.append(f"Without data.redshift, {path} was not read.")
+    details = {"validated": False, "overrides": overrides}
+    return Run(
+        model=model, data=spectra.summary, concerns=found, catalogue=catalogue, details=details
+    )
 
 
 def _assess(
     settings: RunSettings, experiment: Experiment, trained: Trained, overrides: dict[str, str]
-) -> RunResults:
+) -> ScoredRun:
     spectra, score = experiment.spectra, experiment.test(trained)
     selected, lrg = spectra.selected, spectra.lrg
     chose_features = trained.search is not None and trained.search["kind"] == "genetic"
     origin = {"init_from": str(settings.config["init_from"])} if settings.init_from else {}
-    return RunResults(
+    return ScoredRun(
         model=trained.model,
         data=spectra.summary,
         split=trained.split.sizes(),
@@ -202,7 +218,7 @@ def _assess(
             spectra.features[selected], spectra.z[selected], None if lrg is None else lrg[selected]
         ),
         tested_lrg=None if lrg is None else lrg[trained.split.test],
-        target=experiment.target,
+        catalogue=experiment.target or spectra.features[selected],
         search=trained.search,
         gain=gain_over_all_features(experiment, trained) if chose_features else None,
         repeats=experiment.repeat(),

@@ -359,7 +359,8 @@ class Estimator(BaseEstimator):
         self, rows: TrainingSet, old: SavedModel | None, needs_spectra: bool = True
     ) -> Self:
         rows = arguments.usable_rows(rows, self.handles_missing, needs_spectra)
-        predictor = fit_predictor(rows, self, self.settings_as(FitOptions), old and old.predictor)
+        options = self.settings_as(FitOptions)
+        predictor = fit_predictor(rows, self, options, old.predictor if old else None)
         seen = rows.features if needs_spectra else rows.features[:0]
         fingerprints = smallest_fingerprints(seen, old.fingerprints if old else ())
         return self.restore(SavedModel(self.kind, {}, predictor, {"rows": len(seen)}, fingerprints))
@@ -373,7 +374,7 @@ class Estimator(BaseEstimator):
 
     def _on_usable(self, X: Any, function: Callable[[Features, Options], Any]) -> Any:
         """An array or a p(z): `function` of the usable rows, and NaN for the others."""
-        parts = []
+        parts: list[Any] = []
         for chunk in self._chunks(X):
             usable = self.predictor_.usable(chunk)
             part = function(chunk[usable], self.options)
@@ -447,7 +448,9 @@ class Regressor(RegressorMixin, Estimator):
 
     def restore(self, saved: SavedModel) -> Self:
         if isinstance(density := saved.predictor.density, SimpleDensity):
-            vars(self).update({name: x for name, x in density.state.items() if name.endswith("_")})
+            self.__dict__.update(
+                {name: x for name, x in density.state.items() if name.endswith("_")}
+            )
             density = replace(density, method=self, function=self._estimate)
             saved = replace(saved, predictor=replace(saved.predictor, density=density))
         return super().restore(saved)

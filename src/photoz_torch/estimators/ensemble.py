@@ -280,7 +280,7 @@ class MixtureEnsemble(Regressor):
         """p(z) for every row of `X`; with classes, perhaps `given` that it is of one of them."""
         if given is None:
             return super().predict_pdf(X)
-        if not isinstance(density := self._density, ClassMixture):
-            raise PhotozError("this model has no classes")
-        label = density.classes.find("given", given, density.classes.with_redshifts)
+        density, classes = self._density, self.predictor_.classes
+        classes.require("this model has no classes")
+        label = classes.find("given", given, classes.with_redshifts)
         return self._on_usable(X, density.by_class[label].pdf)

@@ -14,7 +14,7 @@ from photoz_torch.estimators.base import Estimator, Regressor
 from photoz_torch.estimators.bayesian_mlp import BayesianMLPClassifier, BayesianMLPRegressor
 from photoz_torch.estimators.diagnostics import Diagnostics, NearFarLimits, near_far_boundary
 from photoz_torch.fitted import Density, Predictor
-from photoz_torch.fitted.bayesian import TWO_STEP_COLUMNS
+from photoz_torch.fitted.bayesian import CORRECTION_BINS, TWO_STEP_COLUMNS
 from photoz_torch.fitting.inputs import Fit, FitOptions, TrainerArguments, TrainingSet
 from photoz_torch.photometry import Photometry
 
@@ -126,7 +126,7 @@ class TwoStepRegressor(Regressor):
             has_evidence=True,
         )
 
-    def _training_set(self, *arguments: Any) -> TrainingSet:  # type: ignore[override]
+    def _training_set(self, *arguments: Any) -> TrainingSet:
         rows = super()._training_set(*arguments)
         return replace(rows, z_range=(rows.z_range[0], min(rows.z_range[1], self.far_range[1])))
 

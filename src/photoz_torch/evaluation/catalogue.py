@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from photoz_torch.catalog.column_types import conform, renamed, settle_schema
+from photoz_torch.catalog.labels import NO_LABEL
 from photoz_torch.catalog.read import all_have, name_file_in_errors, read_chunks, stored_names
 from photoz_torch.catalog.source import Source, distinct, row_ranges
 from photoz_torch.catalog.write import write_chunks
@@ -26,12 +27,17 @@ from photoz_torch.datasets.files import check_row_count, describe_files
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.arguments import check_redshifts
-from photoz_torch.estimators.classes import NO_LABEL
 from photoz_torch.evaluation import metrics, selection
 from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.nz import Bins
-from photoz_torch.evaluation.predictions import prediction_descriptions, predictions_table
-from photoz_torch.evaluation.score import Confusion, Score, score, score_rows
+from photoz_torch.evaluation.score import (
+    Confusion,
+    Score,
+    prediction_descriptions,
+    predictions_table,
+    score,
+    score_rows,
+)
 from photoz_torch.evaluation.selection import DataSummary, Labels
 from photoz_torch.outputs import count_flags, descriptions
 from photoz_torch.photometry import Features, Photometry
@@ -122,7 +128,7 @@ class Catalogue:
             others.append(labels.target_flags)
         stream = Stream(self.model.reader(self.recipe), self.sources, others)
         for source in distinct(self.sources):
-            recipe = self.model.recipe_for(source.names, self.recipe)
+            recipe = self.model.reader(self.recipe).recipe_for(source.names)
             with name_file_in_errors(source.path):
                 labels.check_apart_from(recipe, source.names)
         return stream
@@ -167,12 +173,12 @@ class Catalogue:
             simulated=False,
             cuts=dict(removed),
             rows_selected=selected_rows,
-            columns=model.describe_reading(self.sources[0].column_units, self.recipe),
+            columns=model.reader(self.recipe).describe(self.sources[0].column_units),
             measurements=findings.measurements,
             redshift_column=self.labels.redshift,
             redshift_cuts={},
             redshift_range=(float(lowest), float(highest)),
-            features=model.feature_set.names,
+            features=model.predictor_.feature_set.names,
             checksum=checksum.hexdigest(),
             notes=[],
             mismatches=findings.mismatches,

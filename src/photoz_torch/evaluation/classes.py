@@ -5,23 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from photoz_torch.estimators.classes import Classes
 from photoz_torch.evaluation.metrics import Figures, Rows, all_metrics
-from photoz_torch.outputs import Column
-
-TRUE_CLASS = Column("true_class", "the class in the data, in lower case")
-_LEAST_PROBABILITY = 1e-6  # so that one wrong label cannot decide the log loss
-
-
-def class_scores(classes: Classes, columns: Rows, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """`TRUE_CLASS`, and the `CLASS_COLUMNS`. Those are NaN for a class that the model lacks."""
-    p, truth = classes.probabilities(columns), classes.numbers(labels)
-    of_truth = np.where(truth >= 0, p[np.arange(len(p)), truth], np.nan)
-    return {
-        TRUE_CLASS.name: labels,
-        "class_right": np.where(np.isnan(of_truth), np.nan, p.argmax(1) == truth),
-        "class_log_p": np.log(of_truth.clip(min=_LEAST_PROBABILITY)),
-    }
+from photoz_torch.fitted.classes import TRUE_CLASS, Classes
 
 
 @dataclass(frozen=True)
@@ -43,8 +28,8 @@ class ClassScore:
     unknown: dict[str, int]
 
     @classmethod
-    def of(cls, classes: Classes | None, rows: Rows) -> Self | None:
-        if classes is None or TRUE_CLASS.name not in rows:
+    def of(cls, classes: Classes, rows: Rows) -> Self | None:
+        if TRUE_CLASS.name not in rows:
             return None
         labels, known = rows[TRUE_CLASS.name], np.isfinite(rows["class_right"])
         numbers = classes.numbers(labels)

@@ -1,17 +1,14 @@
 """What a user should worry about, given a model's results."""
 
-from collections.abc import Sequence
+import numpy as np
 
 from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.declarations import SimulationRecord
 from photoz_torch.evaluation.metrics import ONE_SIGMA, OUTLIER, Figures
 from photoz_torch.evaluation.score import Score
 from photoz_torch.evaluation.selection import DataSummary
-from photoz_torch.outputs import Flag, about_flags
-from photoz_torch.photometry.filters import split_name
+from photoz_torch.outputs import Flag, about_flags, count_flags
 
 _LEAST_ROWS = 30  # to judge a model by
-_LARGE_OFFSET = 0.15  # magnitudes
 
 
 def _about_accuracy(score: Score) -> list[str]:
@@ -66,40 +63,14 @@ def _about_redshift_cuts(data: DataSummary, score: Score) -> list[str]:
     return found
 
 
-def about_simulation(record: SimulationRecord | None, bands: Sequence[str]) -> list[str]:
-    if record is None:
-        return []
-    found = []
-    for band, name in zip(bands, record.filters, strict=True):
-        letters = band.lower(), split_name(name)[1].lower()
-        if letters[0] != letters[1] and all(len(x) == 1 and x.isalpha() for x in letters):
-            found.append(f"The band {band} has the filter {name}. Check that this is meant.")
-    offsets = dict(zip(bands, record.zero_points, strict=True))
-    if large := [f"{band} ({x:+.2f})" for band, x in offsets.items() if abs(x) > _LARGE_OFFSET]:
-        found.append(
-            f"The zero point of {', '.join(large)} is far from the simulation's. Check the filter, "
-            "the extinction and the aperture, and that the magnitudes are AB (data.ab_offsets)."
-        )
-    return found
-
-
-def about_stars(model: Estimator) -> list[str]:
-    if not (model.object_classes_ and (limit := model.object_classes_.star_limit)):
-        return []
-    return [
-        f"Nine in ten of the training stars are brighter than {model.photometry_.reference} = "
-        f"{limit:.1f}. Much fainter ones will seldom be flagged."
-    ]
-
-
-def about_target(shares: Figures, simulates: bool) -> list[str]:
-    found = []
+def _about_target(shares: Figures) -> list[str]:
+    found, alone = [], shares.get(Flag.SIMULATION_ONLY.key, 0)
     if (outside := shares.get(Flag.OUTSIDE_COVERAGE.key, 0)) > 0.05:
-        remedy = "" if simulates else " With data.filters, the ensemble would simulate its like."
+        remedy = "" if alone else " With data.filters, the ensemble would simulate its like."
         found.append(
             f"{outside:.0%} of the target catalogue lies outside the training set.{remedy}"
         )
-    if (alone := shares.get(Flag.SIMULATION_ONLY.key, 0)) > 0.05:
+    if alone > 0.05:
         found.append(
             f"{alone:.0%} of the target catalogue is like no training spectrum, and rests on "
             f"simulation alone. Those rows get the flag {Flag.SIMULATION_ONLY.value}."
@@ -130,16 +101,8 @@ def concerns(model: Estimator, data: DataSummary, score: Score) -> list[str]:
         found += _about_accuracy(score) + _about_calibration(score)
     # Among the test rows, stars are expected.
     found += about_flags(score.flags | {Flag.LIKELY_STAR.key: 0}, score.row_count)
-    if classes := model.object_classes_:
-        mix = zip(classes.labels, classes.mix(model.get_params().get("priors")), strict=True)
-        found.append(
-            "The probabilities of the classes hold for this mix: "
-            f"{', '.join(f'{label} {share:.0%}' for label, share in mix)}. For a catalogue with "
-            "another, give photoz predict --priors."
-        )
-    found += about_stars(model)
-    found += about_simulation(model.simulation_, model.photometry_.bands)
-    found += about_target(score.target or {}, model.simulation_ is not None)
+    found += model.describe().concerns
+    found += _about_target(score.target or {})
     found += _about_redshift_cuts(data, score)
     found.append(
         "The figures hold for objects like the test rows. Those without spectra are often fainter, "
@@ -169,3 +132,16 @@ def about_training(model: Estimator, seen_in_training: float) -> list[str]:
             "it."
         )
     return found
+
+
+def concerns_without_spectra(model: Estimator, data: DataSummary, flags: np.ndarray) -> list[str]:
+    """For a run that has nothing to score, from the `flags` of some real rows."""
+    description = model.describe()
+    counts = count_flags(flags) | {Flag.SIMULATION_ONLY.key: 0}  # the caveat says that
+    return [
+        *description.caveats,
+        *data.mismatches,
+        *description.concerns,
+        *about_flags(counts, len(flags)),
+        "Stars are not simulated. Any in the catalogue get the redshifts of galaxies.",
+    ]

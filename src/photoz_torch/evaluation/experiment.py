@@ -2,17 +2,15 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from sklearn.base import clone
 
 from photoz_torch.errors import PhotozError, check_choice, check_count
 from photoz_torch.estimators import Estimator
+from photoz_torch.evaluation.folds import NEVER_HELD_OUT, FitArguments, Folds, quietly
 from photoz_torch.evaluation.metrics import LOG_EVIDENCE, Figures, Spread, bootstrap
 from photoz_torch.evaluation.score import (
     Confusion,
@@ -23,8 +21,8 @@ from photoz_torch.evaluation.score import (
     target_shares,
 )
 from photoz_torch.evaluation.selection import Spectra, describe_cuts
-from photoz_torch.evaluation.splits import Fold, Split, check_fractions, k_folds, split_objects
-from photoz_torch.evaluation.weights import Vouching, even_weights
+from photoz_torch.evaluation.splits import Fold, Split, check_fractions, fold_numbers, split_objects
+from photoz_torch.evaluation.weights import TargetOverlap, even_weights
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.inspection import Inspector
 from photoz_torch.photometry.subsample import Subsample
@@ -101,18 +99,16 @@ class Validation:
     Attributes:
         figures, errors: The metrics of all those rows together, and their standard errors.
         rows_checksum: Tells whether two runs had the same rows.
-        folds: Their number, if every training row was held out in turn.
-        fold_of_row: For each row of the data, the number of the model that held it out, or -1.
-        models: Those of the folds.
+        folds: If every fitted row was held out in turn, the models that did so.
+        held_out: A mask over the data: the rows that were scored.
         rows: The held-out rows' output columns, true redshifts and density scores.
     """
 
     figures: Figures
     errors: Figures
     rows_checksum: str
-    folds: int | None
-    fold_of_row: np.ndarray
-    models: list[Estimator]
+    folds: Folds | None
+    held_out: np.ndarray
     rows: dict[str, np.ndarray]
 
 
@@ -133,20 +129,6 @@ class Repeats:
     searches: list[Mapping[str, Any]]
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Without the networks' progress, for fits that are one of many."""
-    loggers = [logging.getLogger(f"photoz_torch.{name}") for name in ("training", "estimators")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
     """An unfitted model and the spectra to try it on.
@@ -159,7 +141,6 @@ class Experiment:
         target: The catalogue that is to be predicted.
         search: Chooses settings or features on validation rows.
         init_from: A fitted model that every fit goes on from.
-        checkpoints: A folder from which stopped fits resume.
     """
 
     model: Estimator
@@ -169,7 +150,6 @@ class Experiment:
     target: Features | None = None
     search: Search | None = None
     init_from: Estimator | None = None
-    checkpoints: Path | None = None
 
     @property
     def has_spectra(self) -> bool:
@@ -205,46 +185,33 @@ class Experiment:
         return split
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
-        """Made from `rows` alone."""
-        features, weight = self.spectra.features[rows], self.spectra.weight[rows]
+        """Made from the mask `rows` alone. Those outside the range of redshifts are not evened."""
+        weight, selected = self.spectra.weight.copy(), rows & self.spectra.selected
         if self.even:
-            weight = weight * even_weights(features)
-        return weight
+            weight[selected] *= even_weights(self.spectra.features[selected])
+        return weight[rows]
+
+    def arguments(self, features: Features, rows: np.ndarray) -> FitArguments:
+        """For a fit to the mask `rows`."""
+        spectra = self.spectra
+        return FitArguments(
+            features=features[rows],
+            z=spectra.z[rows] if self.has_spectra else None,
+            classes=spectra.classes_of(rows),
+            weight=self.weights(rows),
+            objects=spectra.objects[rows],
+            z_range=spectra.z_range,
+            target=self.target,
+            init_from=self.init_from,
+        )
 
     def fit(self, model: Estimator, features: Features, rows: np.ndarray) -> Estimator:
-        """A copy of `model`, fitted to some selected rows."""
-        return self._fit(clone(model), features, rows, self.weights(rows), None)
+        """A copy of `model`, fitted to some selected rows. It learns no range of redshifts."""
+        return replace(self.arguments(features, rows), z_range=None).fit(model)
 
-    def _fit(
-        self,
-        model: Estimator,
-        features: Features,
-        rows: np.ndarray,
-        weight: np.ndarray,
-        z_range: Sequence[float] | None,
-    ) -> Estimator:
-        model.set_if_known(checkpoint=self.checkpoints)
-        z, classes = self.spectra.z[rows], self.spectra.classes_of(rows)
-        more: dict[str, Any] = {} if classes is None else {"classes": classes}
-        model.fit(features[rows], z, weight, z_range, self.init_from, self.target, **more)
-        return model.set_if_known(checkpoint=None, trainer=None)
-
-    def _fit_in_full(
-        self, model: Estimator, features: Features, selected: np.ndarray
-    ) -> tuple[Estimator, np.ndarray]:
-        """`model` itself, and the rows that it was fitted to.
-
-        Those that a cut on redshift removed join the `selected` ones, so that it flags their like.
-        """
-        rows = selected | (self._split_all_rows().fitted & self.spectra.outside_z_range)
-        weight = self.fit_weights(rows)
-        return self._fit(model, features, rows, weight, self.spectra.z_range), rows
-
-    def fit_weights(self, rows: np.ndarray) -> np.ndarray:
-        """As `weights`, for rows of which some may lie outside the range of redshifts."""
-        selected, weight = rows & self.spectra.selected, self.spectra.weight.copy()
-        weight[selected] = self.weights(selected)
-        return weight[rows]
+    def _with_cut_rows(self, selected: np.ndarray) -> np.ndarray:
+        """With those that a cut on redshift removed, so that a model learns to flag their like."""
+        return selected | (self._split_all_rows().fitted & self.spectra.outside_z_range)
 
     def _scored(self, model: Estimator, features: Features, rows: np.ndarray) -> dict[str, Any]:
         spectra = self.spectra
@@ -257,7 +224,10 @@ class Experiment:
         """Masks of the rows to fit and to validate on."""
         if self.plan.folds is None:
             return [(split.train, split.validation)]
-        return k_folds(self.spectra.objects, split.fitted, self.plan.folds, self.plan.seed)
+        rows, number = self._with_cut_rows(split.fitted), np.zeros(len(split.fitted), int)
+        number[rows] = fold_numbers(self.spectra.objects[rows], self.plan.folds, self.plan.seed)
+        held_out = (split.fitted & (number == fold) for fold in range(self.plan.folds))
+        return [(split.fitted & ~own, own) for own in held_out]
 
     def _choose(self, split: Split) -> tuple[Estimator, Features, Mapping[str, Any] | None]:
         spectra = self.spectra
@@ -268,25 +238,18 @@ class Experiment:
             folds = [Fold(train, held_out, self.weights(train)) for train, held_out in pairs]
             return self.search(self.model, spectra.features, spectra.z, folds, self.plan.seed)
 
-    def _train_without_spectra(self, model: Estimator) -> Trained:
-        spectra, none = self.spectra, np.zeros_like(self.spectra.selected)
-        model.set_if_known(checkpoint=self.checkpoints)
-        features, weight = spectra.features[spectra.selected], self.weights(spectra.selected)
-        model.fit(features, None, weight, spectra.z_range, self.init_from, self.target)
-        model.set_if_known(checkpoint=None, trainer=None)
-        return Trained(model, self.model, spectra.features, Split(none, none, none), none, None)
-
     def train(self, **settings: Any) -> Trained:
         """Search, and then fit the model to keep. The `settings` are for that last fit alone."""
         if not self.has_spectra:
-            return self._train_without_spectra(clone(self.model).set_params(**settings))
+            features, none = self.spectra.features, np.zeros_like(self.spectra.selected)
+            fitted = self.arguments(features, self.spectra.selected).fit(self.model, **settings)
+            return Trained(fitted, self.model, features, Split(none, none, none), none, None)
         split = self.split()
         log.info("split: %s rows", ", ".join(f"{n:,} {name}" for name, n in split.sizes().items()))
         model, features, found = self._choose(split)
         log.info("fitting the training and validation rows together")
-        fitted, rows = self._fit_in_full(
-            clone(model).set_params(**settings), features, split.fitted
-        )
+        rows = self._with_cut_rows(split.fitted)
+        fitted = self.arguments(features, rows).fit(model, **settings)
         return Trained(fitted, model, features, split, rows, found)
 
     def _score_for_target(
@@ -297,7 +260,7 @@ class Experiment:
         # All spectra that are drawn as the test rows are help to find the weights.
         alike = rows if spectra.dataset.own_test_file else spectra.selected
         tested = rows & is_redshift(spectra.z)
-        weight, vouched = Vouching.of(spectra.features[alike], target, tested[alike])
+        weight, vouched = TargetOverlap.of(spectra.features[alike], target, tested[alike])
         weight = weight[rows[alike]] * vouched.any()
         result = score(model, features, spectra.z[rows], weight, spectra.classes_of(rows))
         assert result.target is not None
@@ -313,15 +276,15 @@ class Experiment:
             result = score(model, features, z[rows], classes=self.spectra.classes_of(rows))
         else:
             result = self._score_for_target(model, features, rows, self.target)
-        if not model.range_boundaries():
+        if not model.predictor_.range_heads:
             return result
 
         # Whether it recognises objects outside its range shows on test rows that the cuts removed.
         rows = rows | (self._split_all_rows().test & self.spectra.outside_z_range)
         columns = self._scored(model, trained.features, rows)
         confusions = dict(result.confusions)
-        for boundary in model.range_boundaries():
-            confusions[boundary.name] = Confusion.of(boundary, columns)
+        for head in model.predictor_.range_heads:
+            confusions[head.side] = Confusion.of(head.boundary, columns)
         return replace(result, confusions=confusions)
 
     def test_file_mismatches(self, trained: Trained) -> list[str]:
@@ -329,14 +292,14 @@ class Experiment:
         dataset = self.spectra.dataset
         if not dataset.own_test_file or dataset.test is None:
             return []
-        inspector, rows = trained.model.inspector(), trained.split.test
+        inspector, rows = Inspector(trained.model.reader()), trained.split.test
         inspection = inspector.inspect(trained.features[rows], dataset.table.filter(rows))
         return [f"In the test file: {text}" for text in inspector.mismatches(inspection.subsample)]
 
     def target_mismatches(self, trained: Trained) -> list[str]:
         """Likewise for the target. A simulation adapts to both, so the spectra are the measure."""
         model = trained.model
-        region = model.simulation_.spectra_coverage if model.simulation_ else model.coverage_
+        region = model.predictor_.spectra_coverage
         if self.target is None or region is None:
             return []
         subsample = Subsample.take(self.target, None, model.photometry_)
@@ -347,34 +310,34 @@ class Experiment:
         """Scores of fits to the training rows on the validation rows, if the plan asks for them."""
         if not self.plan.validate and self.plan.folds is None:
             return None
-        features, z, folds = trained.features, self.spectra.z, self._fold_rows(trained.split)
-        # A fold may lack a column of the saved model's, for want of rows beyond its range.
-        columns = self._scored(trained.model, features, np.zeros(len(z), bool))
-        rows = {name: np.zeros(len(z), values.dtype) for name, values in columns.items()}
-        fold_of_row, evidence, models = np.full(len(z), -1), [], []
-        for number, (train, held_out) in enumerate(folds, 1):
-            if self.plan.folds is None:
-                log.info("fitting the training rows, to score the validation rows")
-                fitted = self.fit(trained.unfitted, features, train)
-            else:
-                log.info("fold %d of %d", number, len(folds))
-                with quietly():
-                    fitted, _ = self._fit_in_full(clone(trained.unfitted), features, train)
-            columns = self._scored(fitted, features, held_out)
-            for name, values in rows.items():
-                values[held_out] = columns.get(name, np.nan)
-            evidence.append(sum(stage.log_evidence or 0.0 for stage in fitted.stages().values()))
-            fold_of_row[held_out] = number - 1
-            models.append(fitted)
+        features, plan, folds = trained.features, self.plan, None
+        if plan.folds is None:
+            log.info("fitting the training rows, to score the validation rows")
+            models = [self.fit(trained.unfitted, features, trained.split.train)]
+            number = np.where(trained.split.validation, 0, NEVER_HELD_OUT)
+        else:
+            arguments = self.arguments(features, trained.fitted_rows)
+            folds = arguments.fit_folds(trained.unfitted, plan.folds, plan.seed)
+            models, number = folds.models, np.full(len(features), NEVER_HELD_OUT)
+            number[trained.fitted_rows] = folds.number
+        held_out = self.spectra.selected & (number != NEVER_HELD_OUT)
 
-        scored = fold_of_row >= 0
-        rows = {name: values[scored] for name, values in rows.items()}
+        # A fold may lack a column of the saved model's, for want of rows beyond its range.
+        empty = self._scored(trained.model, features, np.zeros_like(held_out))
+        rows = {name: np.zeros(held_out.sum(), values.dtype) for name, values in empty.items()}
+        for fold, model in enumerate(models):
+            columns = self._scored(model, features, held_out & (number == fold))
+            for name, values in rows.items():
+                values[number[held_out] == fold] = columns.get(name, np.nan)
+
         figures = measure(trained.model, rows)
-        errors = bootstrap(lambda which: measure(trained.model, rows, which), int(scored.sum()))
+        errors = bootstrap(lambda which: measure(trained.model, rows, which), int(held_out.sum()))
         if trained.model.diagnostics().has_evidence:
-            figures[LOG_EVIDENCE.name] = float(np.mean(evidence))
-        checksum = hashlib.sha256(z[scored].tobytes()).hexdigest()
-        return Validation(figures, errors, checksum, self.plan.folds, fold_of_row, models, rows)
+            stages = [stage for model in models for stage in model.describe().stages.values()]
+            total = sum(stage.learned["log_evidence"] for stage in stages)
+            figures[LOG_EVIDENCE.name] = total / len(models)
+        checksum = hashlib.sha256(self.spectra.z[held_out].tobytes()).hexdigest()
+        return Validation(figures, errors, checksum, folds, held_out, rows)
 
     def repeat(self) -> Repeats | None:
         """Test scores over random splits, if the plan asks for them.

@@ -1,27 +1,33 @@
 """Everything that can be said of a fitted model, given objects with known redshifts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
+from photoz_torch.catalog.column_types import ArrowColumn
+from photoz_torch.catalog.columns import to_arrow
 from photoz_torch.errors import PhotozError
-from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.arguments import effective_rows
-from photoz_torch.estimators.declarations import Boundary
+from photoz_torch.estimators import Estimator, output_name
 from photoz_torch.evaluation import metrics
-from photoz_torch.evaluation.classes import ClassScore, class_scores
-from photoz_torch.evaluation.metrics import Figures, Rows
+from photoz_torch.evaluation.classes import ClassScore
+from photoz_torch.evaluation.metrics import CLASS_COLUMNS, SCORE_COLUMNS, Figures, Rows
 from photoz_torch.evaluation.nz import Bins, StackedNz, TrueBin, stacked_nz, true_bins
 from photoz_torch.evaluation.selection import true_redshifts
-from photoz_torch.outputs import Column, Flag, count_flags, descriptions
+from photoz_torch.fitted.classes import TRUE_CLASS
+from photoz_torch.fitting.inputs import effective_rows
+from photoz_torch.outputs import Boundary, Column, Flag, count_flags, descriptions
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
 
 Z_SPEC = Column("z_spec", "true redshift")
 LEAST_VOUCHING = 10  # effective rows; from fewer, not even an error bar can be had
 _MOST_DRAWS = 20_000
+ROW = Column("row", "row number in the data, from 0")
+_ADDED = (Z_SPEC, *SCORE_COLUMNS, TRUE_CLASS, *CLASS_COLUMNS, ROW)
 
 
 @dataclass(frozen=True)
@@ -151,9 +157,9 @@ def score_rows(
     """Each row's output columns, `z_spec` and scores; and its p(z). A star's `z_spec` is NaN."""
     columns, pdf = model.predict_all(features)
     of_classes = {}
-    if classes is not None and model.object_classes_:
-        z = true_redshifts(z, classes, model.object_classes_.stellar)
-        of_classes = class_scores(model.object_classes_, columns, classes)
+    if classes is not None:
+        z = true_redshifts(z, classes, model.predictor_.classes.stellar)
+        of_classes = model.predictor_.classes.scores(columns, classes)
     return columns | {Z_SPEC.name: z} | metrics.density_scores(pdf, z) | of_classes, pdf
 
 
@@ -240,10 +246,10 @@ def _expected(rows: Rows, weight: np.ndarray) -> tuple[Figures, Figures]:
 
 def target_shares(model: Estimator, target: Features) -> Figures:
     """How much of a catalogue is unlike all that a model has seen, or unlike its spectra."""
-    shares = {Flag.OUTSIDE_COVERAGE.key: float(model.coverage_.outside(target).mean())}
-    if model.simulation_:
-        shares[Flag.SIMULATION_ONLY.key] = float(model.simulation_.alone(target).mean())
-    return shares
+    counts = count_flags(model.predictor_.input_flags(target, model.options))
+    return {
+        x.key: counts[x.key] / len(target) for x in (Flag.OUTSIDE_COVERAGE, Flag.SIMULATION_ONLY)
+    }
 
 
 def score(
@@ -268,10 +274,10 @@ def score(
     rows, pdf = score_rows(model, features, z, classes)
     check_any_usable(rows)
     z, known = rows[Z_SPEC.name], has_both_redshifts(rows)
-    boundaries = [boundary for boundary in model.range_boundaries() if boundary.is_across(z).any()]
+    boundaries = [x.boundary for x in model.predictor_.range_heads if x.boundary.is_across(z).any()]
     if classifier := model.diagnostics().classifier:
         boundaries.insert(0, classifier)
-    estimates = [column.name for column in model.output_columns() if column.estimates_redshift]
+    estimates = [column.name for column in model.predictor_.columns if column.estimates_redshift]
     target, target_errors = (None, None) if weight is None else _expected(rows, weight)
     return Score(
         rows=rows,
@@ -288,7 +294,21 @@ def score(
         row_count=len(z),
         nz=stacked_nz(pdf[known], np.linspace(0, max(1.1 * np.nanmax(z), 0.01), 41), z[known]),
         bins=true_bins(rows, pdf, bins),
-        classes=ClassScore.of(model.object_classes_, rows),
+        classes=ClassScore.of(model.predictor_.classes, rows),
         target=target,
         target_errors=target_errors,
     )
+
+
+def prediction_descriptions(model: Estimator) -> dict[str, str]:
+    return descriptions((*model.predictor_.columns, *_ADDED))
+
+
+def predictions_table(
+    rows: Mapping[str, np.ndarray], row_numbers: np.ndarray, ids: Mapping[str, ArrowColumn]
+) -> pa.Table:
+    """The ID column if `ids` has one, then the scored `rows`, then their numbers in the data."""
+    added = [*rows, *descriptions(_ADDED)]
+    columns = {output_name(name, added): column for name, column in ids.items()}
+    columns |= {name: to_arrow(x) if x.dtype == object else x for name, x in rows.items()}
+    return pa.table(columns | {ROW.name: row_numbers})

@@ -10,12 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from photoz_torch.catalog.columns import has_column, locate, numbers
-from photoz_torch.datasets import Dataset
-from photoz_torch.datasets.selections import has_lrg_bands, lrg_by_colors, lrg_by_flag
-from photoz_torch.errors import PhotozError, check_choice, check_number
-from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.arguments import check_redshifts
-from photoz_torch.estimators.classes import (
+from photoz_torch.catalog.labels import (
     LEAST_ROWS,
     MOST_CLASSES,
     NO_LABEL,
@@ -23,6 +18,11 @@ from photoz_torch.estimators.classes import (
     read_labels,
     stellar_labels,
 )
+from photoz_torch.datasets import Dataset
+from photoz_torch.datasets.selections import has_lrg_bands, lrg_by_colors, lrg_by_flag
+from photoz_torch.errors import PhotozError, check_choice, check_number
+from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.arguments import check_redshifts
 from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.repeats import number_objects
 from photoz_torch.photometry import Features, Photometry
@@ -329,7 +329,7 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         unlabelled &= classes == NO_LABEL
         stellar = stellar_labels(classes, z)
     true_z = true_redshifts(z, classes, stellar)
-    unlabelled &= model.simulates and labels.redshift is not None
+    unlabelled &= model.learns_without_spectra and labels.redshift is not None
     if unlabelled.any():
         notes.append(f"{unlabelled.sum():,} rows without a redshift are taken as the target.")
     sides = {"below": f"z < {round(z_min, 6)}", "beyond": f"z >= {round(z_max, 6)}"}

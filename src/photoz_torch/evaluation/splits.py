@@ -126,10 +126,6 @@ def split_objects(
     return Split(~fixed & ~held, ~fixed & held, fixed)
 
 
-def k_folds(
-    objects: np.ndarray, rows: np.ndarray, folds: int, seed: int
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Training and validation masks that divide the mask `rows` into `folds` parts by object."""
-    fold = np.full(len(rows), -1)
-    fold[rows] = _ranks(objects[rows], seed) * folds
-    return [(rows & (fold != index), fold == index) for index in range(folds)]
+def fold_numbers(objects: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Each row's fold. An object's rows share one."""
+    return (_ranks(objects, seed) * folds).astype(int)

@@ -107,7 +107,7 @@ def target_weights(features: Features, target: Features) -> np.ndarray:
     return ratio / ratio.mean()
 
 
-class Vouching(NamedTuple):
+class TargetOverlap(NamedTuple):
     """The part of a target that some spectra can speak for: where they are not far rarer than it.
 
     Attributes:

@@ -232,7 +232,7 @@ class TwoStep(Density):
         return replace(self, classifier=self.classifier.shifted(shift), near=near, far=far)
 
     def describe(self, options: Options) -> Description:
-        stages = {}
+        stages: dict[str, Stage] = {}
         for name in ("classifier", "near", "far"):
             stages |= getattr(self, name).describe(options).stages_within(name)
         return Description(stages=stages)

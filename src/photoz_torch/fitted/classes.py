@@ -50,6 +50,11 @@ class Classes(Part):
         """A mask over the labels."""
         return np.isin(self.labels, self.with_redshifts)
 
+    def require(self, message: str) -> None:
+        """Refuse what only makes sense with classes, if there are none."""
+        if not self.labels:
+            raise PhotozError(message)
+
     def numbers(self, labels: np.ndarray) -> np.ndarray:
         """Each row's place in `labels`, or -1."""
         places = np.full(len(labels), -1)
@@ -71,8 +76,7 @@ class Classes(Part):
         """
         if priors is None:
             return self.shares
-        if not self.labels:
-            raise PhotozError("priors are those of classes, and this model has none")
+        self.require("priors are those of classes, and this model has none: give data.classes")
         if not isinstance(priors, Mapping):
             raise PhotozError(f"priors must give shares by class, as {{star: 0.1}}; got {priors!r}")
         shares, is_open = self.shares.copy(), np.ones(len(self.labels), bool)

@@ -112,7 +112,7 @@ def _range_heads(
         head = old_heads.get((side, edge))
         if across.sum() >= _LEAST_ROWS_ACROSS:
             log.info("learning to recognise the %s rows %s z = %g", f"{across.sum():,}", side, edge)
-            start = old and head and replace(old, density=head.density)
+            start = replace(old, density=head.density) if old and head else None
             density = method.fit_range(everything, edge, options.for_part(side), start, fit.density)
             head = RangeHead(side, float(edge), density)
         if head:

@@ -47,7 +47,9 @@ def fit_without_spectra(rows: TrainingSet, settings: EnsembleSettings, options: 
     log.info("learning from %s simulated objects", f"{len(drawn.z):,}")
 
     defaults = _ON_SIMULATION | {"components": _COMPONENTS, "hidden": _HIDDEN, "noise": 0}
-    left_open = {name: x for name, x in defaults.items() if getattr(settings, name) is None}
+    left_open: dict[str, Any] = {
+        name: x for name, x in defaults.items() if getattr(settings, name) is None
+    }
     networks = fit_supervised(simulated, replace(settings, **left_open), options)
     quantiles = np.append(networks.redshifts.quantiles[:-1], _ends(simulated.inside().z)[1])
     networks = replace(

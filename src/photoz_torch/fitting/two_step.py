@@ -44,7 +44,7 @@ def fit_two_step(
                 f"{high}, and has {count}; change its ranges, or use a single model"
             )
     density = TwoStep(
-        redshifts=rows.redshifts(old and old.density),
+        redshifts=rows.redshifts(old.density if old else None),
         classifier=_fit_stage("classifier", rows, settings, options, old),
         near=_fit_stage("near", rows, settings, options, old),
         far=_fit_stage("far", rows, settings, options, old),
@@ -71,7 +71,7 @@ def _fit_stage(
 ) -> Any:
     old = old and replace(old, density=getattr(old.density, name))
     if name == "classifier":
-        count = min((rows.z > settings.boundary).sum(), (rows.z <= settings.boundary).sum())
+        count = int(np.bincount(rows.z > settings.boundary, minlength=2).min())
     else:
         rows = rows[_between(rows.z, *getattr(settings, f"{name}_range"))]
         count = len(rows)

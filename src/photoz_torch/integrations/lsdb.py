@@ -5,13 +5,11 @@ from typing import Any
 
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
-from photoz_torch.modelfile import load
+from photoz_torch.estimators.saving import load
 from photoz_torch.predict.chunk import in_single_precision
-from photoz_torch.predict.memory import reuse_freed_memory
 
 
 def _with_redshifts(partition: Any, model: Estimator, prefix: str) -> Any:
-    reuse_freed_memory()
     columns = {
         prefix + name: values
         for name, values in in_single_precision(model.predict_columns(partition)).items()

@@ -14,8 +14,7 @@ from photoz_torch.catalog.read import all_have, read_whole
 from photoz_torch.catalog.source import row_ranges
 from photoz_torch.errors import PhotozError, check_number, check_options, require_extra
 from photoz_torch.estimators import Estimator, build
-from photoz_torch.modelfile import from_bytes, load, to_bytes
-from photoz_torch.modelfile.archive import warn_of_training_rows
+from photoz_torch.estimators.saving import from_bytes, load, to_bytes, warn_of_training_rows
 from photoz_torch.photometry import Photometry, read_measurements
 from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.predict.chunk import check_grid, grid_columns
@@ -183,7 +182,7 @@ class PhotozTorchEstimator(_Stage, CatEstimator):
         if handle.has_data or Path(handle.path or "None").suffix in (".hdf5", ""):
             return super().input_iterator(tag, **kwargs)
         sources = find_photometry(handle.path, self._recipe)
-        recipe = self._estimator.recipe_for(sources[0].names, self._recipe)
+        recipe = self._estimator.reader(self._recipe).recipe_for(sources[0].names)
         labels = [name for name in (config.id_col, config.redshift_col) if all_have(sources, name)]
         table = read_whole(sources, [*recipe.columns, *labels])
         self._input_length = len(table)
@@ -193,7 +192,7 @@ class PhotozTorchEstimator(_Stage, CatEstimator):
     def _process_chunk(self, start: int, end: int, data: Any, first: bool) -> None:
         config, model = self.config, self._estimator
         try:
-            model.recipe_for(_names(data), self._recipe).check_columns(_names(data))
+            model.reader(self._recipe).recipe_for(_names(data)).check_columns(_names(data))
         except PhotozError as error:
             raise PhotozError(f"{error}. In RAIL, the options are bands and err_bands") from error
         table = _with_limits(data, model, self._recipe, config.mag_limits)

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from photoz_torch import __version__
 from photoz_torch.errors import PhotozError
 from photoz_torch.files import write_text
 from photoz_torch.fitted import Predictor
@@ -44,10 +43,9 @@ class SavedModel:
 def to_bytes(model: SavedModel) -> bytes:
     """The file's content. It holds no dates, so one model always gives the same bytes."""
     arrays: Arrays = {}
-    libraries = {name: version(name) for name in ("torch", "numpy")}
     document = {
         "format": FORMAT,
-        "versions": {"photoz-torch": __version__} | libraries,
+        "versions": {name: version(name) for name in ("photoz-torch", "torch", "numpy")},
         "provenance": model.provenance,
         "fingerprints": list(model.fingerprints),
         "estimator": {

@@ -31,9 +31,9 @@ _RECORDS: dict[type, str] = {
 }
 
 
-def _parts(base: type = Part) -> dict[str, type]:
+def _parts(base: type[Part] = Part) -> dict[str, type]:
     """Every kind of part that the program has defined, by name."""
-    found = {base.__name__: base}
+    found: dict[str, type] = {base.__name__: base}
     for kind in base.__subclasses__():
         found |= _parts(kind)
     return found

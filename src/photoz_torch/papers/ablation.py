@@ -4,9 +4,10 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from photoz_torch.catalog.labels import stellar_labels
 from photoz_torch.errors import PhotozError, check_count
-from photoz_torch.estimators.classes import stellar_labels
-from photoz_torch.evaluation.experiment import Experiment, quietly
+from photoz_torch.evaluation.experiment import Experiment
+from photoz_torch.evaluation.folds import quietly
 from photoz_torch.evaluation.metrics import Figures, Spread, point_metrics
 from photoz_torch.evaluation.selection import true_redshifts
 from photoz_torch.photometry import FeatureSet, Photometry
@@ -92,9 +93,9 @@ class Ablation:
                 scores[label].append(figures)
                 # Pairing by split takes out most of the scatter between splits.
                 figures["sigma_3_change"] = figures["sigma_3"] - scores[ALL][-1]["sigma_3"]
-                stages = list(model.stages().values())
-                if label == ALL and len(stages) == 1 and stages[0].relevance:
-                    relevances.append(_by_group(stages[0].relevance, groups))
+                stages = list(model.describe().stages.values())
+                if label == ALL and len(stages) == 1 and "relevance" in stages[0].learned:
+                    relevances.append(_by_group(stages[0].learned["relevance"], groups))
 
         results = {}
         for label, (names, removed_group) in subsets.items():

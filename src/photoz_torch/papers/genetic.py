@@ -13,7 +13,8 @@ from sklearn.base import clone
 
 from photoz_torch.errors import check_count, check_number
 from photoz_torch.estimators import Estimator
-from photoz_torch.evaluation.experiment import Experiment, Trained, quietly
+from photoz_torch.evaluation.experiment import Experiment, Trained
+from photoz_torch.evaluation.folds import quietly
 from photoz_torch.evaluation.metrics import Figures, bootstrap
 from photoz_torch.evaluation.splits import Fold
 from photoz_torch.photometry import Features

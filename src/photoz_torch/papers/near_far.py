@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.declarations import NearFarLimits
+from photoz_torch.estimators.diagnostics import NearFarLimits
 from photoz_torch.evaluation.metrics import Figures, Rows, all_metrics, point_metrics
 
 PAPER_LIMITS = NearFarLimits(low=0.01, boundary=0.25, high=0.48)

@@ -39,10 +39,10 @@ def _parameter(index: int) -> Any:
     """One of a mixture's (K, N) tensors, seen as an (N, K) array."""
 
     def get(mixture: Mixture) -> np.ndarray:
-        return mixture._parts[index].cpu().numpy().T
+        return mixture.tensors[index].cpu().numpy().T
 
     def set_to(mixture: Mixture, values: np.ndarray) -> None:
-        mixture._parts[index] = _components_first(values).to(mixture._parts[index])
+        mixture.tensors[index] = _components_first(values).to(mixture.tensors[index])
 
     return property(get, set_to)
 
@@ -74,17 +74,17 @@ class Mixture:
     ) -> None:
         parts = [_components_first(part) for part in (weights, means, sigmas)]
         is_single = all(part.dtype == torch.float32 for part in parts)
-        self._parts = parts if is_single else [part.double() for part in parts]
+        self.tensors = parts if is_single else [part.double() for part in parts]
         self.lower = lower
 
     weights, means, sigmas = _parameter(0), _parameter(1), _parameter(2)
 
     @property
     def components(self) -> int:
-        return len(self._parts[0])
+        return len(self.tensors[0])
 
     def __len__(self) -> int:
-        return self._parts[0].shape[1]
+        return self.tensors[0].shape[1]
 
     def __repr__(self) -> str:
         """With a line for each of the first rows."""
@@ -102,21 +102,22 @@ class Mixture:
 
     def __getitem__(self, rows: int | slice | np.ndarray) -> Self:
         if isinstance(rows, slice) and rows.step is None:
-            return self._with(part[:, rows].clone() for part in self._parts)
+            return self.with_tensors(part[:, rows].clone() for part in self.tensors)
         index = self._tensor(np.atleast_1d(np.arange(len(self))[rows]), torch.int64)
-        return self._with(take(part, index) for part in self._parts)
+        return self.with_tensors(take(part, index) for part in self.tensors)
 
     def to(self, device: torch.device | str) -> Self:
         """The same mixtures on another device."""
-        return self._with(part.to(device) for part in self._parts)
+        return self.with_tensors(part.to(device) for part in self.tensors)
 
-    def _with(self, parts: Iterable[Tensor]) -> Self:
+    def with_tensors(self, parts: Iterable[Tensor]) -> Self:
+        """With other weights, means and widths, each (K, N) as in `tensors`."""
         weights, means, sigmas = parts
         return type(self)(weights.T, means.T, sigmas.T, self.lower)
 
     def _tensor(self, values: ArrayLike, dtype: torch.dtype | None = None) -> Tensor:
         """Like the parameters."""
-        return self._parts[0].new_tensor(np.array(values, float), dtype=dtype)
+        return self.tensors[0].new_tensor(np.array(values, float), dtype=dtype)
 
     def _map(
         self, function: Callable[..., Sequence[Tensor]], *more: Tensor, points: int = 1
@@ -130,7 +131,7 @@ class Mixture:
 
         size = min(_BLOCK_GAUSSIANS // self.components, _BLOCK_CELLS // max(points, 8))
         results: list[np.ndarray] = []
-        for rows, parts in in_blocks(on_block, [*self._parts, *more], size):
+        for rows, parts in in_blocks(on_block, [*self.tensors, *more], size):
             results = results or [np.empty((*part.shape[:-1], len(self))) for part in parts]
             for result, part in zip(results, parts, strict=True):
                 result[..., rows] = part.cpu().numpy()
@@ -183,9 +184,9 @@ class Mixture:
         if not ((levels > 0) & (levels < 1)).all():
             raise PhotozError(f"a quantile's probability must lie between 0 and 1; got {levels}")
         # In single precision, the cdf cannot tell the far tails apart.
-        is_far = np.any(np.abs(levels - 0.5) > 0.4999)
-        mixture = self._with(part.double() for part in self._parts) if is_far else self
-        result = mixture._on_points(find_quantiles, levels)
+        if np.any(np.abs(levels - 0.5) > 0.4999) and self.tensors[0].dtype != torch.float64:
+            return self.with_tensors(part.double() for part in self.tensors).quantile(q)
+        result = self._on_points(find_quantiles, levels)
         return result if levels.ndim else result[:, 0]
 
     def median(self) -> np.ndarray:
@@ -267,30 +268,32 @@ class Mixture:
     def has_several_peaks(self) -> np.ndarray:
         # Most rows are ruled out cheaply: one component has nearly all the weight, or all lie close
         # together.
-        weights, means, sigmas = self._parts
+        weights, means, sigmas = self.tensors
         is_shared = weights.amax(0) < (1 - SECOND_PEAK / 2) * weights.sum(0)
         rows = (is_shared & (means.amax(0) - means.amin(0) > sigmas.amin(0))).cpu().numpy()
-        doubtful = self._with(part.float() for part in self[rows]._parts)  # which is twice as fast
+        doubtful = self.with_tensors(
+            part.float() for part in self[rows].tensors
+        )  # which is twice as fast
         rows[rows] = doubtful.peaks().probability[:, 1] >= SECOND_PEAK
         return rows
 
     def replaced(self, rows: Tensor, others: Self) -> Self:
         """With `others` in the rows of these numbers."""
-        pairs = zip(self._parts, others._parts, strict=True)
-        return self._with(part.index_copy(1, rows, other) for part, other in pairs)
+        pairs = zip(self.tensors, others.tensors, strict=True)
+        return self.with_tensors(part.index_copy(1, rows, other) for part, other in pairs)
 
     def widened(self, factors: np.ndarray) -> Self:
         """With each row's Gaussians wider by its factor."""
-        weights, means, sigmas = self._parts
-        return self._with([weights, means, sigmas * self._tensor(factors)])
+        weights, means, sigmas = self.tensors
+        return self.with_tensors([weights, means, sigmas * self._tensor(factors)])
 
     def spread_over(self, rows: np.ndarray) -> Self:
         """These mixtures where the mask `rows` is set, and NaN elsewhere."""
         if rows.all():
             return self
         index = self._tensor(np.flatnonzero(rows), torch.int64).expand(self.components, -1)
-        blank = self._parts[0].new_full((self.components, len(rows)), math.nan)
-        return self._with(blank.scatter(1, index, part) for part in self._parts)
+        blank = self.tensors[0].new_full((self.components, len(rows)), math.nan)
+        return self.with_tensors(blank.scatter(1, index, part) for part in self.tensors)
 
     def to_columns(self) -> dict[str, np.ndarray]:
         """The parameters as columns of a table, for `read`."""
@@ -338,13 +341,14 @@ class Mixture:
             joined = torch.cat(weights)
             return merge(joined, torch.cat(means), torch.cat(sigmas), components or len(joined))
 
-        tensors = [tensor for part in parts for tensor in part._parts]
-        return first._with(map_blocks(on_block, [first._tensor(shares.T), *tensors], _NETWORK_ROWS))
+        tensors = [tensor for part in parts for tensor in part.tensors]
+        of_parts = tensors[0].new_tensor(shares.T.copy())
+        return first.with_tensors(map_blocks(on_block, [of_parts, *tensors], _NETWORK_ROWS))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        of_each = (mixture._parts for mixture in parts)
-        return parts[0]._with(torch.cat(same, 1) for same in zip(*of_each, strict=True))
+        of_each = (mixture.tensors for mixture in parts)
+        return parts[0].with_tensors(torch.cat(same, 1) for same in zip(*of_each, strict=True))
 
 
 def _components_first(values: np.ndarray | Tensor) -> Tensor:

@@ -73,7 +73,7 @@ class Coverage:
             return ranges
         whiten, log_height = _fit_mixture(x[:rows] - centre, scale, seed)
         coverage = replace(ranges, whiten=whiten, log_height=log_height)
-        held_out = coverage._log_density(x[rows:])
+        held_out = coverage.log_density(x[rows:])
         threshold = np.quantile(held_out, outside_fraction, method="lower")
         return replace(coverage, threshold=float(threshold))
 
@@ -127,7 +127,7 @@ class Coverage:
         unit = rng.standard_normal((rows, len(self.centre)))
         return means[chosen] + np.einsum("nij,nj->ni", from_unit[chosen], unit)
 
-    def _log_density(self, x: np.ndarray) -> np.ndarray:
+    def log_density(self, x: np.ndarray) -> np.ndarray:
         """Of the likeliest component, up to a constant."""
         whiten = torch.tensor(self.whiten, dtype=torch.float32)
         log_height = torch.tensor(self.log_height, dtype=torch.float32)
@@ -158,7 +158,7 @@ class Coverage:
         if len(rows):
             outside[rows] |= _past_range(*_bounds(features[rows]), self.low, self.high)
         if len(self.log_height):
-            outside |= self._log_density(x) < self.threshold
+            outside |= self.log_density(x) < self.threshold
         return outside
 
     def out_of_reach(self, features: Features) -> np.ndarray:

@@ -46,9 +46,12 @@ class Reader:
             return self
         return replace(self, recipe=with_available_errors(self.recipe, [names]))
 
+    def recipe_for(self, names: Sequence[str]) -> Photometry:
+        return self.for_columns(names).recipe
+
     def describe(self, units: Mapping[str, str]) -> str:
         """How a table whose columns have these `units` is read, in words."""
-        return with_units(self.for_columns(list(units)).recipe, units).describe()
+        return with_units(self.recipe_for(list(units)), units).describe()
 
     def features(self, table: Any) -> Features:
         measurements = read_measurements(table, self.recipe)

@@ -15,12 +15,10 @@ from photoz_torch.photometry.systems import (
     SDSS_SOFTENING,
     extinction_coefficient,
 )
+from photoz_torch.reading_options import ReadingOptions, explained
 
 MAX_INPUTS = 200
-DEFAULT_ERRORS = ("err_%",)
-
-type Patterns = str | Sequence[str]
-Markers = float | Sequence[float] | Mapping[str, float | Sequence[float]]
+DEFAULT_ERRORS = (ReadingOptions.mag_err,)
 
 
 class Slot(NamedTuple):
@@ -31,46 +29,15 @@ class Slot(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Photometry:
+class Photometry(ReadingOptions):
     """Which columns of a catalogue hold its photometry, and in what form.
 
     In a pattern, `%` stands for the band. A pattern without `%` names a vector column with one
     value a band, or lists the columns with commas between them.
 
     Args:
-        bands: The bands, blue to red: a list, `"ugriz"` or `"B,V,Rc"`. Empty if `extra` is the
-            only input.
-        mag: The pattern of the magnitude or flux columns. Several give several magnitude types.
-        mag_err: Likewise for their errors, or None. If the default columns are absent, another
-            usual spelling such as `u_err` is taken, or else none.
         band_mag: The column of each band that has one for all magnitude types, as GALEX's do.
         band_mag_err: The error columns of those bands.
-        mag_system: `"pogson"`, `"sdss"` for SDSS's asinh magnitudes, or each band's asinh
-            softening in maggies. None is read as Pogson's. With fluxes, it is the system in which
-            the papers' methods take their magnitudes.
-        ab_offsets: What to add to each band's magnitudes to make them AB, as for Vega's.
-        mag_ivar: Whether the magnitudes' error columns hold inverse variances.
-        flux_zero_point: If given, the columns hold fluxes, and this is the AB magnitude of a flux
-            of 1: 22.5 for nanomaggies, 23.9 for microjanskys. One number, which leaves the bands of
-            `band_mag` as magnitudes; or one for each band, with None for magnitudes.
-        flux_ivar: Whether the fluxes' error columns hold inverse variances.
-        use_units: Whether to follow the units that a table gives its columns.
-        mag_range: The lowest and highest value that can be a magnitude.
-        undetected: Values that mean "looked for and not seen", besides a magnitude of 99: a
-            number, a list, or those of each band by name.
-        unobserved: Values that mean "nothing is known", besides NaN, -99 and the like, in the same
-            forms. A mapping may name extra columns. Stated values overrule the usual meanings.
-        limit_error: The error that marks its magnitude or flux as an upper limit, or None. -1
-            stands for any negative error, as CIGALE writes; NaN for a missing one, as WISE does.
-        extinction: The pattern of the Galactic extinction columns or, with
-            `extinction_coefficients`, the one column of E(B-V).
-        extinction_coefficients: A / E(B-V), by band. Or `"sfd98"` or `"sf11"`, which are for the
-            model's filters if it has any, and otherwise for SDSS's and GALEX's.
-        extinction_kind: `"mag"` or `"transmission"`. By default columns with "trans" in their
-            names are transmissions.
-        features: `"colors+mag"`, `"colors"` or `"mags"`. None leaves it to the estimator.
-        reference_band: The band whose magnitude is a feature. By default r, or the middle band.
-        extra: Further input columns, used as they are.
         only: The names of the features to use, if not all.
         read_as_pogson: For a model that was trained on asinh magnitudes without being told so,
             and thus read them with Pogson's formula: read this catalogue's in the same way.
@@ -83,27 +50,8 @@ class Photometry:
     ['flux_g', 'flux_r']
     """
 
-    bands: Sequence[str] = ("u", "g", "r", "i", "z")
-    mag: Patterns = "%"
-    mag_err: Patterns | None = DEFAULT_ERRORS[0]
     band_mag: Mapping[str, str] = field(default_factory=dict)
     band_mag_err: Mapping[str, str] = field(default_factory=dict)
-    mag_system: str | Mapping[str, float] | None = None
-    ab_offsets: Mapping[str, float] | None = None
-    mag_ivar: bool = False
-    flux_zero_point: float | Mapping[str, float | None] | None = None
-    flux_ivar: bool = False
-    use_units: bool = True
-    mag_range: Sequence[float] = (0.0, 40.0)
-    undetected: Markers | None = None
-    unobserved: Markers | None = None
-    limit_error: float | None = -1.0
-    extinction: str | None = None
-    extinction_coefficients: str | Mapping[str, float] | None = None
-    extinction_kind: str | None = None
-    features: str | None = None
-    reference_band: str | None = None
-    extra: Sequence[str] = ()
     only: Sequence[str] | None = None
     read_as_pogson: bool = False
     trained_units: Sequence[str] | None = field(default=None, compare=False)
@@ -279,6 +227,10 @@ class Photometry:
         if band in self.band_mag and not isinstance(self.flux_zero_point, Mapping):
             return None
         return self._of(self.flux_zero_point, band, None)
+
+    def has_inverse_variances(self, zero_point: float | None) -> bool:
+        """Whether the errors of fluxes with this zero point, or else of magnitudes, are such."""
+        return self.mag_ivar if zero_point is None else self.flux_ivar
 
     def undetected_values(self, band: str) -> list[float]:
         return _as_list(self._of(self.undetected, band, None))
@@ -457,6 +409,9 @@ class Photometry:
         if self.extra:
             parts.append(f"also {', '.join(self.extra)}")
         return "; ".join(parts)
+
+
+Photometry.__doc__ = (Photometry.__doc__ or "").replace("Args:", f"Args:\n{explained()}")
 
 
 def is_nan(value: Any) -> bool:

@@ -20,6 +20,7 @@ from photoz_torch.catalog.read import (
     stored_names,
 )
 from photoz_torch.catalog.source import CHUNK_ROWS, Source, Span, distinct, row_ranges
+from photoz_torch.photometry.census import ENOUGH_ROWS, Census
 from photoz_torch.photometry.features import Features
 from photoz_torch.photometry.inspection import Findings, Inspection, Inspector
 from photoz_torch.photometry.reader import Reader
@@ -34,13 +35,13 @@ class Chunk(NamedTuple):
         table: The columns as they were read.
         features: What the model makes of them.
         source: The first file that they come from.
-        inspections: By the number of their span, as `Inspector.inspect_files` gives them.
+        inspection: What they add to the checks on the whole catalogue.
     """
 
     table: pa.Table
     features: Features
     source: Source
-    inspections: dict[int, Inspection]
+    inspection: Inspection
 
 
 class Piece(NamedTuple):
@@ -61,12 +62,24 @@ class Piece(NamedTuple):
     def apply[Result](self, function: Callable[[Chunk], Result]) -> Result:
         """`function` of these rows, once they are read and inspected. Errors name the file."""
         source, photometry = self.spans[min(self.tables)].source, self._photometry()
-        lengths = {span: len(table) for span, table in self.tables.items()}
         with name_file_in_errors(source.path):
             features = self.reader.features(photometry)
-            inspections = Inspector(self.reader).inspect_files(features, photometry, lengths)
+            inspection = Inspector(self.reader).inspect(features, photometry)
+        if len(self.spans) > 1:
+            self._check_each_file(features, photometry)
+        with name_file_in_errors(source.path):
             table = pa.concat_tables(self.tables.values())
-            return function(Chunk(table, features, source, inspections))
+            return function(Chunk(table, features, source, inspection))
+
+    def _check_each_file(self, features: Features, photometry: pa.Table) -> None:
+        """Small files share one inspection, in which a single bad one would not show."""
+        start = 0
+        for span, table in self.tables.items():
+            rows, start = slice(start, start + len(table)), start + len(table)
+            if len(table) >= ENOUGH_ROWS:
+                census = Census.take(features[rows], photometry[rows], self.reader.recipe)
+                with name_file_in_errors(self.spans[span].source.path):
+                    Inspector(self.reader).check(census)
 
 
 def read_pieces(
@@ -121,7 +134,7 @@ class Stream:
                 yield from read_pieces(self.reader, [Span(source)], self.others, rows)
 
         def work(chunk: Chunk) -> tuple[Result, Path, Inspection]:
-            return function(chunk), chunk.source.path, chunk.inspections[0]
+            return function(chunk), chunk.source.path, chunk.inspection
 
         by_file: dict[Path | None, Inspection] = {}
         with name_line_in_errors(self.sources):

@@ -13,7 +13,6 @@ from photoz_torch.catalog.columns import locate
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry.measurements import ZERO_POINT
 from photoz_torch.photometry.recipe import Photometry
-from photoz_torch.photometry.units import ColumnForm
 
 _NANOMAGGY = (ZERO_POINT * units.ABmag).to(units.Jy)
 _UNDERSTOOD = (units.mag, units.mag**-2, units.Jy, units.Jy**-2)
@@ -75,8 +74,10 @@ def _check_understood(
         )
 
 
-def form_by_units(recipe: Photometry, position: int, column_units: Mapping[str, str]) -> ColumnForm:
-    """One slot's form. Where the units are silent, it is as the recipe says."""
+def form_by_units(
+    recipe: Photometry, position: int, column_units: Mapping[str, str]
+) -> tuple[float | None, bool, float]:
+    """The values of one slot's `ColumnForm`. Where the units are silent, the recipe decides."""
     for column in (recipe.mag_columns[position], recipe.error_columns.get(position)):
         _check_understood(recipe, column, column_units)
     zero_point = recipe.zero_point(recipe.slots[position].band)
@@ -92,19 +93,18 @@ def form_by_units(recipe: Photometry, position: int, column_units: Mapping[str, 
         zero_point = float(ZERO_POINT - 2.5 * np.log10((1 * unit / _NANOMAGGY).to_value(units.one)))
     elif unit is not None and zero_point is None:
         raise PhotozError(f"{about}, which is no magnitude; if it is a flux, give its zero point")
-    form = ColumnForm.as_stated(recipe, zero_point)
 
     error_unit, about = _unit(column_units, recipe.error_columns.get(position))
     if error_unit is None:
-        return form
+        return zero_point, recipe.has_inverse_variances(zero_point), 1.0
     if zero_point is None:
         unit = units.mag
     elif unit is None:
         unit = units.Unit(_NANOMAGGY * 10 ** (0.4 * (ZERO_POINT - zero_point)))
     if error_unit.is_equivalent(unit):
-        return ColumnForm(zero_point, False, float(error_unit.to(unit)))
+        return zero_point, False, float(error_unit.to(unit))
     if error_unit.is_equivalent(unit**-2):
-        return ColumnForm(zero_point, True, float(error_unit.to(unit**-2)) ** -0.5)
+        return zero_point, True, float(error_unit.to(unit**-2)) ** -0.5
     raise PhotozError(
         f"{about}, which does not go with the {'magnitudes' if zero_point is None else 'fluxes'} "
         f"in {recipe.mag_columns[position]!r}; name their own errors, or say none"

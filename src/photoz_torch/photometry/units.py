@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 from photoz_torch.catalog.columns import locate
 from photoz_torch.errors import PhotozError
@@ -28,11 +28,6 @@ class ColumnForm:
     inverse_variance: bool
     error_scale: float = 1.0
 
-    @classmethod
-    def as_stated(cls, recipe: Photometry, zero_point: float | None) -> Self:
-        """With errors of the kind that the recipe states for magnitudes, or for fluxes."""
-        return cls(zero_point, recipe.mag_ivar if zero_point is None else recipe.flux_ivar)
-
 
 def _has_units(recipe: Photometry, column_units: Mapping[str, str]) -> bool:
     return recipe.use_units and any(column_units.values())
@@ -48,8 +43,10 @@ def column_forms(recipe: Photometry, column_units: Mapping[str, str]) -> list[Co
     if _has_units(recipe, column_units):
         from photoz_torch.photometry.unit_parsing import form_by_units  # late: astropy is slow
 
-        return [form_by_units(recipe, slot, column_units) for slot in range(len(recipe.slots))]
-    return [ColumnForm.as_stated(recipe, recipe.zero_point(slot.band)) for slot in recipe.slots]
+        slots = range(len(recipe.slots))
+        return [ColumnForm(*form_by_units(recipe, slot, column_units)) for slot in slots]
+    zero_points = (recipe.zero_point(slot.band) for slot in recipe.slots)
+    return [ColumnForm(each, recipe.has_inverse_variances(each)) for each in zero_points]
 
 
 def check_stated(

@@ -13,8 +13,7 @@ from photoz_torch.catalog.formats import FileOptions
 from photoz_torch.catalog.qp import NO_REDSHIFT
 from photoz_torch.catalog.sky import degrees, stripe
 from photoz_torch.errors import check_count, check_number
-from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.names import output_name
+from photoz_torch.estimators import Estimator, output_name
 from photoz_torch.outputs import MIXTURE_COLUMNS, Column, descriptions
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features, Photometry
@@ -117,7 +116,7 @@ def in_single_precision(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]
 
 def copied_name(model: Estimator, name: str) -> str:
     """What an input column is called in the output."""
-    taken = descriptions((*model.output_columns(), *MIXTURE_COLUMNS, STRIPE))
+    taken = descriptions((*model.predictor_.columns, *MIXTURE_COLUMNS, STRIPE))
     return output_name(name, (*GRID_COLUMNS, *taken))
 
 

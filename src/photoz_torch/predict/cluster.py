@@ -8,12 +8,14 @@ from pathlib import Path
 
 from photoz_torch.errors import PhotozError, check_count, require_extra
 from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.saving import load
 from photoz_torch.files import atomic
-from photoz_torch.modelfile import load
 from photoz_torch.predict.chunk import Request
-from photoz_torch.predict.memory import reuse_freed_memory
 from photoz_torch.predict.parts import run_parts
 from photoz_torch.predict.plan import Part
+
+# By default a worker hands each freed array back to the system at once, and is three times slower.
+_KEEP_FREED_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
 @lru_cache(maxsize=1)
@@ -27,7 +29,6 @@ def _work(part: Part, model: Path, device: str, request: Request, copied: Sequen
         raise PhotozError(
             f"a worker cannot see {path} and {model.parent}: all must share a file system"
         )
-    reuse_freed_memory()
     counts: list[int] = []
     run_parts([part], _model(model, device), request, copied, advance=counts.append)
     return sum(counts)
@@ -56,6 +57,7 @@ def run_on_cluster(
     Dask gives a lost worker's parts to another.
     """
     require_extra("distributed", "dask")
+    import dask
     from distributed import Client, KilledWorker, as_completed
 
     with atomic(model_file) as scratch:
@@ -72,7 +74,8 @@ def run_on_cluster(
             "dashboard_address": None,
             "silence_logs": logging.CRITICAL,
         }
-        client = Client(n_workers=cluster, host="127.0.0.1", set_as_default=False, **options)
+        with dask.config.set(_KEEP_FREED_MEMORY):
+            client = Client(n_workers=cluster, host="127.0.0.1", set_as_default=False, **options)
     with client:
         futures = [
             client.submit(

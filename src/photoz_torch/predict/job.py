@@ -23,11 +23,12 @@ from photoz_torch.catalog.source import Source, total_rows
 from photoz_torch.catalog.write import check_format, check_free, write_table
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
+from photoz_torch.estimators.saving import to_bytes
 from photoz_torch.files import discard_parts, work_folder
-from photoz_torch.modelfile import checksum, to_bytes
+from photoz_torch.modelfile import checksum
 from photoz_torch.outputs import MIXTURE_COLUMNS, descriptions
 from photoz_torch.photometry import Photometry
-from photoz_torch.photometry.inspection import OTHER_FILES, Inspection
+from photoz_torch.photometry.inspection import Inspection
 from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.photometry.stream import Stream
 from photoz_torch.predict.assemble import assemble, check_stripe_folder
@@ -82,15 +83,11 @@ def _summary(parts: Sequence[Part]) -> Summary:
 
 
 def _inspections(parts: Sequence[Part]) -> Iterator[tuple[Path | None, Inspection]]:
-    """Of each input file that has its own."""
-
-    def of_parts() -> Iterator[tuple[Path | None, Inspection]]:
-        for part in parts:
-            for span, inspection in Record.load(part.record_file).inspections.items():
-                yield None if span == OTHER_FILES else part.spans[span].source.path, inspection
-
-    for path, of_file in groupby(of_parts(), lambda entry: entry[0]):
-        inspections = (inspection for _, inspection in of_file)
+    """Of each input file. Small files that share a part have no path, and are checked already."""
+    for path, own in groupby(
+        parts, lambda x: x.spans[0].source.path if len(x.spans) == 1 else None
+    ):
+        inspections = (Record.load(part.record_file).inspection for part in own)
         yield path, sum(inspections, next(inspections))
 
 
@@ -139,7 +136,7 @@ def _try_format(
     model: Estimator, source: Source, request: Request, copied: Sequence[str], file: Path
 ) -> None:
     """Write no rows in the output's format, so that a column which it cannot hold shows now."""
-    recipe = model.recipe_for(source.names, request.photometry)
+    recipe = model.reader(request.photometry).recipe_for(source.names)
     empty = next(read_chunks(source, [*recipe.columns, *copied], 0, 0)).slice(0, 0)
     features = model.features(empty, recipe)
     write_table(file, predict_chunk(model, empty, features, replace(request, grid=None), copied))
@@ -187,7 +184,7 @@ def predict_files(
     model.check_can_lack(request.absent)
     written_as = request.photometry or model.photometry_
     sources = find_photometry(inputs, written_as, request.files, request.absent)
-    recipe = model.recipe_for(sources[0].names, request.photometry)
+    recipe = model.reader(request.photometry).recipe_for(sources[0].names)
     if not request.id:
         sources, trained_id = with_trained_id(model, sources)
         request = replace(request, id=trained_id)
@@ -220,7 +217,7 @@ def predict_files(
             log.info("resuming: %d of %d parts are already done", len(done), len(parts))
             advance(_summary(done).rows)
         if cluster is not None:
-            device = model.get_params(deep=False).get("device", "cpu")
+            device = model.options.device
             file = folder / f"{digest}.photoz"
             content = to_bytes(model, with_fingerprints=True)
             run_on_cluster(waiting, file, content, device, request, copied, cluster, advance)
@@ -238,6 +235,6 @@ def predict_files(
         summary.mismatches = findings.mismatches
         summary.seen_in_training = findings.seen_in_training
         provenance = _provenance(model, recipe, digest) | {"mismatches": summary.mismatches}
-        described = descriptions((*model.output_columns(), *MIXTURE_COLUMNS, STRIPE))
+        described = descriptions((*model.predictor_.columns, *MIXTURE_COLUMNS, STRIPE))
         assemble(parts, output, pdf_path, request, described, provenance)
         return summary

@@ -1,9 +1,8 @@
 """Predicting each part of a job into a file of its own."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -26,43 +25,38 @@ from photoz_torch.threads import map_in_order
 CHUNK_ROWS, _GRID_CELLS = 1 << 16, 1 << 21  # what each thread holds at most
 
 
-@dataclass
+@dataclass(frozen=True)
 class Record:
-    """What was noticed of a part's rows.
+    """What was noticed of some rows. Those of a job's pieces and parts add up.
 
     Attributes:
         counts: Of the `rows`, the `clean` ones, and those with each flag.
-        inspections: By the number of their span. Small files that need none of their own share
-            that under `OTHER_FILES`.
+        inspection: For the checks on the whole catalogue.
         ruined_id: An example, if the IDs were rounded before they were read.
     """
 
-    counts: Counter[str] = field(default_factory=Counter)
-    inspections: dict[int, Inspection] = field(default_factory=dict)
-    ruined_id: str = ""
+    counts: dict[str, int]
+    inspection: Inspection
+    ruined_id: str
 
-    def add(self, other: Self) -> None:
-        self.counts.update(other.counts)
-        for span, inspection in other.inspections.items():
-            earlier = self.inspections.get(span)
-            self.inspections[span] = inspection if earlier is None else earlier + inspection
-        self.ruined_id = self.ruined_id or other.ruined_id
+    def __add__(self, other: Self) -> Self:
+        counts = {name: count + other.counts[name] for name, count in self.counts.items()}
+        inspection = self.inspection + other.inspection
+        return type(self)(counts, inspection, self.ruined_id or other.ruined_id)
 
     def save(self, path: Path) -> None:
-        arrays: dict[str, Any] = {"spans": list(self.inspections), "ruined_id": self.ruined_id}
-        arrays |= {"counted": list(self.counts), "counts": list(self.counts.values())}
-        for span, inspection in self.inspections.items():
-            arrays |= inspection.to_arrays(f"{span} ")
+        counts: dict[str, Any] = {
+            "counted": list(self.counts),
+            "counts": list(self.counts.values()),
+        }
         with atomic(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, **arrays)
+            np.savez(file, ruined_id=self.ruined_id, **counts, **self.inspection.to_arrays())
 
     @classmethod
     def load(cls, path: Path) -> Self:
         with np.load(path) as arrays:
             counts = zip(arrays["counted"].tolist(), arrays["counts"].tolist(), strict=True)
-            spans = arrays["spans"].tolist()
-            inspections = {span: Inspection.from_arrays(arrays, f"{span} ") for span in spans}
-            return cls(Counter(dict(counts)), inspections, str(arrays["ruined_id"]))
+            return cls(dict(counts), Inspection.from_arrays(arrays), str(arrays["ruined_id"]))
 
 
 def piece_rows(request: Request) -> int:
@@ -72,34 +66,35 @@ def piece_rows(request: Request) -> int:
 def _predict(
     piece: Piece, model: Estimator, request: Request, copied: Sequence[str]
 ) -> tuple[pa.Table, Record]:
-    def predict(chunk: Chunk) -> tuple[pa.Table, dict[int, Inspection]]:
+    def predict(chunk: Chunk) -> tuple[pa.Table, Inspection]:
         result = predict_chunk(model, chunk.table, chunk.features, request, copied)
-        return result.combine_chunks(), chunk.inspections
+        return result.combine_chunks(), chunk.inspection
 
-    result, inspections = piece.apply(predict)
+    result, inspection = piece.apply(predict)
     flags = result["flags"].to_numpy()
-    counts = Counter(count_flags(flags) | {"rows": len(flags), "clean": int(np.sum(flags == 0))})
+    counts = count_flags(flags) | {"rows": len(flags), "clean": int(np.sum(flags == 0))}
     example = None
     if request.id:  # the first rows of each file tell
         ids = [own[locate(own.column_names, request.id)[0]][:1000] for own in piece.tables.values()]
         example = ruined_id(
             pa.chunked_array([chunk for each in ids for chunk in each.chunks], ids[0].type)
         )
-    return result, Record(counts, inspections, example or "")
+    return result, Record(counts, inspection, example or "")
 
 
 def _write(
     part: Part, results: Iterable[tuple[pa.Table, Record]], advance: Callable[[int], None]
 ) -> None:
     """As Arrow streams, one after the other: a new one begins where the types change."""
-    record = Record()
+    record: Record | None = None
     with atomic(part.file) as scratch, scratch.open("wb") as file:
         for schema, alike in groupby(results, lambda result: result[0].schema):
             with pa.ipc.new_stream(file, schema) as writer:
                 for table, more in alike:
                     writer.write_table(table)
-                    record.add(more)
+                    record = record + more if record else more
                     advance(len(table))
+        assert record, "even an empty file gives one piece"
         record.save(part.record_file)  # first, since the other file marks the part as done
 
 

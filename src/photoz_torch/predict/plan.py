@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from photoz_torch.catalog.source import Source, Span, row_ranges
 from photoz_torch.catalog.stretches import in_stretches
+from photoz_torch.photometry.inspection import FEW_FILES
 
 PART_ROWS = 1 << 20
 PART_BYTES = 1 << 27  # of delimited text
@@ -25,9 +26,9 @@ class Part(NamedTuple):
 
 
 def plan(sources: Sequence[Source], folder: Path, piece_rows: int) -> list[Part]:
-    """Small files are taken together, up to `piece_rows`, since each step has a fixed cost."""
+    """Many small files are taken together, up to `piece_rows`, since each step has a fixed cost."""
     parts = []
-    for run in _runs(sources, piece_rows):
+    for run in _runs(sources, piece_rows if len(sources) > FEW_FILES else -1):
         if len(run) > 1:
             parts.append(_part([Span(source) for source in run], folder))
         else:

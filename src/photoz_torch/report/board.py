@@ -13,7 +13,7 @@ from torch.utils.tensorboard.summary import hparams
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.selection import DataSummary
 from photoz_torch.report.page import Plot
-from photoz_torch.report.results import RunResults, shown_settings
+from photoz_torch.report.results import Run, ScoredRun, shown_settings
 
 
 def board_settings(model: Estimator, data: DataSummary) -> dict[str, Any]:
@@ -33,17 +33,15 @@ def start_board(folder: Path, settings: Mapping[str, Any]) -> None:
         writer.file_writer.add_summary(session_start)
 
 
-def _curves(results: RunResults) -> dict[str, np.ndarray]:
+def _curves(results: Run) -> dict[str, np.ndarray]:
     series = {}
-    for name, stage in results.model.stages().items():
+    for name, stage in results.model.describe().stages.items():
         for quantity, values in stage.history.items():
             series[f"{name}/{quantity}"] = values
-        for group, values in stage.alpha_history.items():
-            series[f"{name}/alpha/{group}"] = values
     return series
 
 
-def _searches(results: RunResults) -> dict[str, np.ndarray]:
+def _searches(results: ScoredRun) -> dict[str, np.ndarray]:
     series, search = {}, results.search or {}
     for quantity, values in search.get("history", {}).items():
         series[f"genetic/{quantity}"] = np.array(values)
@@ -52,7 +50,7 @@ def _searches(results: RunResults) -> dict[str, np.ndarray]:
     return series
 
 
-def _scores(results: RunResults) -> dict[str, float]:
+def _scores(results: ScoredRun) -> dict[str, float]:
     """HParams shows the first few tags in alphabetical order, hence the capitals."""
     parts = {"test": results.score.overall}
     if results.validation:
@@ -61,26 +59,23 @@ def _scores(results: RunResults) -> dict[str, float]:
     part, objective = list(parts)[-1], results.details.get("objective", "")
     if results.validation:
         scores[f"Objective/{objective}"] = results.validation.figures[objective]
-    for name in results.model.headline_metrics:
+    for name in results.model.headline:
         if name in parts[part] and not (results.validation and name == objective):
             scores[f"Summary/{part} {name}"] = parts[part][name]
     return scores
 
 
-def write_board(folder: Path, results: RunResults, plots: Sequence[Plot], curves: bool) -> None:
-    """Add the scores and figures, and the networks' `curves` if they were not logged live."""
+def write_board(folder: Path, run: Run, plots: Sequence[Plot], curves: bool) -> None:
+    """Finish the run: its scores and figures, and its `curves` if they were not logged live."""
+    series = _curves(run) if curves else {}
     with SummaryWriter(str(folder)) as writer:
-        for tag, values in (_searches(results) | (_curves(results) if curves else {})).items():
+        if isinstance(run, ScoredRun):
+            series |= _searches(run)
+            for tag, score in _scores(run).items():
+                writer.add_scalar(tag, score, 0)
+        for tag, values in series.items():
             for step, value in enumerate(values, 1):
                 writer.add_scalar(tag, value, step)
-        for tag, score in _scores(results).items():
-            writer.add_scalar(tag, score, 0)
-    write_figures(folder, plots)
-
-
-def write_figures(folder: Path, plots: Sequence[Plot]) -> None:
-    """Add the figures, and mark the run as finished."""
-    with SummaryWriter(str(folder)) as writer:
         for plot in plots:
             writer.add_image(plot.name, imread(BytesIO(plot.png))[..., :3], dataformats="HWC")
         writer.file_writer.add_summary(hparams({}, {})[2])

@@ -4,8 +4,9 @@ from itertools import cycle
 
 import numpy as np
 
+from photoz_torch.description import Table
 from photoz_torch.evaluation.classes import ClassScore
-from photoz_torch.report.page import Plot, Section, Table
+from photoz_torch.report.page import Plot, Section
 from photoz_torch.report.style import COLORS, finish, literal, panels
 from photoz_torch.report.tables import cell, label
 

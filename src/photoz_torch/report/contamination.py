@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from photoz_torch.description import Table
 from photoz_torch.papers.contamination import SPECTRA, Z_MAX, Case, Contamination, P, Q
-from photoz_torch.report.page import Plot, Section, Table, write_page
+from photoz_torch.report.page import Plot, Section, write_page
 from photoz_torch.report.style import BLUE, GREEN, RED, finish, panels, styled
 
 # D'Abrusco et al. (2007), section 7.1: upper limits on the fraction beyond z = 0.5, and the number

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from photoz_torch.description import Table
 from photoz_torch.outputs import Flag
-from photoz_torch.report.page import Table
 
 
 def flags(counts: Mapping[str, int], rows: int) -> Table:

@@ -3,19 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from photoz_torch.description import Table
 from photoz_torch.estimators import Estimator
-from photoz_torch.evaluation.concerns import about_stars
 from photoz_torch.evaluation.runs import SavedRun
-from photoz_torch.outputs import FLAGS, UNVALIDATED, descriptions
-from photoz_torch.report import prose, simulation
-from photoz_torch.report.page import Table
+from photoz_torch.outputs import FLAGS, descriptions
+from photoz_torch.report import prose
 from photoz_torch.report.results import used_settings
 from photoz_torch.report.tables import cell, label
-
-
-def _class_shares(model: Estimator) -> dict[str, float]:
-    classes = model.object_classes_
-    return dict(zip(classes.labels, classes.shares.tolist(), strict=True)) if classes else {}
 
 
 def _magnitudes(model: Estimator) -> list[float] | None:
@@ -27,50 +21,48 @@ def _magnitudes(model: Estimator) -> list[float] | None:
 
 def facts(model: Estimator) -> dict[str, Any]:
     """As plain values."""
+    description = model.describe()
     return {
         "kind": model.kind,
         "training": model.provenance_,
         "bands": list(model.photometry_.bands),
         "inputs": model.photometry_.columns,
-        "needs_errors": model.needs_errors,
-        "features": model.feature_set.names,
+        "needs_errors": model.reader().needs_errors,
+        "features": model.predictor_.feature_set.names,
         "magnitudes": _magnitudes(model),
         "redshifts": model.z_quantiles_[[0, -1]].tolist(),
-        "classes": _class_shares(model),
-        "filters": model.simulation_ and model.simulation_.filters,
-        "outputs": descriptions(model.output_columns()),
+        "classes": {},
+        "filters": None,
+        "outputs": descriptions(model.predictor_.columns),
         "settings": used_settings(model),
+        **description.record,
+        **description.facts,
     }
 
 
 def description(model: Estimator) -> list[str]:
-    training, recipe = model.provenance_, model.photometry_
+    training, recipe, own = model.provenance_, model.photometry_, model.describe()
     lines = [f"Model: {model.kind}."]
     if what := training.get("description"):
         rows = f" ({training['rows']:,} rows)" if training.get("rows") else ""
-        simulated = " That data is simulated." * bool(training.get("simulated"))
-        lines.append(f"Trained on: {what}{rows}.{simulated}")
+        lines.append(f"Trained on: {what}{rows}.")
     elif training.get("rows"):
         lines.append(f"Trained on: {training['rows']:,} rows.")
     if earlier := training.get("init_from"):
         lines.append(f"Fine-tuned from a model of: {earlier}.")
-    lines += simulation.about(model)
-    if model.simulation_ and not model.simulation_.spectra:
-        lines.append(UNVALIDATED)
+    lines += [*own.summary, *own.caveats]
     lines.append(f"Reads: {recipe.describe()}.")
-    if model.can_lack_errors:
+    if model.predictor_.optional_errors:
         lines.append("The errors may be left out.")
-    lines.append(f"Features: {', '.join(model.feature_set.names)}.")
-    also = ", with its simulated objects" if model.simulation_ else ""
+    lines.append(f"Features: {', '.join(model.predictor_.feature_set.names)}.")
     if magnitudes := _magnitudes(model):
         low, high = magnitudes
-        lines.append(f"Magnitudes{also}: {recipe.reference} from {low:.1f} to {high:.1f}.")
+        lines.append(
+            f"Magnitudes that it learned from: {recipe.reference} from {low:.1f} to {high:.1f}."
+        )
     low, high = model.z_quantiles_[[0, -1]]
-    lines.append(f"Redshifts{also}: {low:.3g} to {high:.3g}.")
-    if shares := _class_shares(model):
-        listed = ", ".join(f"{name} {share:.1%}" for name, share in shares.items())
-        lines.append(f"Classes, as they were mixed in training: {listed}.")
-    lines += about_stars(model)
+    lines.append(f"Redshifts that it learned from: {low:.3g} to {high:.3g}.")
+    lines += [*own.concerns, *(point for topic in own.topics for point in topic.points)]
     lines += prose.about_model(model)
     if card := training.get("card"):
         lines += ["", *card]
@@ -84,7 +76,7 @@ def scores(run: SavedRun, names: Sequence[str]) -> Table:
 
 
 def columns(model: Estimator) -> Table:
-    meanings = descriptions(model.output_columns())
+    meanings = descriptions(model.predictor_.columns)
     meanings[FLAGS.name] = "0 is clean; the bits say why a row is doubtful"
     rows = list(meanings.items())
     return Table("Output columns", ["name", "meaning"], rows, text_columns=2)

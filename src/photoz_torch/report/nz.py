@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from photoz_torch.description import Table
 from photoz_torch.evaluation.nz import TrueBin
 from photoz_torch.evaluation.selection import describe_cuts
-from photoz_torch.report.page import Plot, Section, Table, write_page
+from photoz_torch.report.page import Plot, Section, write_page
 from photoz_torch.report.style import BLUE, COLORS, GREY, RED, finish, panels, styled
 from photoz_torch.tomography import Bin, Tomography
 

@@ -6,16 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from photoz_torch import __version__
+from photoz_torch.description import Table
 from photoz_torch.files import atomic, write_text
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
-    text_columns: int = 1  # in the terminal, the first so many are set flush left
 
 
 @dataclass(frozen=True)

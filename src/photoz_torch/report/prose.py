@@ -1,17 +1,8 @@
 """A run in plain words: what the data was, and what was chosen."""
 
-import math
-
 from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.declarations import Student
 from photoz_torch.evaluation.selection import DataSummary, describe_cuts
-from photoz_torch.report.results import RunResults, used_settings
-
-_TRUST_IN_WORDS = {
-    0.0: "preferred the calibrated simulation to the spectra themselves",
-    0.5: "preferred a blend of spectra and simulation",
-    1.0: "preferred the spectra to the simulation wherever there are any",
-}
+from photoz_torch.report.results import Run, ScoredRun, used_settings
 
 
 def about_data(data: DataSummary) -> list[str]:
@@ -27,7 +18,7 @@ def about_data(data: DataSummary) -> list[str]:
     ]
 
 
-def about_rows(results: RunResults) -> list[str]:
+def about_rows(results: ScoredRun) -> list[str]:
     lines = [
         "Rows: " + ", ".join(f"{count:,} {name}" for name, count in results.split.items()) + "."
     ]
@@ -42,8 +33,12 @@ def about_rows(results: RunResults) -> list[str]:
     return lines
 
 
-def about_choices(results: RunResults) -> list[str]:
-    return [*_about_stand_in(results), *_about_search(results), *_about_tuning(results)]
+def about_choices(run: Run) -> list[str]:
+    """What the run and its model chose."""
+    lines = [*_about_stand_in(run), *_about_search(run)] if isinstance(run, ScoredRun) else []
+    if origin := run.details.get("init_from"):
+        lines.append(f"The model was fine-tuned from {origin}.")
+    return [*lines, *run.model.describe().summary]
 
 
 def about_model(model: Estimator) -> list[str]:
@@ -55,52 +50,7 @@ def about_model(model: Estimator) -> list[str]:
     return [f"Settings: {', '.join(settings)}."]
 
 
-def _about_tuning(results: RunResults) -> list[str]:
-    lines = []
-    if origin := results.details.get("init_from"):
-        lines.append(f"The model was fine-tuned from {origin}.")
-    if any((offsets := results.model.offsets_ or {}).values()):
-        listed = ", ".join(f"{band} {offset:+.3f}" for band, offset in offsets.items())
-        lines.append(
-            f"These magnitudes seem offset from the old model's ({listed}); it now expects that."
-        )
-    for name, stage in results.model.stages().items():
-        if name == "network" or name.startswith("z_"):
-            subject = "" if name == "network" else f"For the class {name.removeprefix('z_')}: "
-            found = [_about_held_out(stage.chosen)] if stage.chosen else []
-            found += [_about_student(stage.student)] if stage.student else []
-            lines += [subject + " ".join(found)] if subject and found else found
-    return lines
-
-
-def _about_held_out(chosen: dict[str, float]) -> str:
-    choices = []
-    if "noise" in chosen:
-        choices.append(f"chose a noise of {chosen['noise']:g} times the errors")
-    if "trust" in chosen:
-        choices.append(_TRUST_IN_WORDS[chosen["trust"]])
-    if "kept_share" in chosen:
-        choices.append(f"kept {chosen['kept_share']:.0%} of the change to its weights")
-    if chosen["width_factor"] != 1:
-        choices.append(f"scaled the widths of p(z) by {chosen['width_factor']:.2f}")
-    rows = f"{chosen['rows']:,} training rows that some of its networks held out"
-    return f"On {rows}, it {', and '.join(choices)}."
-
-
-def _about_student(student: Student) -> str:
-    cost = f"about {student.mismatch:.2%} of the CDE loss"
-    if student.is_used:
-        return (
-            f"For speed, one network stands in for the ensemble on ordinary rows. It costs {cost}."
-        )
-    enough = math.floor(1000 * student.mismatch + 1) / 1000
-    return (
-        f"The whole ensemble predicts, since a single network would cost {cost}. To accept that "
-        f"and predict over twice as fast, give photoz predict --tolerance {enough:g}."
-    )
-
-
-def _about_stand_in(results: RunResults) -> list[str]:
+def _about_stand_in(results: ScoredRun) -> list[str]:
     if results.saved is None:
         return []
     text = (
@@ -115,7 +65,7 @@ def _about_stand_in(results: RunResults) -> list[str]:
     return [text]
 
 
-def _about_search(results: RunResults) -> list[str]:
+def _about_search(results: ScoredRun) -> list[str]:
     search, gain = results.search, results.gain
     if search is None:
         return []

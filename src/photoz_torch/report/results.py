@@ -1,7 +1,7 @@
 """All that a run found: what its report draws, and what `metrics.json` holds."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -29,47 +29,27 @@ def shown_settings(model: Estimator) -> dict[str, Any]:
             settings[name.replace("__", ".")] = value
     if not settings.get("optional_errors"):
         settings.pop("optional_errors", None)
-    if not model.simulates:
+    if not model.learns_without_spectra:
         settings.pop("simulated_rows", None)
     return settings
 
 
 def used_settings(model: Estimator) -> dict[str, Any]:
     """With the values that the fit took for those that were left open."""
-    return shown_settings(model) | model.adapted_settings()
+    return shown_settings(model) | dict(model.describe().settings)
 
 
-def data_json(data: DataSummary) -> dict[str, Any]:
+def _data_json(data: DataSummary) -> dict[str, Any]:
     record = asdict(data) | {"rows_read": data.rows_read}
     redshifts = {"column": record.pop("redshift_column"), "range": record.pop("redshift_range")}
     return record | {"redshifts": redshifts}
 
 
-def model_json(model: Estimator) -> dict[str, Any]:
-    networks = {}
-    for name, stage in model.stages().items():
-        learned = {
-            "log_evidence": stage.log_evidence,
-            "gamma": stage.gamma,
-            "beta": stage.beta,
-            "relevance": stage.relevance,
-            "held_out": stage.chosen,
-            "student": stage.student and asdict(stage.student),
-        }
-        networks[name] = {key: value for key, value in learned.items() if value is not None}
-    record = {"kind": model.kind, "settings": used_settings(model), "networks": networks}
-    if classes := model.object_classes_:
-        record["classes"] = asdict(classes)
-    if model.offsets_:
-        record["offsets"] = model.offsets_
-    if simulation := model.simulation_:
-        by_band = {
-            name: dict(zip(model.photometry_.bands, getattr(simulation, name), strict=True))
-            for name in ("filters", "zero_points", "error_scales")
-        }
-        counts = {name: getattr(simulation, name) for name in ("families", "real_rows", "spectra")}
-        record["simulation"] = by_band | counts
-    return record
+def _model_json(model: Estimator) -> dict[str, Any]:
+    description = model.describe()
+    networks = {name: stage.learned for name, stage in description.stages.items()}
+    own = {"kind": model.kind, "settings": used_settings(model), "networks": networks}
+    return own | dict(description.record)
 
 
 @dataclass(frozen=True)
@@ -82,40 +62,53 @@ class Objects:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunResults:
-    """The results of `photoz train` or `photoz evaluate`.
+class Run:
+    """What any run found, even one without spectra.
 
     Attributes:
         model: The fitted model.
         data: What was read.
-        split: The number of rows in each part.
-        score: The results on the test rows.
-        near_far: The same by distance, for nearby galaxies.
         concerns: What to worry about.
-        selected: The selected rows.
-        tested_lrg: Which of the score's rows are LRGs, if that is known.
-        target: The catalogue that is to be predicted, if one was given.
-        validation, repeats, search, gain, ablation: The results of these, if they were asked for.
-        saved: The run's own model, if it learned from every row, and `model` stands in for it.
+        catalogue: The rows that are to be predicted, or else the selected ones.
         details: Further plain values for `metrics.json`.
     """
 
     model: Estimator
     data: DataSummary
+    concerns: list[str]
+    catalogue: Features
+    details: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        record = {"data": _data_json(self.data), "model": _model_json(self.model)}
+        return record | self.details | {"concerns": self.concerns}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredRun(Run):
+    """With the results on objects of known redshift.
+
+    Attributes:
+        split: The number of rows in each part.
+        score: The results on the test rows.
+        near_far: The same by distance, for nearby galaxies.
+        selected: The selected rows.
+        tested_lrg: Which of the score's rows are LRGs, if that is known.
+        validation, repeats, search, gain, ablation: The results of these, if they were asked for.
+        saved: The run's own model, if it learned from every row, and `model` stands in for it.
+    """
+
     split: dict[str, int]
     score: Score
     near_far: NearFar | None
-    concerns: list[str]
     selected: Objects
     tested_lrg: np.ndarray | None
-    target: Features | None = None
     validation: Validation | None = None
     repeats: Repeats | None = None
     search: Mapping[str, Any] | None = None
     gain: Gain | None = None
     ablation: AblationResult | None = None
     saved: Trained | None = None
-    details: dict[str, Any] = field(default_factory=dict)
 
     @property
     def mean_surface(self) -> np.ndarray | None:
@@ -126,8 +119,7 @@ class RunResults:
 
     def to_json(self) -> dict[str, Any]:
         record: dict[str, Any] = {
-            "data": data_json(self.data),
-            "model": model_json(self.model),
+            "model": _model_json(self.model),
             "split": self.split,
             "test": self.score.metrics | (self.near_far.to_json() if self.near_far else {}),
         }
@@ -143,13 +135,13 @@ class RunResults:
             record["ablation"] = self._ablation_json(self.ablation)
         if self.saved:
             # Nothing here was measured on the saved model, so none of it may pass for its test.
-            own = ["data"]
+            own = []
             if self.validation and self.validation.folds:  # these were of all rows
                 own += ["validation", "validation_errors", "validation_rows"]
             record = {name: record.pop(name) for name in own} | {"stand_in": record}
-            record["model"] = model_json(self.saved.model)
+            record["model"] = _model_json(self.saved.model)
             record["split"] = self.saved.split.sizes()
-        return record | self.details | {"concerns": self.concerns}
+        return super().to_json() | record
 
     def _repeats_json(self, repeats: Repeats) -> dict[str, Any]:
         record = {"splits": repeats.splits, "same_test_rows": repeats.same_test_rows}

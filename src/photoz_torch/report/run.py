@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from photoz_torch.description import Topic
 from photoz_torch.evaluation.metrics import ACCURACY, Rows
 from photoz_torch.evaluation.score import has_both_redshifts
+from photoz_torch.outputs import Flag, count_flags
 from photoz_torch.papers.near_far import MAIN_SAMPLE_LIMIT
 from photoz_torch.report import (
     classes,
@@ -15,23 +17,22 @@ from photoz_torch.report import (
     pdf_plots,
     point_plots,
     prose,
-    simulation,
     tables,
     training_plots,
 )
 from photoz_torch.report.page import Plot, Section, write_page
-from photoz_torch.report.results import RunResults
+from photoz_torch.report.results import Run, ScoredRun
 from photoz_torch.report.style import styled
 
 
-def _if_mixed(results: RunResults, lrg: np.ndarray | None) -> np.ndarray | None:
+def _if_mixed(results: ScoredRun, lrg: np.ndarray | None) -> np.ndarray | None:
     """LRGs are drawn apart among nearby galaxies, if there are both they and others."""
     if results.near_far and lrg is not None and 0.02 < lrg.mean() < 0.98:
         return lrg
     return None
 
 
-def _residual_plots(results: RunResults, rows: Rows, known: np.ndarray) -> list[Plot]:
+def _residual_plots(results: ScoredRun, rows: Rows, known: np.ndarray) -> list[Plot]:
     plots = [point_plots.residual_trend(rows)]
     if known.sum() < point_plots.FEW_ROWS:
         return plots
@@ -49,13 +50,8 @@ def _residual_plots(results: RunResults, rows: Rows, known: np.ndarray) -> list[
     return [*plots, point_plots.failures(rows)]
 
 
-def _training_plots(results: RunResults) -> list[Plot]:
-    stages, plots = results.model.stages(), []
-    relevances = {name: stage.relevance for name, stage in stages.items() if stage.relevance}
-    if relevances:
-        plots.append(training_plots.relevance(relevances))
-    if stages:
-        plots.append(training_plots.progress(stages))
+def _search_plots(results: ScoredRun) -> list[Plot]:
+    plots = []
     if results.search and results.mean_surface is not None:
         plots.append(training_plots.surface(results.mean_surface, results.search, results.repeats))
     if results.search and results.search["kind"] == "genetic":
@@ -63,63 +59,76 @@ def _training_plots(results: RunResults) -> list[Plot]:
     return plots
 
 
-def _sections(results: RunResults) -> list[Section]:
-    score, selected = results.score, results.selected
+def _score_sections(run: ScoredRun) -> tuple[Plot, list[Section]]:
+    """The figure that leads the report, and the sections on the scores."""
+    score = run.score
     known = has_both_redshifts(score.rows)
     rows = {name: values[known] for name, values in score.rows.items()}
-    recipe = score.features.recipe
 
     # The picture that leads is of what the model is judged by.
-    redshift_plots = [point_plots.against_truth(rows)]
-    if classifier := results.model.diagnostics().classifier:
-        place = 0 if results.model.objective == ACCURACY.name else 1
-        redshift_plots.insert(place, point_plots.routing(rows, score.confusions[classifier.name]))
-    lead, *redshift_plots = redshift_plots + _residual_plots(results, rows, known)
-
-    return [
-        Section(
-            "Summary",
-            simulation.about(results.model) + prose.about_choices(results),
-            [tables.headline(results)],
-            [lead],
-        ),
-        Section("What to worry about", results.concerns),
-        Section(
-            "The data",
-            prose.about_data(results.data) + prose.about_rows(results),
-            [counts.measurements(results.data.measurements)] if recipe.bands else [],
-            [data_plots.redshifts(selected.features, selected.z, _if_mixed(results, selected.lrg))],
-        ),
-        Section(
-            "All results",
-            tables=[
-                tables.all_metrics(results),
-                *tables.analyses(results),
-                tables.other_estimates(results),
-                counts.flags(score.flags, score.row_count),
-            ],
-        ),
+    plots = [point_plots.against_truth(rows)]
+    if classifier := run.model.diagnostics().classifier:
+        place = 0 if run.model.objective == ACCURACY.name else 1
+        plots.insert(place, point_plots.routing(rows, score.confusions[classifier.name]))
+    lead, *plots = plots + _residual_plots(run, rows, known)
+    of_pdf = [
+        pdf_plots.calibration(rows, score),
+        pdf_plots.stacked(score.nz),
+        pdf_plots.examples(rows, score.pdf[known]),
+        pdf_plots.quality_cuts(rows),
+    ]
+    results = [tables.all_metrics(run), *tables.analyses(run), tables.other_estimates(run)]
+    return lead, [
+        Section("All results", tables=[*results, counts.flags(score.flags, score.row_count)]),
         *classes.sections(score.classes),
-        Section("Redshifts", plots=redshift_plots),
-        Section(
-            "p(z)",
-            tables=[nz.true_bias(score.bins)] if score.bins else [],
-            plots=[
-                pdf_plots.calibration(rows, score),
-                pdf_plots.stacked(score.nz),
-                pdf_plots.examples(rows, score.pdf[known]),
-                pdf_plots.quality_cuts(rows),
-            ],
-        ),
-        *simulation.sections(results.model, results.target or selected.features),
-        Section("The model", prose.about_model(results.model), plots=_training_plots(results)),
+        Section("Redshifts", plots=plots),
+        Section("p(z)", [], [nz.true_bias(score.bins)] if score.bins else [], of_pdf),
     ]
 
 
-def write_report(folder: Path, results: RunResults) -> list[Plot]:
+def _topic_section(topic: Topic, run: Run) -> Section:
+    plots = []
+    if topic.simulated_colors is not None:
+        real = run.catalogue.thinned(data_plots.POINTS)
+        is_star = run.model.predict_columns(real)["flags"] & Flag.LIKELY_STAR > 0
+        real = real if is_star.all() else real[~is_star]
+        plots.append(data_plots.simulated_colors(topic.simulated_colors, real))
+    return Section(topic.title, topic.points, topic.tables, plots)
+
+
+def _sections(run: Run) -> list[Section]:
+    description, on_data = run.model.describe(), prose.about_data(run.data)
+    data_tables = [counts.measurements(run.data.measurements)] if run.data.measurements else []
+    headline, on_spectra, scores = [], [], list[Section]()
+    on_training = training_plots.of_stages(description.stages)
+    if isinstance(run, ScoredRun):
+        (lead, scores), selected = _score_sections(run), run.selected
+        headline.append(tables.headline(run))
+        on_data += prose.about_rows(run)
+        lrg = _if_mixed(run, selected.lrg)
+        on_spectra.append(data_plots.redshifts(selected.features, selected.z, lrg))
+        on_training += _search_plots(run)
+    else:
+        real = run.catalogue.thinned(data_plots.POINTS)
+        columns = run.model.predict_columns(real)
+        lead = data_plots.predictions(real, columns["z_phot"])
+        data_tables.append(counts.flags(count_flags(columns["flags"]), len(real)))
+    return [
+        Section("Summary", prose.about_choices(run), headline, [lead]),
+        Section("What to worry about", run.concerns),
+        Section("The data", on_data, data_tables, on_spectra),
+        *scores,
+        *(_topic_section(topic, run) for topic in description.topics),
+        Section("The model", prose.about_model(run.model), plots=on_training),
+    ]
+
+
+def write_report(folder: Path, run: Run) -> list[Plot]:
     """Write `report.html` and the figure files, and return the figures."""
-    with styled(results.data.simulated):
-        sections = _sections(results)
-    title = f"{type(results.model).__name__} on {results.data.description}"
-    write_page(folder / "report.html", title, sections, results.data.simulated)
+    with styled(run.data.simulated):
+        sections = _sections(run)
+    title = f"{type(run.model).__name__} on {run.data.description}"
+    if not isinstance(run, ScoredRun):
+        title += ", without spectra: unvalidated"
+    write_page(folder / "report.html", title, sections, run.data.simulated)
     return [plot for section in sections for plot in section.plots]

@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from photoz_torch.description import Table
 from photoz_torch.evaluation.sweep import Sweep
-from photoz_torch.report.page import Plot, Section, Table, write_page
+from photoz_torch.report.page import Plot, Section, write_page
 from photoz_torch.report.style import finish, literal, panels, styled
 from photoz_torch.report.tables import cell, label
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from photoz_torch.description import Table
 from photoz_torch.evaluation.experiment import Repeats, Validation
 from photoz_torch.evaluation.metrics import (
     ACCURACY,
@@ -14,8 +15,7 @@ from photoz_torch.evaluation.metrics import (
 from photoz_torch.evaluation.score import Confusion
 from photoz_torch.papers.ablation import ALL, AblationResult
 from photoz_torch.papers.near_far import GALAXY_METRICS, QUASAR_METRICS
-from photoz_torch.report.page import Table
-from photoz_torch.report.results import RunResults
+from photoz_torch.report.results import ScoredRun
 
 _DEFINITIONS = (
     f"dz = z_phot - z_spec; outliers have |dz| > {OUTLIER} (1 + z); errors are from the bootstrap."
@@ -51,7 +51,7 @@ def cell(values: Mapping[str, float], name: str, errors: Mapping[str, float] | N
     return f"{text} ± {errors[name]:{form}}"
 
 
-def _metric_names(results: RunResults) -> list[str]:
+def _metric_names(results: ScoredRun) -> list[str]:
     """All that are shown: those of the paper that suits the data, then those of p(z)."""
     names = [*(GALAXY_METRICS if results.near_far else QUASAR_METRICS)]
     if ACCURACY.name in results.score.overall:
@@ -59,12 +59,12 @@ def _metric_names(results: RunResults) -> list[str]:
     return names + _known(results, [metric.name for metric in (*DENSITY_METRICS, *CLASS_METRICS)])
 
 
-def _known(results: RunResults, names: Sequence[str]) -> list[str]:
+def _known(results: ScoredRun, names: Sequence[str]) -> list[str]:
     return [name for name in names if name in results.score.overall]
 
 
 def _test_table(
-    results: RunResults, title: str, names: Sequence[str], parts: dict[str, Figures], note: str
+    results: ScoredRun, title: str, names: Sequence[str], parts: dict[str, Figures], note: str
 ) -> Table:
     score, notes = results.score, [_DEFINITIONS, note]
     errors = {"all": score.errors, "target": score.target_errors}
@@ -81,13 +81,13 @@ def _test_table(
     return Table(title, ["", *parts], rows, " ".join(filter(None, [*notes, _CONTROL])))
 
 
-def headline(results: RunResults) -> Table:
+def headline(results: ScoredRun) -> Table:
     """The few figures that the model says matter for it."""
     title = "Test results of the stand-in" if results.saved else "Test results"
-    return _test_table(results, title, _known(results, results.model.headline_metrics), {}, "")
+    return _test_table(results, title, _known(results, results.model.headline), {}, "")
 
 
-def all_metrics(results: RunResults) -> Table:
+def all_metrics(results: ScoredRun) -> Table:
     near_far, parts, note = results.near_far, {}, ""
     few = 0.02 * len(results.score.pdf)
     if near_far and near_far.near["rows"] > few and near_far.far["rows"] > few:
@@ -96,7 +96,7 @@ def all_metrics(results: RunResults) -> Table:
     return _test_table(results, "All metrics", _metric_names(results), parts, note)
 
 
-def other_estimates(results: RunResults) -> Table:
+def other_estimates(results: ScoredRun) -> Table:
     score, note = results.score, ""
     estimates = {"z_phot": score.overall, "z_phot where flags = 0": score.clean, **score.estimates}
     if results.near_far and results.near_far.equation_8:
@@ -125,11 +125,11 @@ def confusion(found: Confusion) -> Table:
     )
 
 
-def _cross_validation(results: RunResults, validation: Validation) -> Table:
+def _cross_validation(results: ScoredRun, validation: Validation, folds: int) -> Table:
     rows = []
-    for name in ("rows", *results.model.headline_metrics):
+    for name in ("rows", *(x for x in results.model.headline if x in validation.figures)):
         rows.append([label(name), cell(validation.figures, name, validation.errors)])
-    title = f"Cross-validated in {validation.folds} folds"
+    title = f"Cross-validated in {folds} folds"
     if results.data.simulated:
         title += " on simulated data"
     note = "Each training object is scored by a model that never saw it."
@@ -138,7 +138,7 @@ def _cross_validation(results: RunResults, validation: Validation) -> Table:
     return Table(title, ["", "out of fold"], rows, note)
 
 
-def _repeats(results: RunResults, repeats: Repeats) -> Table:
+def _repeats(results: ScoredRun, repeats: Repeats) -> Table:
     mean, std = repeats.spread.mean, repeats.spread.std
     rows = [[f"chosen {name}", cell(mean, name, std), ""] for name in mean if name not in METRICS]
     for name in _metric_names(results):
@@ -170,11 +170,11 @@ def _ablation(ablation: AblationResult) -> Table:
     return Table("Feature ablation", header, rows, note)
 
 
-def analyses(results: RunResults) -> list[Table]:
+def analyses(results: ScoredRun) -> list[Table]:
     """The tables that follow from the model's decisions, and from what the run was asked to do."""
     tables = [confusion(found) for found in results.score.confusions.values()]
-    if results.validation and results.validation.folds:
-        tables.append(_cross_validation(results, results.validation))
+    if results.validation and (folds := results.validation.folds):
+        tables.append(_cross_validation(results, results.validation, len(folds.models)))
     if results.repeats:
         tables.append(_repeats(results, results.repeats))
     if results.ablation:

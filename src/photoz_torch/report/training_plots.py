@@ -6,13 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from photoz_torch.estimators.declarations import Stage
+from photoz_torch.description import Stage
 from photoz_torch.evaluation.experiment import Repeats
 from photoz_torch.report.page import Plot
 from photoz_torch.report.style import BLUE, RED, finish, literal, panels
 
 
-def relevance(networks: Mapping[str, Mapping[str, float]]) -> Plot:
+def of_stages(stages: Mapping[str, Stage]) -> list[Plot]:
+    shares = {
+        name: x.learned["relevance"] for name, x in stages.items() if "relevance" in x.learned
+    }
+    return [*([_relevance(shares)] if shares else []), *([_progress(stages)] if stages else [])]
+
+
+def _relevance(networks: Mapping[str, Mapping[str, float]]) -> Plot:
     """`networks` has each one's relevance of each input."""
     names = list(next(iter(networks.values())))
     longest = min(max(map(len, names)), 28)
@@ -39,7 +46,7 @@ def relevance(networks: Mapping[str, Mapping[str, float]]) -> Plot:
     return finish(figure, "relevance", "The relevance of each input", caption)
 
 
-def progress(stages: Mapping[str, Stage]) -> Plot:
+def _progress(stages: Mapping[str, Stage]) -> Plot:
     has_evidence = all("log_evidence" in stage.history for stage in stages.values())
     step_name = " or ".join(dict.fromkeys(stage.step_name for stage in stages.values()))
     figure, axes = panels(2 if has_evidence else 1)

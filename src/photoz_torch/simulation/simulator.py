@@ -144,7 +144,8 @@ class Simulator:
             filters, Survey.of_depths(depths, band, np.log10(counts) / _COUNTS_SLOPE), families
         )
 
-    def _calibrator(self, seed: int) -> Calibrator:
+    def calibrator(self, seed: int) -> Calibrator:
+        """It changes this simulator's population in place."""
         rows, share = Observed.of(self.survey), torch.from_numpy(self.survey.share)
         return Calibrator(self.population, rows, share, torch.Generator().manual_seed(seed))
 
@@ -158,7 +159,7 @@ class Simulator:
 
         This comes before the fit, whose corrections can make nearly any curves look right.
         """
-        calibrator = self._calibrator(seed)
+        calibrator = self.calibrator(seed)
         for factor, moved, filters in misplacements(self.filters, _MISPLACEMENTS):
             if calibrator.gain_of(self._new_population(filters)) > _MISPLACEMENTS[factor]:
                 raise PhotozError(
@@ -172,17 +173,17 @@ class Simulator:
     def fitted_to_colors(self, seed: int = 0) -> Self:
         """A copy whose zero points, spectra, numbers and noise fit the real rows' photometry."""
         self._check_wavelengths(seed)
-        self._calibrator(seed).check_order(self.survey.rows.recipe.bands)
+        self.calibrator(seed).check_order(self.survey.rows.recipe.bands)
         usual = self._copy()
-        usual._calibrator(seed).fit(_STEPS_ON_COLORS)
+        usual.calibrator(seed).fit(_STEPS_ON_COLORS)
         if np.abs(usual.zero_points).max() < _SUSPECT_OFFSET:
             return usual
         # It may have stopped short. Larger offsets must be clearly better, since they can also pass
         # one population off as another.
         offset = self._copy()
-        offset._calibrator(seed).find_gross_offsets()
-        offset._calibrator(seed).fit(_STEPS_ON_COLORS)
-        before, after = (each._calibrator(seed).typical_log_evidence() for each in (usual, offset))
+        offset.calibrator(seed).find_gross_offsets()
+        offset.calibrator(seed).fit(_STEPS_ON_COLORS)
+        before, after = (each.calibrator(seed).typical_log_evidence() for each in (usual, offset))
         return offset if after - before > _CLEAR_GAIN else usual
 
     @torch.enable_grad()
@@ -201,7 +202,7 @@ class Simulator:
         rows = np.flatnonzero(is_redshift(z) & (weight > 0))
         values = (torch.tensor(x[rows], dtype=torch.float32) for x in (z, weight / weight.max()))
         other = self._copy()
-        other._calibrator(seed).fit(_STEPS_ON_SPECTRA, Redshifts(torch.from_numpy(rows), *values))
+        other.calibrator(seed).fit(_STEPS_ON_SPECTRA, Redshifts(torch.from_numpy(rows), *values))
         return other
 
     @property

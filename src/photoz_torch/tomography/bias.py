@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from photoz_torch.estimators.arguments import effective_rows
+from photoz_torch.fitting.inputs import effective_rows
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.scaling import robust_scaling
 from photoz_torch.tomography.held_out import Estimates

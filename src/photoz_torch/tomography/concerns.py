@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from photoz_torch.estimators import Estimator
-from photoz_torch.evaluation.concerns import about_stars
 from photoz_torch.outputs import about_flags
 from photoz_torch.photometry.inspection import Findings
 from photoz_torch.photometry.overlap import about_seen_rows
@@ -28,7 +27,7 @@ def _which(bins: Sequence[Bin], holds: Callable[[Bin], bool]) -> str:
 def about_catalogue(model: Estimator, findings: Findings, flags: dict[str, int]) -> list[str]:
     """All that `photoz predict` would say of it."""
     found = findings.mismatches + about_flags(flags, flags["rows"])
-    return found + about_seen_rows(findings.seen_in_training) + model.caveats()
+    return found + about_seen_rows(findings.seen_in_training) + [*model.describe().caveats]
 
 
 def _about_unlike(number: int, part: Bin) -> str:
@@ -53,8 +52,8 @@ def about_bins(model: Estimator, bins: Sequence[Bin], spectra: HeldOut | None) -
         )
     if which := _which(bins, lambda part: (part.stars or 0) > _STARS):
         found.append(f"Over {_STARS:.0%} of {which} is expected to be stars that were not flagged.")
-    found += about_stars(model)
-    if not model.object_classes_:
+    found += model.describe().concerns
+    if not any(part.stars for part in bins):
         found.append("The model knows no stars. Any in the catalogue count as galaxies.")
     if any(part.mean_error is not None for part in bins):
         found.append(

@@ -10,12 +10,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from photoz_torch.estimators import Estimator
-from photoz_torch.estimators.arguments import effective_rows
 from photoz_torch.evaluation.weights import LARGEST_WEIGHT, density_ratios
+from photoz_torch.fitting.inputs import effective_rows
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.tomography.bias import Bias, basis, residual_scale
-from photoz_torch.tomography.held_out import LEAST_SPECTRA, Estimates, HeldOut
+from photoz_torch.tomography.held_out import Estimates, HeldOut
+from photoz_torch.tomography.run_files import LEAST_SPECTRA
 from photoz_torch.tomography.tally import Binned, cell_numbers
 
 _UNLIKE_BY_CHANCE = 0.01

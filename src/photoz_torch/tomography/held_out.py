@@ -1,28 +1,24 @@
 """Spectra, each with a model that has never seen it."""
 
-import logging
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import clone
 
-from photoz_torch.errors import PhotozError, check_count
+from photoz_torch.catalog.labels import read_labels
+from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator, arguments
-from photoz_torch.estimators.classes import LEAST_ROWS, read_labels
 from photoz_torch.evaluation.catalogue import Overview
 from photoz_torch.evaluation.concerns import about_unknown_training_rows
-from photoz_torch.evaluation.experiment import quietly
-from photoz_torch.evaluation.splits import find_objects, k_folds
+from photoz_torch.evaluation.folds import FitArguments, Folds
+from photoz_torch.evaluation.splits import find_objects
 from photoz_torch.photometry import Features
+from photoz_torch.photometry.inspection import Inspector
 from photoz_torch.photometry.overlap import training_share
 from photoz_torch.placeholders import is_redshift
+from photoz_torch.tomography.run_files import LEAST_SPECTRA, load_folds
 
-log = logging.getLogger(__name__)
-
-LEAST_SPECTRA = 20  # fewer cannot even say how wrong a model's errors are
-_FOLDS, _FOLDS_WITH_FILTERS = 5, 3  # each of those takes a minute
 _MOST_SEEN = 0.02  # the share of independent spectra that may have trained the model
 _MOST_MISSED = 0.25  # about 0.05 is usual
 
@@ -45,60 +41,6 @@ class Estimates(NamedTuple):
         return type(self)(*(values[rows] for values in self))
 
 
-@dataclass(frozen=True)
-class TrainingSet:
-    """All that it takes to fit a model again, to some of its rows.
-
-    Attributes:
-        features, z, classes: The rows, as `fit` took them.
-        weight: How much each counts as a spectrum.
-        fit_weight: How much each counted in the fit.
-        objects: A number that the repeats of one object share.
-        target, init_from: As for `fit`.
-    """
-
-    features: Features
-    z: np.ndarray
-    classes: np.ndarray | None
-    weight: np.ndarray
-    fit_weight: np.ndarray
-    objects: np.ndarray
-    target: Features | None = None
-    init_from: Estimator | None = None
-
-    def _is_rare(self) -> np.ndarray:
-        """Rows of a class that is too small for a p(z). Every fold must keep them, to know it."""
-        if self.classes is None:
-            return np.zeros(len(self.z), bool)
-        _, numbers, counts = np.unique(self.classes, return_inverse=True, return_counts=True)
-        return counts[numbers] < LEAST_ROWS
-
-    def fit_folds(
-        self, model: Estimator, folds: int | None = None
-    ) -> tuple[np.ndarray, list[Estimator]]:
-        """Each row's fold, and for each fold a copy of `model` that is fitted to the others."""
-        if folds is None:
-            folds = _FOLDS_WITH_FILTERS if model.simulates else _FOLDS
-        check_count("folds", folds, 2, 100)
-        _check_enough(len(np.unique(self.objects)))
-        fold, models = np.zeros(len(self.z), int), []
-        pairs = k_folds(self.objects, np.ones(len(self.z), bool), folds, model.random_state)
-        log.info("the errors need %d more fits, each nearly as long as the training", folds)
-        for number, (others, held_out) in enumerate(pairs):
-            log.info("fitting the model again, without fold %d of %d", number + 1, folds)
-            rows = others | self._is_rare()
-            # Seeds of their own show the model's variance. A student would cost more than it saves.
-            seed = (model.random_state + number + 1) % 2**32
-            copy = clone(model).set_if_known(random_state=seed, tolerance=0, priors=None)
-            more: dict[str, Any] = {} if self.classes is None else {"classes": self.classes[rows]}
-            arrays = self.features[rows], self.z[rows], self.fit_weight[rows]
-            with quietly():
-                copy.fit(*arrays, model.z_range_, self.init_from, self.target, **more)
-            fold[held_out] = number
-            models.append(copy)
-        return fold, models
-
-
 def _check_enough(spectra: int) -> None:
     if spectra < LEAST_SPECTRA:
         raise PhotozError(
@@ -108,17 +50,16 @@ def _check_enough(spectra: int) -> None:
 
 def _class_weights(model: Estimator, z: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
     """0 for a row without a redshift. The others get the mix of classes that the priors state."""
-    classes = model.object_classes_
-    if classes is None or labels is None:
+    if labels is None:
         return is_redshift(z).astype(float)
-    factors = classes.mix(model.get_params(deep=False)["priors"]) / classes.shares
-    factors *= np.isin(classes.labels, classes.with_redshifts)
+    classes = model.predictor_.classes
+    factors = classes.mix(model.options.priors) / classes.shares * classes.has_redshifts
     return is_redshift(z) * np.append(factors, 0.0)[classes.numbers(labels)]
 
 
 def _about_labels(model: Estimator, labels: np.ndarray | None) -> list[str]:
-    classes = model.object_classes_
-    if labels is not None or not classes or len(classes.with_redshifts) < 2:
+    classes = model.predictor_.classes
+    if labels is not None or len(classes.with_redshifts) < 2:
         return []
     return [
         "The spectra have no classes, so they must have the catalogue's own mix of "
@@ -172,19 +113,22 @@ class HeldOut:
         labels = None if classes is None else read_labels(classes)
         objects = find_objects(features.fingerprints())
         target = None if target is None else arguments.target_rows(target, features)
-        rows = TrainingSet(features, z, labels, weight, weight, objects, target, init_from)
-        return cls.of_folds(model, rows, *rows.fit_folds(model, folds))
+        _check_enough(len(np.unique(objects)))
+        rows = FitArguments(features, z, labels, weight, objects, model.z_range_, target, init_from)
+        return cls._of_folds(model, rows, weight, rows.fit_folds(model, folds, model.random_state))
 
     @classmethod
-    def of_folds(
-        cls, model: Estimator, rows: TrainingSet, fold: np.ndarray, models: list[Estimator]
+    def _of_folds(
+        cls, model: Estimator, rows: FitArguments, weight: np.ndarray, folds: Folds
     ) -> Self:
-        """From the result of `TrainingSet.fit_folds`."""
-        values = np.full((len(Estimates._fields), len(fold)), np.nan)
-        for number, copy in enumerate(models):
+        """`weight` says how much each row counts as a spectrum, which the fit's need not."""
+        assert rows.z is not None
+        values = np.full((len(Estimates._fields), len(weight)), np.nan)
+        for number, copy in enumerate(folds.models):
             _follow_priors(copy, model)
-            values[:, fold == number] = Estimates.of(copy, rows.features[fold == number])
-        weight = rows.weight * _class_weights(model, rows.z, rows.classes)
+            own = folds.number == number
+            values[:, own] = Estimates.of(copy, rows.features[own])
+        weight = weight * _class_weights(model, rows.z, rows.classes)
         concerns = _about_labels(model, rows.classes)
         old = rows.init_from
         if old and (seen := training_share(rows.features, old.fingerprints_)) > _MOST_SEEN:
@@ -192,7 +136,7 @@ class HeldOut:
                 f"About {seen:.0%} of the spectra trained the model before it was fine-tuned. No "
                 "fold can hold those out, so the errors may be too small."
             )
-        return cls._of(rows.features, rows.z, weight, Estimates(*values), models, concerns)
+        return cls._of(rows.features, rows.z, weight, Estimates(*values), folds.models, concerns)
 
     @classmethod
     def independent(cls, model: Estimator, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -201,7 +145,7 @@ class HeldOut:
         z = arguments.per_row("y", y, len(features))
         arguments.check_redshifts(features, z)
         weight = arguments.sample_weights(sample_weight, len(z)) * is_redshift(z)
-        findings = model.inspector().judge_features(features[weight > 0])
+        findings = Inspector(model.reader()).judge_features(features[weight > 0])
         return cls._of_new(model, features, z, weight, findings.mismatches)
 
     @classmethod
@@ -236,10 +180,8 @@ class HeldOut:
 
         If the run had no `split.folds`, the first call fits them, and keeps them in that folder.
         """
-        from photoz_torch.tomography import run_files  # it imports this
-
-        found = run_files.load_folds(model, run)
-        return None if found is None else cls.of_folds(model, *found)
+        found = load_folds(model, run)
+        return None if found is None else cls._of_folds(model, *found)
 
     @classmethod
     def _of(
@@ -268,9 +210,7 @@ def _about_misses(estimates: Estimates, z: np.ndarray) -> list[str]:
 
 
 def _follow_priors(copy: Estimator, model: Estimator) -> None:
-    """A fold may have lost a rare class."""
-    priors = model.get_params(deep=False).get("priors")
-    if model.object_classes_ and copy.object_classes_:
-        shares = zip(model.object_classes_.labels, model.object_classes_.mix(priors), strict=True)
-        known = copy.object_classes_.labels
-        copy.set_params(priors={label: share for label, share in shares if label in known})
+    """Give a fold's model the mix of classes that the model assumes."""
+    classes, known = model.predictor_.classes, copy.predictor_.classes.labels
+    shares = zip(classes.labels, classes.mix(model.options.priors), strict=True)
+    copy.set_if_known(priors={label: share for label, share in shares if label in known} or None)

@@ -17,7 +17,7 @@ from photoz_torch.evaluation.condition import Condition
 from photoz_torch.evaluation.nz import Bins, checked_bins, summed_pdf
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Photometry
-from photoz_torch.photometry.inspection import Findings
+from photoz_torch.photometry.inspection import Findings, Inspector
 from photoz_torch.photometry.sources import find_photometry
 from photoz_torch.photometry.stream import Chunk, Stream
 from photoz_torch.placeholders import MAX_REDSHIFT
@@ -79,7 +79,7 @@ def tomography(
     columns, pdf = model.predict_all(binned.features)
     own = Estimates(columns["z_phot"], *pdf.moments())
     grid = _grid(model, own, spectra)
-    found = [_stacked(model, binned, own, pdf, grid, n) for n in range(len(binned.edges) - 1)]
+    found = [_stacked(binned, own, pdf, grid, n) for n in range(len(binned.edges) - 1)]
     covariance = None
     if spectra:
         corrector = Corrector.of(model, binned, own, spectra)
@@ -139,7 +139,7 @@ def _bin_table(
     progress: Progress,
 ) -> tuple[Binned, Findings]:
     features = model.features(X, photometry)
-    findings = model.inspector(photometry).judge_features(features)
+    findings = Inspector(model.reader(photometry)).judge_features(features)
     weight = numbers(X, weight) if isinstance(weight, str) else weight
     weight = np.ones(len(features)) if weight is None else per_row("weight", weight, len(features))
 
@@ -158,9 +158,7 @@ def _grid(model: Estimator, own: Estimates, spectra: HeldOut | None) -> Grid:
     return Grid(np.linspace(0, *default_grid(model, max(default_grid(model)[0], reach))))
 
 
-def _stacked(
-    model: Estimator, binned: Binned, own: Estimates, pdf: Mixture, grid: Grid, number: int
-) -> Bin:
+def _stacked(binned: Binned, own: Estimates, pdf: Mixture, grid: Grid, number: int) -> Bin:
     """The moments are of all its rows, and the shape is of the sample."""
     low, high = binned.edges[number : number + 2].tolist()
     count, weight, z, z_squared, stars = (float(values[number]) for values in binned.sums)
@@ -175,7 +173,7 @@ def _stacked(
         high=high,
         rows=round(count),
         weight=weight + stars,
-        stars=stars / (weight + stars) if model.object_classes_ else None,
+        stars=stars / (weight + stars) if stars else None,
         mean=mean,
         width=width,
         nz=density,

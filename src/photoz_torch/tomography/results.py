@@ -30,7 +30,7 @@ class Bin:
         weighted_spectra: The spectra of this bin, weighted to resemble it (DIR), if it has any.
         effective_spectra: How many of equal weight those are worth.
         unlike_spectra: The share of the bin that no spectrum resembles.
-        stars: With classes, the share that is expected to be stars. n(z) is of the rest.
+        stars: The share that is expected to be stars, if the model knows any. n(z) is of the rest.
     """
 
     low: float

@@ -80,11 +80,12 @@ def tally(
     wanted, left_out = apply_cuts(cuts | {"no positive weight": np.isfinite(weight) & (weight > 0)})
     features, weight = features[wanted], weight[wanted]
     columns, pdf = model.predict_all(features)
-    cuts, chance = {"no redshift": np.isfinite(columns["z_phot"])}, np.ones(len(weight))
-    if classes := model.object_classes_:
-        chance = classes.redshift_probability(columns)
-        cuts["likely stars"] = classes.star_probability(columns) <= 0.5
-        cuts["likely of another class without redshifts"] = chance >= 0.5
+    chance = model.predictor_.classes.redshift_probability(columns)
+    cuts = {
+        "no redshift": np.isfinite(columns["z_phot"]),
+        "likely stars": model.predictor_.classes.star_probability(columns) <= 0.5,
+        "likely of another class without redshifts": chance >= 0.5,
+    }
     kept, more = apply_cuts(cuts)
 
     (mean, std), counted = pdf.moments(), weight * chance
