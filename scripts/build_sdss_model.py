@@ -118,10 +118,12 @@ def build(by_class):
     weight = np.repeat([MIX[label] for label in by_class] / np.array(counts), counts)
     model = MixtureEnsemble(photometry=RECIPE, optional_errors=True, epochs=EPOCHS, tolerance=0.008)
     model.fit(table, rows.z, weight, classes=np.repeat(list(by_class), counts))
-    for part in (model.classifier_, *model.class_models_.values()):
-        for weights in filter(None, (part.parameters_, part.student_)):
-            # Half precision halves the file, and changes no redshift by a hundredth of its error.
-            weights |= {name: x.astype(np.float16) for name, x in weights.items() if "body" in name}
+    weights = [model.classifier_.ensemble.weights]
+    for part in model.class_models_.values():
+        weights += [each.weights for each in (part.ensemble, part.student) if each]
+    for state in (each.state for each in weights):
+        # Half precision halves the file, and changes no redshift by a hundredth of its error.
+        state |= {name: x.astype(np.float16) for name, x in state.items() if "body" in name}
     model.provenance_ |= {
         "description": "SDSS galaxies, quasars and stars, with simulated faint stars",
         "simulated": False,

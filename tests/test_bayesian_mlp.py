@@ -29,7 +29,7 @@ class Textbook(torch.nn.Module):
 @pytest.mark.parametrize("classify", [False, True])
 def test_gradient_and_gauss_newton_against_autograd(classify, by_hand, monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setitem(evidence._BLOCK_ROWS, "cpu", 16)
+    monkeypatch.setitem(evidence.BLOCK_ROWS, "cpu", 16)
     rng = np.random.default_rng(0)
     x, target, weight = map(
         torch.tensor, (rng.normal(size=(50, 3)), rng.random(50).round(), rng.random(50))
@@ -95,7 +95,7 @@ def noisy():
 
 def test_beta_recovers_the_noise(noisy):
     assert noisy[2].beta_ ** -0.5 == pytest.approx(0.1, rel=0.04)
-    assert 5 < noisy[2].gamma_ < len(noisy[2].weights_)
+    assert 5 < noisy[2].gamma_ < len(noisy[2].predictor_.density.network.weights)
 
 
 def test_a_noise_input_is_switched_off(noisy):
@@ -106,12 +106,14 @@ def test_a_noise_input_is_switched_off(noisy):
 
 def test_variance_and_evidence_against_dense_algebra(noisy):
     x, y, model = noisy
-    weights, queries = torch.tensor(model.weights_), np.vstack([x[:5], 3 * x[:5]])
+    density = model.predictor_.density
+    weights, queries = torch.tensor(density.network.weights), np.vstack([x[:5], 3 * x[:5]])
 
     def output(w, rows):
         return (
-            network(w, torch.tensor((rows - model.centre_) / model.scale_), 10) * model.z_scale_
-            + model.z_centre_
+            network(w, torch.tensor((rows - density.network.centre) / density.network.scale), 10)
+            * density.z_scale
+            + density.z_centre
         )
 
     jacobian, g = (torch.func.jacfwd(output)(weights, rows).numpy() for rows in (x, queries))
@@ -119,7 +121,10 @@ def test_variance_and_evidence_against_dense_algebra(noisy):
     curvature = model.beta_ * jacobian.T @ jacobian + np.diag(alpha)
     expected = 1 / model.beta_ + np.einsum("ni,ij,nj->n", g, np.linalg.inv(curvature), g)
     assert_allclose(model.predict_variance(queries), expected, rtol=2e-3)
-    misfit = model.beta_ * np.sum((output(weights, x).numpy() - y) ** 2) + alpha @ model.weights_**2
+    misfit = (
+        model.beta_ * np.sum((output(weights, x).numpy() - y) ** 2)
+        + alpha @ density.network.weights**2
+    )
     volume = (
         np.log(alpha).sum()
         - np.linalg.slogdet(curvature)[1]

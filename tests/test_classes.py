@@ -170,7 +170,9 @@ def test_a_model_without_classes_goes_to_the_class_that_it_knows(model, new):
     old = clone(model).fit(rows_of(rows.table, quasars), rows.z[quasars])
     tuned = clone(model).set_params(epochs=1)
     tuned.fit(new.table, new.z, init_from=old, classes=new.table["Class"])
-    assert [x for x, part in tuned.class_models_.items() if "kept_share" in part.chosen_] == ["qso"]
+    assert [
+        x for x, part in tuned.class_models_.items() if "kept_share" in part.ensemble.chosen
+    ] == ["qso"]
 
 
 def test_labels_as_people_write_them():
@@ -261,11 +263,9 @@ def test_with_filters_each_class_has_its_own_simulation(galaxies):
     filters = [f"sdss2010-{band}" for band in "ugriz"]
     model = MixtureEnsemble(**QUICK | {"epochs": 2}, filters=filters, simulated_rows=3000)
     model.fit(table, z, classes=labels)
-    of_galaxies, of_quasars = (model.class_models_[x].simulation_ for x in ("galaxy", "qso"))
-    assert "quasar" not in of_galaxies.families and of_quasars.families == {"quasar": 1}
-    assert (
-        of_galaxies.real_rows > np.sum(labels == "galaxy") + 50
-    )  # the unlabelled rows are a target
+    share = np.sum(labels == "qso") / np.isin(labels, ["galaxy", "qso"]).sum()
+    assert model.simulation_.families["quasar"] == pytest.approx(share)  # all from that class
+    assert model.simulation_.real_rows > np.sum(labels == "galaxy") + 50  # the unlabelled too
     assert model.simulation_.spectra == np.isin(labels, ["galaxy", "qso"]).sum()
     assert np.isfinite(model.predict(galaxies.test)).all()
 

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
 from photoz_torch import ColorRedshiftRelation, Flag
+from photoz_torch.fitted.color_redshift import ColorRelation
 
 
 def colours(table):
@@ -13,7 +14,9 @@ def colours(table):
 def test_against_the_papers_formulas(fitted, galaxies):
     model, table = fitted["czr"], rows_of(galaxies.test, slice(4))
     bins = np.digitize(galaxies.z, model.edges_) - 1
-    members = [colours(galaxies.train)[bins == index] for index in range(len(model.z_))]
+    members = [
+        colours(galaxies.train)[bins == index] for index in range(len(model.predictor_.density.z))
+    ]
     assert min(map(len, members)) >= model.min_count
     columns, pdf = model.predict_all(table)
     for row, colour in enumerate(colours(table)):
@@ -28,13 +31,12 @@ def test_against_the_papers_formulas(fitted, galaxies):
         )
         posterior = likelihood * np.diff(model.edges_)
         assert_allclose(pdf.weights[row], posterior / posterior.sum(), atol=1e-4)
-        assert columns["z_phot"][row] == model.z_[likelihood.argmax()]
+        assert columns["z_phot"][row] == model.predictor_.density.z[likelihood.argmax()]
 
 
 def test_solutions_are_runs_ranked_by_probability():
-    model = ColorRedshiftRelation()
-    model.edges_, model.z_ = np.arange(11.0), np.arange(10) + 0.5
-    found = model._solutions(
+    relation = ColorRelation(None, np.arange(11.0), np.arange(10) + 0.5, None, None)
+    found = relation.solutions(
         np.array([[0.3, 0, 0.02, 0.2, 0.25, 0.2, 0.03, 0, 0, 0], [0.1] * 10]), 3
     )
     assert_allclose(found.probability, [[0.65, 0.3, 0], [1, 0, 0]])

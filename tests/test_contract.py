@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 from photoz_torch import Flag, Photometry, PhotozError, load
 from photoz_torch.estimators import KINDS
+from photoz_torch.evaluation.metrics import CLASS_METRICS
 from photoz_torch.evaluation.score import score
 
 pytestmark = pytest.mark.parametrize("kind", KINDS)
@@ -129,7 +130,8 @@ def test_weights_pull_the_answer(kind, fitted, galaxies):
 def test_it_has_the_metrics_that_it_declares(kind, fitted, galaxies):
     model = fitted[kind]
     features = model.features(galaxies.test)
-    assert {model.objective, *model.headline} <= set(
+    of_classes = {metric.name for metric in CLASS_METRICS}  # only a model with classes has those
+    assert {model.objective, *model.headline} - of_classes <= set(
         score(model, features, galaxies.z_test).overall
     )
 

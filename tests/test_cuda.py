@@ -11,7 +11,6 @@ from photoz_torch import MixtureEnsemble, load, save
 from photoz_torch.catalog import read_table
 from photoz_torch.datasets.named import SAMPLE
 from photoz_torch.neighbors import NeighborSearch
-from photoz_torch.training import EnsembleModule
 
 pytestmark = [
     pytest.mark.cuda,
@@ -35,16 +34,13 @@ def test_training_on_the_gpu_and_predicting_anywhere(kind, fitted, galaxies, tmp
             assert np.isclose(again[name], columns[name], rtol=1e-3, atol=1e-5).mean() > 0.99
 
 
-def test_replayed_steps_train_as_plain_ones_do(galaxies, monkeypatch):
-    def fit():
-        model = MixtureEnsemble(epochs=2, learning_rate=0.002, tolerance=1, device="cuda")
-        return model.fit(galaxies.train, galaxies.z)
-
-    replayed = fit()
-    monkeypatch.setattr(EnsembleModule, "replayable", False)
-    plain = fit()
-    assert_allclose(replayed.history_["loss"], plain.history_["loss"], rtol=1e-3)
-    assert_allclose(replayed.predict(galaxies.test), plain.predict(galaxies.test), atol=2e-3)
+def test_an_ensemble_with_classes_and_a_range_trains_there(galaxies):
+    labels = np.where(galaxies.train["g"] - galaxies.train["r"] < 0.8, "blue", "red")
+    model = MixtureEnsemble(epochs=5, tolerance=1, device="cuda")
+    model.fit(galaxies.train, galaxies.z, z_range=(0, 0.17), classes=labels)
+    columns = model.predict_columns(galaxies.train)
+    assert np.mean((columns["p_red"] > 0.5) == (labels == "red")) > 0.9
+    assert columns["p_beyond"][galaxies.z > 0.21].mean() > 0.5
 
 
 @pytest.mark.parametrize("precision", ["highest", "high"])

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from photoz_torch.training.replay import ReplayedLoss
 from pretend_gpu import GPU, OnGpu, PretendGpu
 from scipy.spatial.distance import cdist
 
@@ -14,7 +13,7 @@ from photoz_torch import MixtureEnsemble, Photometry, load
 from photoz_torch.neighbors import NeighborSearch
 from photoz_torch.photometry import read_features
 from photoz_torch.predict.chunk import grid_columns
-from photoz_torch.training import DimmedData, EnsembleModule, PhotometryData, SimulatedData
+from photoz_torch.training import EnsembleModule, PhotometryData, SimulatedData
 from photoz_torch.training.distillation import DistillationModule, TransferData
 from photoz_torch.training.simulated import SimulatedRows
 
@@ -53,9 +52,8 @@ def test_a_chunk_goes_once_and_only_its_columns_come_back(gpu, model, galaxies):
     )
     table = {name: column[:rows] for name, column in table.items()}
     expected = model.predict_columns(table)
-    assert model.student_ and model.beyond_ and np.isfinite(expected["z_peak2"]).any()
+    assert model.student_ and "p_beyond" in expected and np.isfinite(expected["z_peak2"]).any()
     there = copy(model).set_params(device="cuda")
-    there.beyond_ = copy(model.beyond_).set_params(device="cuda")
     with gpu:
         found = there.predict_columns(table)
     for name, values in expected.items():
@@ -90,16 +88,12 @@ def test_all_of_a_pdf_is_computed_there(gpu, model, galaxies):
 
 def training_data(kind, galaxies):
     features, z = read_features(galaxies.train, Photometry()), galaxies.z
-    if kind is DimmedData:
-        bright = features.reference_mag < np.median(features.reference_mag)
-        unreached = DimmedData.unreached(features[bright], features[~bright])
-        return DimmedData(features[bright], z[bright], unreached=unreached)
     data = kind(features, z)
     data.simulated = [SimulatedRows(features, z, z > 0.1)] * 2
     return data
 
 
-@pytest.mark.parametrize("kind", [PhotometryData, SimulatedData, DimmedData])
+@pytest.mark.parametrize("kind", [PhotometryData, SimulatedData])
 def test_epochs_are_made_there(kind, gpu, galaxies):
     expected = list(training_data(kind, galaxies).epoch(1))
     data = training_data(kind, galaxies)
@@ -111,20 +105,10 @@ def test_epochs_are_made_there(kind, gpu, galaxies):
     assert len({batch.x.shape for batch in batches}) == 1 and isinstance(batches[0].x, OnGpu)
     assert_allclose(batches[-1].x, expected[-1].x, atol=1e-5)
     assert not gpu.returned
-    assert kind is DimmedData or max(gpu.sent) <= 100  # a few constants
+    assert max(gpu.sent) <= 100  # a few constants
 
 
-def test_a_step_can_be_recorded(gpu, model, galaxies, monkeypatch):
-    """A CUDA graph can hold no transfer, and nothing that waits for a value."""
-    recorded = []
-
-    def record(module, buffers):
-        gpu.reset()
-        module(*buffers)
-        recorded.append((gpu.sent + gpu.returned, gpu.waits, len(list(module.parameters()))))
-        return module
-
-    monkeypatch.setattr(torch.cuda, "make_graphed_callables", record)
+def test_a_step_sends_nothing_and_waits_for_nothing(gpu, model, galaxies):
     data = PhotometryData(model.features(galaxies.train), galaxies.z, encoding=model.encoding_)
     data.device = GPU
     with gpu:
@@ -134,15 +118,15 @@ def test_a_step_can_be_recorded(gpu, model, galaxies, monkeypatch):
         student = model.fitted_network().to("cuda")
         student.resize_to(1)
         student.split_into(12)
-        assert transfer.mismatch(student, transfer.checked[0]) > 0
+        assert transfer.cde_cost(student, transfer.checked[0]) > 0
         for module, batches in (
             (EnsembleModule(network), data.epoch(0)),
             (DistillationModule(student), transfer),
         ):
-            first, second, *_ = batches
-            replayed = ReplayedLoss(module.batch_loss, module.network, first)
-            assert replayed(second).item() == module.batch_loss(second).item()
-    assert recorded == [([], 0, 6)] * 2
+            batch = next(iter(batches))
+            gpu.reset()
+            assert isinstance(module.batch_loss(batch), OnGpu)
+            assert not (gpu.sent or gpu.returned or gpu.waits)
 
 
 def test_neighbours_are_ranked_there(gpu):

@@ -16,7 +16,7 @@ from photoz_torch.evaluation import metrics
 from photoz_torch.evaluation.compare import paired_difference
 from photoz_torch.evaluation.nz import stacked_nz
 from photoz_torch.evaluation.score import Confusion, score
-from photoz_torch.evaluation.splits import Fold, find_objects, k_folds, split_objects
+from photoz_torch.evaluation.splits import Fold, find_objects, fold_numbers, split_objects
 from photoz_torch.evaluation.weights import even_weights, target_weights
 from photoz_torch.papers import contamination
 from photoz_torch.papers.genetic import GeneticSearch
@@ -134,9 +134,9 @@ def test_splits_keep_objects_together(rng, seed):
     assert np.array_equal(split, split_objects(objects, seed)) and not np.array_equal(
         split, split_objects(objects, 9)
     )
-    folds = k_folds(objects, ~split.test, 4, seed)
-    assert np.array_equal(sum(held for _, held in folds), ~split.test)
-    assert not any(set(objects[train]) & set(objects[held | split.test]) for train, held in folds)
+    fold = fold_numbers(objects, 4, seed)
+    assert set(fold) == {0, 1, 2, 3}
+    assert len(set(zip(objects, fold, strict=True))) == len(set(objects))
 
 
 def test_even_weights_flatten_a_density(rng):

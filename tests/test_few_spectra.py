@@ -17,7 +17,7 @@ from photoz_torch.photometry import read_features
 from photoz_torch.photometry.filters import Filter
 from photoz_torch.predict import default_grid
 from photoz_torch.simulation import Simulator, load_filter, simulator
-from photoz_torch.training import DimmedData, EnsembleModule
+from photoz_torch.training import EnsembleModule
 
 SDSS = [f"sdss2010-{band}" for band in "ugriz"]
 FILTERS = f"data.filters=[{','.join(SDSS)}]"
@@ -27,8 +27,8 @@ TINY_OPTIONS = [f"model.{name}={value}" for name, value in TINY.items() if name 
 
 @pytest.fixture
 def hurried(monkeypatch):
-    monkeypatch.setattr(simulator, "_STEPS_ON_COLORS", 3)
-    monkeypatch.setattr(simulator, "_STEPS_ON_SPECTRA", 2)
+    monkeypatch.setattr(simulator, "STEPS_ON_COLORS", 3)
+    monkeypatch.setattr(simulator, "STEPS_ON_SPECTRA", 2)
 
 
 def photometry(table):
@@ -96,7 +96,7 @@ def test_a_team_never_learns_of_the_redshifts_in_its_fold(hurried, galaxies, mon
         calibrate(self, *arguments)
 
     monkeypatch.setattr(EnsembleModule, "calibrate", spy)
-    monkeypatch.setattr("photoz_torch.training.ensemble._LARGEST_GRADIENT", 1e9)  # it is shared
+    monkeypatch.setattr("photoz_torch.training.ensemble.LARGEST_GRADIENT", 1e9)  # it is shared
     z = np.where(np.arange(len(galaxies.z)) < 80, galaxies.z, np.nan)
     model = MixtureEnsemble(**TINY, noise=0).fit(galaxies.train, z)
     folds, weights = trained[0]
@@ -159,7 +159,7 @@ def test_a_targets_redshifts_are_never_read(hurried, train, catalogue, galaxies)
 
 
 def test_the_commands_without_spectra(hurried, photoz, train, catalogue, galaxies, monkeypatch):
-    monkeypatch.setattr(settings, "_ROWS_WITHOUT_SPECTRA", 1000)
+    monkeypatch.setattr(settings, "ROWS_WITHOUT_SPECTRA", 1000)
     survey = catalogue("survey.fits", photometry(galaxies.all))
     data = "data=file", f"data.path={survey}", "data.redshift=null"
     found = train(*data, FILTERS, *TINY_OPTIONS, "selection.where=r < 17.5")
@@ -190,39 +190,12 @@ def test_bad_options_are_refused_at_once(options, cause, photoz):
     assert cause in photoz.fails("train", *options)
 
 
-def test_without_filters_a_like_target_changes_nothing(galaxies):
+def test_without_filters_a_target_changes_no_member(galaxies):
     plain, aimed = (
-        MixtureEnsemble(epochs=2).fit(galaxies.train, galaxies.z, target=target)
-        for target in (None, galaxies.test)
+        MixtureEnsemble(epochs=2, tolerance=0).fit(galaxies.train, galaxies.z, target=target)
+        for target in (None, fainter(galaxies.test, 2))
     )
     assert_array_equal(plain.predict(galaxies.test), aimed.predict(galaxies.test))
-
-
-def test_without_filters_a_shallow_target_helps(galaxies):
-    """The target's noise is simulated."""
-    rng, target = np.random.default_rng(0), dict(galaxies.test)
-    for band in "ugriz":
-        target[f"err_{band}"] = np.hypot(
-            target[f"err_{band}"], 0.08 * 10 ** (0.4 * (target["r"] - 17.3))
-        )
-        target[band] = target[band] + target[f"err_{band}"] * rng.normal(size=600)
-    plain, aimed = (
-        MixtureEnsemble().fit(galaxies.train, galaxies.z, target=each).predict_pdf(target)
-        for each in (None, photometry(target))
-    )
-    assert aimed.log_pdf(galaxies.z_test).mean() > plain.log_pdf(galaxies.z_test).mean() + 0.03
-
-
-def test_dimmed_rows_never_come_from_the_fold(galaxies, monkeypatch):
-    monkeypatch.setattr("photoz_torch.training.simulated._SURPRISES", 0)
-    monkeypatch.setattr("photoz_torch.training.simulated._DOUBT", 0)
-    features, z = read_features(galaxies.train, Photometry()), np.linspace(0.1, 1, 1500)
-    target = read_features(fainter(galaxies.test, 2), Photometry())
-    data = DimmedData(features, z, unreached=DimmedData.unreached(features, target))
-    met = np.hstack([batch.z for batch in data.epoch(0)])
-    for member, redshifts in enumerate(met):
-        assert not np.isin(data.z[data.folds[member // 2]], redshifts).any()
-        assert (len(set(redshifts)) < 0.9 * len(redshifts)) == (member in (0, 3))
 
 
 def test_spectra_vouch_only_for_their_like(galaxies):

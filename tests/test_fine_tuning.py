@@ -1,10 +1,11 @@
 """`init_from`: new rows are learned, and old ones are not forgotten."""
 
+from copy import copy
+
 import numpy as np
 import pytest
 from conftest import ROOT, rows_of, small_models
 from numpy.testing import assert_allclose, assert_array_equal
-from photoz_torch.estimators.zero_points import find_offsets, with_offsets
 from sklearn.base import clone
 
 from photoz_torch import (
@@ -18,6 +19,8 @@ from photoz_torch import (
 )
 from photoz_torch.estimators.saving import to_bytes
 from photoz_torch.evaluation.metrics import point_metrics
+from photoz_torch.fitted import Options
+from photoz_torch.fitting.zero_points import find_offsets
 
 OFFSETS = {"u": 0.1, "g": -0.08, "r": 0.03, "z": 0.06}
 
@@ -130,7 +133,9 @@ def test_the_posterior_after_two_lots_of_rows_is_that_of_both():
 @KINDS
 def test_a_model_moved_to_other_zero_points_gives_the_same(kind, old, parts):
     test, offsets = parts[2], np.array([OFFSETS.get(band, 0) for band in "ugriz"])
-    moved = with_offsets(old[kind], offsets).predict_columns(shifted(test))
+    model, predictor = copy(old[kind]), old[kind].predictor_
+    model.predictor_ = predictor.shifted(predictor.feature_set.shift(offsets))
+    moved = model.predict_columns(shifted(test))
     for name, values in old[kind].predict_columns(test).items():
         assert np.isclose(moved[name], values, atol=1e-4, equal_nan=True).mean() > 0.995
 
@@ -184,7 +189,10 @@ SELECTIONS = {
 def test_a_selection_by_redshift_is_no_offset(kind, selection, old, galaxies):
     spare = rows_of(galaxies.all, slice(4000, None))
     more = rows_of(rows_of(spare, SELECTIONS[selection](spare["redshift"])), slice(400))
-    assert not find_offsets(old[kind], old[kind].features(more), more["redshift"]).any()
+    model = old[kind]
+    assert not find_offsets(
+        model.predictor_, model.features(more), more["redshift"], Options()
+    ).any()
 
 
 def test_spectra_of_near_galaxies_leave_the_others_unbiased(old, parts, galaxies):
@@ -198,5 +206,6 @@ def test_spectra_of_near_galaxies_leave_the_others_unbiased(old, parts, galaxies
 def test_an_offset_among_near_galaxies_goes_to_its_own_band(band, old, galaxies):
     spare, model = rows_of(galaxies.all, slice(4000, None)), old["mixture_ensemble"]
     more = rows_of(rows_of(spare, spare["redshift"] < 0.06), slice(400))
-    found = find_offsets(model, model.features(more | {band: more[band] + 0.15}), more["redshift"])
+    features = model.features(more | {band: more[band] + 0.15})
+    found = find_offsets(model.predictor_, features, more["redshift"], Options())
     assert_allclose(found, [0.15 * (each == band) for each in "ugriz"], atol=0.05)

@@ -8,6 +8,7 @@ import pytest
 from conftest import rows_of
 
 from photoz_torch import NeighborsRegressor, Photometry
+from photoz_torch.photometry.inspection import Inspector
 
 VEGA = {"u": 0.93, "g": -0.10, "r": 0.15, "i": 0.39, "z": 0.53}  # not quite those of the table
 
@@ -24,7 +25,7 @@ def found_in(galaxies):
 
     def mismatches(columns):
         table = pa.table(columns)
-        inspector = model.inspector()
+        inspector = Inspector(model.reader())
         return inspector.mismatches(inspector.inspect(model.features(table), table).subsample)
 
     return mismatches
@@ -103,5 +104,5 @@ def test_a_repeated_flux_of_zero(galaxies):
     table = pa.table(
         fluxes | {"u": np.where(np.arange(1500) % 20, fluxes["u"], 0), "err_u": np.ones(1500)}
     )
-    subsample = model.inspector().inspect(model.features(table), table).subsample
-    assert "--undetected u=0" in model.inspector().mismatches(subsample)[0]
+    subsample = Inspector(model.reader()).inspect(model.features(table), table).subsample
+    assert "--undetected u=0" in Inspector(model.reader()).mismatches(subsample)[0]

@@ -81,7 +81,10 @@ def pickled():
             lambda document, members: document["estimator"].update(kind="os.system"),
             "kind must be one of",
         ),
-        (lambda document, members: document["estimator"]["state"].pop("root_"), "damaged"),
+        (
+            lambda document, members: document["estimator"]["state"]["Predictor"].pop("coverage"),
+            "damaged",
+        ),
         (lambda document, members: members.pop("1.npy"), "damaged"),
         (lambda document, members: members.update({"0.npy": pickled()}), "damaged"),
     ],

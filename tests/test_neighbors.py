@@ -87,9 +87,9 @@ def test_bags_average_their_members(points):
     model = NeighborsRegressor(5, 1, bags=3, bag_fraction=0.5, scaling="none").fit(x, z)
     members = [
         KNeighborsRegressor(5, weights="distance").fit(x[rows], z[rows]).predict(queries)
-        for rows in model.bags_
+        for rows in model.predictor_.density.bags
     ]
-    assert [len(rows) for rows in model.bags_] == [350] * 3
+    assert [len(rows) for rows in model.predictor_.density.bags] == [350] * 3
     assert_allclose(model.predict(queries), np.mean(members, axis=0))
 
 
@@ -107,7 +107,7 @@ def test_the_pdf_is_roughly_calibrated(points):
 @pytest.mark.parametrize("bags", [0, 2])
 def test_each_grid_cell_is_that_model(points, bags, monkeypatch):
     monkeypatch.setattr(NeighborsRegressor, "chunk_rows", 64)
-    monkeypatch.setattr("photoz_torch.estimators.neighbors._SURFACE_ROWS", 3)
+    monkeypatch.setattr("photoz_torch.fitted.neighbors.SURFACE_ROWS", 3)
     x, z, queries, truth = points
     weight, powers = np.linspace(1, 3, len(z)), [1, 2.5, 10]
     surface = (
@@ -139,6 +139,6 @@ def test_bags_share_one_set_of_faiss_gpu_resources(monkeypatch):
         faiss, "index_cpu_to_gpu", lambda own, _, index: used.append(own) or index, raising=False
     )
     for _ in range(3):
-        neighbors._faiss(np.ones((5, 2), np.float32), torch.device("cuda"))
-    neighbors._gpu_resources.cache_clear()
+        neighbors.faiss_engine(np.ones((5, 2), np.float32), torch.device("cuda"))
+    neighbors.gpu_resources.cache_clear()
     assert len(used) == 3 and len(set(used)) == 1

@@ -330,13 +330,13 @@ def test_a_stopped_job_resumes_with_the_same_model_only(
     photoz("predict", model, *files, "-o", "expected.csv")
     started = []
 
-    def fill_the_disk_once(part, *arguments, write=parts._write):
+    def fill_the_disk_once(part, *arguments, write=parts.write_part):
         started.append(part.spans[0].source.path.stem)
         if len(started) == 3:
             raise OSError(errno.ENOSPC, "No space left on device")
         write(part, *arguments)
 
-    monkeypatch.setattr(parts, "_write", fill_the_disk_once)
+    monkeypatch.setattr(parts, "write_part", fill_the_disk_once)
     assert "the disk is full" in photoz.fails("predict", model, *files, "-o", "out.csv")
     assert not Path("out.csv").exists()
     assert "different model" in photoz.fails("predict", model_files["mlp"], *files, "-o", "out.csv")

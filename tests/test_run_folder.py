@@ -86,7 +86,7 @@ def test_evaluating_in_pieces_gives_the_figures_of_all_rows(
     files = catalogue("a.csv", table), catalogue("b.fits", galaxies.test)
     photoz("evaluate", model_files[kind], *files, "-o", "whole", "--id", "id")
     monkeypatch.setattr("photoz_torch.evaluation.catalogue.DRAWN_ROWS", 700)
-    monkeypatch.setattr("photoz_torch.evaluation.catalogue._PIECE_ROWS", 130)
+    monkeypatch.setattr("photoz_torch.evaluation.catalogue.PIECE_ROWS", 130)
     monkeypatch.setattr("photoz_torch.catalog.streams.BLOCK", 50_000)
     photoz("evaluate", model_files[kind], *files, "-o", "pieces", "--id", "id")
 

@@ -1,6 +1,7 @@
 """scikit-learn's own checks of an estimator."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -23,10 +24,10 @@ def with_enough_rows(fit):
     refuse that, so the rows are repeated and given redshifts, after all checks of the arguments.
     """
 
-    def feed(model, features, z, weight):
-        rows = np.tile(np.argsort(z, kind="stable"), 20)
-        redshifts = np.tile(np.linspace(0.02, 0.18, len(z)), 20)
-        fit(model, features[rows], redshifts, weight[rows])
+    def feed(model, rows, *more):
+        order = np.tile(np.argsort(rows.z, kind="stable"), 20)
+        redshifts = np.tile(np.linspace(0.02, 0.18, len(rows)), 20)
+        return fit(model, replace(rows[order], z=redshifts), *more)
 
     return feed
 
@@ -36,7 +37,7 @@ def test_the_checks_pass(kind, monkeypatch):
     model = small_models()[kind].set_if_known(threshold=None)
     exceptions = dict(EXCEPTIONS)
     if isinstance(model, ColorRedshiftRelation | TwoStepRegressor):
-        monkeypatch.setattr(type(model), "_fit", with_enough_rows(type(model)._fit))
+        monkeypatch.setattr(type(model), "fit_parts", with_enough_rows(type(model).fit_parts))
         model.set_if_known(far_range=(0.08, 1e9))
         exceptions["check_regressors_train"] = "The targets were replaced, so R^2 says nothing."
     with warnings.catch_warnings(action="ignore"):

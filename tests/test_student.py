@@ -92,7 +92,9 @@ def test_a_run_says_what_speed_would_cost(photoz):
 
 def test_trouble_with_the_student_does_not_cost_the_ensemble(galaxies, tmp_path, monkeypatch):
     def fit(trouble):
-        monkeypatch.setattr(distillation, "distil", Mock(side_effect=trouble))
+        monkeypatch.setattr(
+            distillation.DistillationModule, "batch_loss", Mock(side_effect=trouble)
+        )
         model = MixtureEnsemble(layers=2, hidden=16, epochs=2, checkpoint=tmp_path / "fit.ckpt")
         return model.fit(galaxies.train, galaxies.z)
 

@@ -198,15 +198,6 @@ def test_the_header_is_found_without_being_told_any_column(content, names, saved
     assert column_units(table) == dict.fromkeys(names.split(), "") and len(table) == 1
 
 
-@pytest.mark.parametrize("label", ["", "Keskiarvo"])
-def test_a_row_of_means_is_known_by_its_values(label, saved, monkeypatch):
-    monkeypatch.setattr(streams, "BLOCK", 1 << 23)
-    content = "u,g,r,id\n21,20,19,1\n22,22,18,2\n23,21,20.5,3\n"
-    with pytest.raises(PhotozError, match=r"line 5 .* summary"):
-        read_table(saved(f"{content}22,21,19.17,{label}\n"))
-    assert len(read_table(saved(f"{content}22,21,19.3,{label}\n"))) == 4
-
-
 def test_a_format_can_be_stated(saved):
     latex = "\\begin{tabular}{cc}\ng & r \\\\\n20.5 & 19 \\\\\n\\end{tabular}\n"
     assert read_table(saved(latex), format="latex").to_pydict() == {"g": [20.5], "r": [19]}

@@ -19,9 +19,9 @@ from photoz_torch import (
     load,
 )
 from photoz_torch.catalog import read_table
+from photoz_torch.evaluation.folds import FitArguments
 from photoz_torch.tomography import HeldOut, tally, tomography
 from photoz_torch.tomography.bias import Bias
-from photoz_torch.tomography.held_out import TrainingSet
 
 EDGES = [0, 0.3, 0.5, 2]
 RECIPE = Photometry(bands="gri")
@@ -55,7 +55,7 @@ def test_the_stack_is_the_weighted_mean_of_every_rows_pdf(trained, monkeypatch):
     model, table = trained[0], survey(3000, 1)
     table["w"][:5], table["g"][5:8] = [0, -1, np.nan, np.inf, 0], np.nan
     monkeypatch.setattr(tally, "SAMPLE_ROWS", 300)
-    monkeypatch.setattr(tally, "_LEAST_OF_A_BIN", 300)
+    monkeypatch.setattr(tally, "LEAST_OF_A_BIN", 300)
     monkeypatch.setattr(NeighborsRegressor, "chunk_rows", 700)
     result = tomography(model, table, [0.2, 0.3, 0.31, 0.6], weight="w")
     table = rows_of(table, slice(8, None))
@@ -317,15 +317,15 @@ def test_the_command_writes_bins_with_and_without_errors(train, photoz, catalogu
 def test_the_folds_of_a_replaced_model_are_never_used(train, catalogue, monkeypatch):
     catalogue("spectra.csv", survey(300, 0))
     train(*OPTIONS)
-    first, fit_folds = load("run"), TrainingSet.fit_folds
+    first, fit_folds = load("run"), FitArguments.fit_folds
 
-    def while_training_again(*arguments):
-        monkeypatch.setattr(TrainingSet, "fit_folds", fit_folds)
+    def while_training_again(*arguments, **more):
+        monkeypatch.setattr(FitArguments, "fit_folds", fit_folds)
         catalogue("spectra.csv", survey(200, 1))
         train(*OPTIONS, "model.k=3", "overwrite=true")
-        return fit_folds(*arguments)
+        return fit_folds(*arguments, **more)
 
-    monkeypatch.setattr(TrainingSet, "fit_folds", while_training_again)
+    monkeypatch.setattr(FitArguments, "fit_folds", while_training_again)
     assert {model.k for model in HeldOut.of_run(first, "run").models} == {first.k}
     assert {model.k for model in HeldOut.of_run(load("run"), "run").models} == {3}
     with pytest.raises(PhotozError, match="another model now"):

@@ -88,7 +88,7 @@ def test_a_known_miscalibration_is_undone(width, offset):
 
 
 def test_teams_of_two_calibrate_an_ensemble_of_ten(monkeypatch):
-    monkeypatch.setattr(calibration, "_BETWEEN_TEAMS", 0)  # these teams have no rows to differ in
+    monkeypatch.setattr(calibration, "BETWEEN_TEAMS", 0)  # these teams have no rows to differ in
     # Each member errs by itself as much as they all do together, and alone is calibrated.
     generator = torch.Generator().manual_seed(0)
     x, z = (0.5**0.5 * torch.randn(5, 6000, *shape, generator=generator) for shape in ([10], []))

@@ -6,7 +6,7 @@ from conftest import small_models
 from numpy.testing import assert_allclose
 
 from photoz_torch import Flag, PhotozError, TwoStepRegressor
-from photoz_torch.estimators.two_step import _fit_trend
+from photoz_torch.fitting.two_step import fit_trend
 
 
 def test_the_classifier_routes_and_weighs(fitted, galaxies):
@@ -50,7 +50,7 @@ def test_without_distant_galaxies_there_is_no_third_network(galaxies):
 
 def test_the_correction_is_equation_9_and_never_extrapolates(fitted, galaxies):
     z = np.linspace(0, 0.25, 5000)
-    trend = _fit_trend(z, z + 0.02 - 0.2 * z, np.ones(5000), 4)
+    trend = fit_trend(z, z + 0.02 - 0.2 * z, np.ones(5000), 4)
     assert_allclose(
         np.polynomial.Polynomial(trend["coefficients"], trend["domain"])(z),
         0.02 - 0.2 * z,
@@ -58,7 +58,7 @@ def test_the_correction_is_equation_9_and_never_extrapolates(fitted, galaxies):
     )
     model = fitted["two_step"]
     columns = model.predict_columns(galaxies.test)
-    offset = model.offset(columns["z_phot"], columns["p_far"] > 0.5)
+    offset = model.predictor_.density.bias(columns["z_phot"], columns["p_far"] > 0.5)
     assert_allclose(columns["z_phot_corr"], np.maximum(columns["z_phot"] - offset, 0))
     z_phot, edges = (
         model.predict(galaxies.train),
@@ -67,10 +67,10 @@ def test_the_correction_is_equation_9_and_never_extrapolates(fitted, galaxies):
     for low, high in pairwise(edges):  # each side's polynomial follows that side's residuals
         rows = (galaxies.z > low) & (galaxies.z <= high)
         z = galaxies.z[rows]
-        assert model.offset(z, z > 0.1).mean() == pytest.approx(
+        assert model.predictor_.density.bias(z, z > 0.1).mean() == pytest.approx(
             (z_phot[rows] - z).mean(), abs=0.003
         )
-    assert np.ptp(model.offset(np.array([0.2, 1, 50]), np.ones(3, bool))) == 0
+    assert np.ptp(model.predictor_.density.bias(np.array([0.2, 1, 50]), np.ones(3, bool))) == 0
 
 
 def test_an_empty_side_is_explained(galaxies):

@@ -180,7 +180,7 @@ def test_a_condition_on_the_redshift_teaches_the_model_its_range(train, catalogu
 def test_without_test_rows_the_model_learns_from_all(photoz, train, catalogue, galaxies):
     options = *KNN, f"data.path={catalogue('a.csv', galaxies.test)}"
     usual, metrics = train(*options, folder="usual"), train(*options, "split.test=0", "report=true")
-    assert_array_equal(np.sort(load("run").z_), np.sort(galaxies.z_test))
+    assert_array_equal(np.sort(load("run").predictor_.density.z), np.sort(galaxies.z_test))
     assert metrics["split"]["test"] == 0 and "test" not in metrics
     assert metrics["stand_in"]["test"]["all"] == usual["test"]["all"]
     assert "are of a stand-in" in Path("run/report.html").read_text()

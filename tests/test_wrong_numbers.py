@@ -136,7 +136,7 @@ def test_placeholder_redshifts_go_in_every_interface(
     z = np.where(bad, placeholder, galaxies.z)
     colors = -np.diff([galaxies.train[band] for band in "ugriz"], axis=0).T
     for X in (galaxies.train, colors):
-        assert_array_equal(NeighborsRegressor().fit(X, z).z_, galaxies.z[~bad])
+        assert_array_equal(NeighborsRegressor().fit(X, z).predictor_.density.z, galaxies.z[~bad])
     path = catalogue("a.csv", galaxies.train | {"redshift": z})
     assert (
         train("data=file", f"data.path={path}", *KNN)["data"]["cuts"]["no valid redshift"]
@@ -154,7 +154,7 @@ def test_a_standardised_target_keeps_its_negative_half(galaxies):
         NeighborsRegressor().fit(colors, galaxies.z).predict(colors + 0.01),
     )
     scaled = np.where(np.arange(1500) < 100, -99, (galaxies.z - 0.1) / 0.05)
-    assert len(NeighborsRegressor().fit(colors, scaled).z_) == 1400
+    assert len(NeighborsRegressor().fit(colors, scaled).predictor_.density.z) == 1400
 
 
 def test_stars_are_counted_as_stars(train, catalogue, galaxies):
@@ -166,7 +166,9 @@ def test_stars_are_counted_as_stars(train, catalogue, galaxies):
         found["data"]["cuts"]["stars (|z| < 0.002)"] == 200
         and not found["data"]["cuts"]["no valid redshift"]
     )
-    assert len(NeighborsRegressor().fit(galaxies.train["u"][:, None], z).z_) == 1300
+    assert (
+        len(NeighborsRegressor().fit(galaxies.train["u"][:, None], z).predictor_.density.z) == 1300
+    )
 
 
 def test_a_cut_on_redshift_teaches_the_model_to_flag(train):
@@ -332,7 +334,7 @@ def test_two_files_that_both_count_from_one(train, catalogue, galaxies):
 def test_an_objective_that_the_model_lacks_is_refused_before_training(
     objective, photoz, monkeypatch
 ):
-    monkeypatch.delattr(NeighborsRegressor, "_fit")
+    monkeypatch.delattr(NeighborsRegressor, "fit_parts")
     message = photoz.fails(
         "train", "-m", "model=knn", "model.k=1,22", f"objective={objective}", "hydra.sweep.dir=s"
     )
@@ -374,7 +376,7 @@ def test_true_repeats_among_ids_that_only_collide(train, catalogue, galaxies):
     )
     found = train("data=file", *options, "data.id=id", "data.ra=null", *KNN)
     assert 100 <= found["data"]["cuts"]["training rows that repeat a test object"] < 370
-    assert not np.isin(again["redshift"], load("run").z_).any()
+    assert not np.isin(again["redshift"], load("run").predictor_.density.z).any()
 
 
 def test_limits_count_in_training_though_another_file_has_no_errors(train, catalogue, galaxies):
@@ -449,7 +451,11 @@ def test_fluxes_around_zero_are_alike_and_outside_a_bright_training_set(fitted, 
 )
 def test_a_transformed_target_of_ready_features_is_kept_whole(transform, galaxies):
     assert (
-        len(NeighborsRegressor().fit(galaxies.train["u"][:, None], transform(galaxies.z)).z_)
+        len(
+            NeighborsRegressor()
+            .fit(galaxies.train["u"][:, None], transform(galaxies.z))
+            .predictor_.density.z
+        )
         == 1500
     )
 

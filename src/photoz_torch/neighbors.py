@@ -33,7 +33,7 @@ _GPU_LOCK = Lock()
 
 
 @cache
-def _gpu_resources() -> Any:
+def gpu_resources() -> Any:
     """One for all indexes, since each reserves up to 1.5 GiB of every GPU that it is used on."""
     import faiss
 
@@ -46,7 +46,7 @@ def _has_exact_products(device: torch.device) -> bool:
     return backend.matmul.fp32_precision in ("none", "ieee")
 
 
-def _faiss(points: np.ndarray, device: torch.device) -> Engine:
+def faiss_engine(points: np.ndarray, device: torch.device) -> Engine:
     import faiss  # late: on macOS its OpenMP runtime clashes with torch's
 
     index: faiss.Index = faiss.IndexFlatL2(points.shape[1])
@@ -55,7 +55,7 @@ def _faiss(points: np.ndarray, device: torch.device) -> Engine:
             raise PhotozError(
                 "this build of faiss has no GPU index; use search=torch or search=auto"
             )
-        index = faiss.index_cpu_to_gpu(_gpu_resources(), device.index or 0, index)
+        index = faiss.index_cpu_to_gpu(gpu_resources(), device.index or 0, index)
     index.add(points)
 
     def search(queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -65,7 +65,7 @@ def _faiss(points: np.ndarray, device: torch.device) -> Engine:
     return search
 
 
-def _torch(points: np.ndarray, device: torch.device) -> Engine:
+def torch_engine(points: np.ndarray, device: torch.device) -> Engine:
     dtype = torch.float32 if _has_exact_products(device) else torch.float64
     reference = torch.from_numpy(points).to(device, dtype)
     norms = reference.square().sum(1)
@@ -111,7 +111,7 @@ class NeighborSearch:
 
     @cached_property
     def _engine(self) -> Engine:
-        build = _faiss if self.method == "faiss" else _torch
+        build = faiss_engine if self.method == "faiss" else torch_engine
         return build((self.reference - self.centre).astype(np.float32), self.device)
 
     @cached_property

@@ -30,7 +30,7 @@ from photoz_torch.photometry.sources import find_photometry, with_absent_bands
 
 type Config = dict[str, Any]
 
-_ROWS_WITHOUT_SPECTRA = 500_000  # enough that most cuts leave plenty
+ROWS_WITHOUT_SPECTRA = 500_000  # enough that most cuts leave plenty
 _SEARCHES: dict[str, Callable[..., Search]] = {"grid": GridSearch, "genetic": GeneticSearch}
 
 
@@ -126,7 +126,7 @@ class RunSettings:
             labels.optional,
             labels.identifiers,
             [*labels.class_columns, *(where.columns if where else ())],
-            None if labels.redshift else _ROWS_WITHOUT_SPECTRA,
+            None if labels.redshift else ROWS_WITHOUT_SPECTRA,
         )
 
     def find_target(self, recipe: Photometry) -> list[Source]:

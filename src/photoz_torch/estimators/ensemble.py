@@ -15,6 +15,7 @@ from photoz_torch.fitted import Density, Predictor
 from photoz_torch.fitted.classes import NO_CLASSES, ClassMixture
 from photoz_torch.fitted.networks import PDF_COLUMNS, NetworkDensity, Student
 from photoz_torch.fitting.inputs import Fit, FitOptions, TrainerArguments, TrainingSet
+from photoz_torch.nn import MixtureNetwork
 from photoz_torch.nn.ensemble import NetworkFactory
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features, Photometry
@@ -116,6 +117,7 @@ class MixtureEnsemble(Regressor):
 
     chosen_ = learned("density.ensemble.chosen")
     history_ = learned("density.ensemble.history")
+    encoding_ = learned("density.ensemble.encoding")
     gaussians_ = learned("density.gaussians")
     simulation_ = learned("simulation")
     classifier_ = learned("density.classifier")
@@ -275,6 +277,10 @@ class MixtureEnsemble(Regressor):
         )
         before: Any = old and old.density
         return fit_networks(rows, settings, options, before).density
+
+    def fitted_network(self) -> MixtureNetwork:
+        """A copy of the trained networks, which take the inputs that `encoding_` makes."""
+        return self._density.ensemble.weights.build(MixtureNetwork)
 
     def predict_pdf(self, X: Any, given: str | None = None) -> Mixture:
         """p(z) for every row of `X`; with classes, perhaps `given` that it is of one of them."""

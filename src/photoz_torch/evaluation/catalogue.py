@@ -48,7 +48,7 @@ from photoz_torch.placeholders import is_redshift
 from photoz_torch.threads import chunk_threads, map_in_order
 
 DRAWN_ROWS = 50_000
-_PIECE_ROWS = 1 << 14  # that one thread scores at a time
+PIECE_ROWS = 1 << 14  # that one thread scores at a time
 
 
 class _Labelled(NamedTuple):
@@ -205,7 +205,7 @@ class Catalogue:
             ids = chunk.table.select(stored_names(chunk.source, id_schema.names))
             ids = conform(renamed(ids, id_schema.names), id_schema)
             rows = np.flatnonzero(selected)
-            for start, stop in row_ranges(0, len(rows), _PIECE_ROWS) if len(rows) else ():
+            for start, stop in row_ranges(0, len(rows), PIECE_ROWS) if len(rows) else ():
                 piece = rows[start:stop]
                 id_columns = {name: ids[name].take(piece) for name in id_schema.names}
                 yield _Piece(

@@ -11,6 +11,7 @@ from photoz_torch.outputs import Column, Columns, Flag, flag_where, peak_columns
 from photoz_torch.pdf import SECOND_PEAK, Mixture
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.features import combine
+from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR
 
 _RANKS = (1, 2, 3)
 
@@ -58,10 +59,12 @@ class ColorRelation(Density):
     def columns(self) -> tuple[Column, ...]:
         return SOLUTION_COLUMNS
 
-    def _log_likelihood(self, features: Features, options: Options) -> np.ndarray:
+    def _log_likelihood(self, features: Features) -> np.ndarray:
         """(N, bins), up to a constant."""
         size = self.colors.shape[1]
-        mag_variances = np.where(self.gaps(features, options)[1], 0, features.mag_errors) ** 2
+        mag_variances = (
+            np.where(features.mag_errors < LARGEST_MAG_ERROR, features.mag_errors, 0) ** 2
+        )
         # How each magnitude enters each colour. Colours that share a band are anticorrelated.
         each_input = np.eye(features.inputs.shape[1])
         mixing = combine(each_input, features.feature_set.terms)[: mag_variances.shape[1]]
@@ -86,7 +89,7 @@ class ColorRelation(Density):
         return result
 
     def estimate(self, features: Features, options: Options) -> tuple[Mixture, Columns]:
-        log_likelihood, widths = self._log_likelihood(features, options), np.diff(self.edges)
+        log_likelihood, widths = self._log_likelihood(features), np.diff(self.edges)
         p = softmax(log_likelihood + np.log(widths), axis=1)
         found = self.solutions(p, len(_RANKS))
         columns = {"z_phot": self.z[log_likelihood.argmax(1)]}

@@ -14,7 +14,7 @@ from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
 
 _TAIL = 0.002  # the chance that no neighbour is near the truth
-_SURFACE_ROWS = 512  # few enough to stay in the cache
+SURFACE_ROWS = 512  # few enough to stay in the cache
 _BUILDING = Lock()  # so that prediction threads share one set of indexes
 
 
@@ -84,8 +84,8 @@ class Neighbors(Density):
     ) -> np.ndarray:
         """(2, k, powers): the sums of dz and of its square, for every k up to its own."""
         bags, sums = self.neighbors(features, options), np.zeros((2, self.k, len(powers)))
-        for first in range(0, len(z), _SURFACE_ROWS):
-            block = slice(first, first + _SURFACE_ROWS)
+        for first in range(0, len(z), SURFACE_ROWS):
+            block = slice(first, first + SURFACE_ROWS)
             dz = np.zeros((len(powers), len(z[block]), self.k))
             for distance, rows in bags:
                 near, weight = closeness(distance[block]), self.weight[rows[block]]

@@ -154,10 +154,10 @@ class NetworkDensity(Density):
             columns[probability.name] = peaks.probability[:, index]
         return columns
 
-    def gaps(self, features: Features, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    def gaps(self, features: Features, error_slots: list[int], options: Options) -> np.ndarray:
         bands = self.bands.of_features(features, pick_device(options.device))
-        no_mag, no_error = torch.stack([bands.all_mags, bands.all_errors]).cpu().numpy()
-        return np.isnan(no_mag.T), np.isnan(no_error.T)
+        counts = torch.stack([bands.gaps.sum(0), bands.bad_errors[error_slots].sum(0)])
+        return counts.cpu().numpy() > 0
 
 
 @dataclass(frozen=True)

@@ -107,9 +107,11 @@ class Density(Part):
     def probability_above(self, z: float, features: Features, options: Options) -> np.ndarray:
         return 1 - self.pdf(features, options).cdf(z)
 
-    def gaps(self, features: Features, options: Options) -> tuple[np.ndarray, np.ndarray]:
-        """(N, M) each: where it can use no magnitude, and where no error."""
-        return np.isnan(features.mags), ~(features.mag_errors < LARGEST_MAG_ERROR)
+    def gaps(self, features: Features, error_slots: list[int], options: Options) -> np.ndarray:
+        """(2, N): which rows lack an input that it uses, and which one of these errors."""
+        no_input = np.isnan(features.inputs[:, features.feature_set.used_inputs])
+        no_error = ~np.isnan(features.mags) & ~(features.mag_errors < LARGEST_MAG_ERROR)
+        return np.array([no_input.any(1), no_error[:, error_slots].any(1)])
 
     def describe(self, options: Options) -> Description:
         return Description()

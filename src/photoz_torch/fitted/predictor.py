@@ -102,16 +102,13 @@ class Predictor(Part):
 
     def input_flags(self, features: Features, options: Options) -> np.ndarray:
         """The flags that follow from the photometry alone."""
-        measurements, used = features.measurements, self.feature_set.used_inputs
-        no_mag, no_error = self.density.gaps(features, options)
-        gaps = np.hstack([no_mag, np.isnan(measurements.extra)])
-        no_error = no_error & ~no_mag & measurements.detected & (not self.optional_errors)
-        used_slots = [position for position in used if position < no_mag.shape[1]]
-
+        needed_errors = [] if self.optional_errors else self.error_slots
+        lacks_input, lacks_error = self.density.gaps(features, needed_errors, options)
+        slots = [x for x in self.feature_set.used_inputs if x < features.mags.shape[1]]
         flags = flag_where(self.coverage.outside(features), Flag.OUTSIDE_COVERAGE)
-        flags |= flag_where(gaps[:, used].any(1), Flag.MISSING_BAND)
-        flags |= flag_where(no_error[:, self.error_slots].any(1), Flag.MISSING_ERROR)
-        flags |= flag_where(measurements.undetected[:, used_slots].any(1), Flag.UNDETECTED_BAND)
+        flags |= flag_where(lacks_input, Flag.MISSING_BAND)
+        flags |= flag_where(lacks_error, Flag.MISSING_ERROR)
+        flags |= flag_where(features.measurements.undetected[:, slots].any(1), Flag.UNDETECTED_BAND)
         for head in self.heads:
             flags |= head.input_flags(features)
         return flags

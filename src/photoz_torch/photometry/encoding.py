@@ -51,21 +51,21 @@ class EncodedBands(NamedTuple):
     """What a `BandEncoding` makes of some rows.
 
     Attributes:
-        all_mags, all_errors: Those of every band, weak or not.
         values: The features, with the gaps filled, in double precision.
         errors: The errors of the bands that are not weak.
         missing: 1 for each input of the features that is a gap, or weak.
         lacks_error: 1 for a band that has a magnitude, but no error.
         weak: The `WEAK_INPUTS` of each band.
+        gaps, bad_errors: For the flags: as `missing` and `lacks_error`, but a weak band is no gap.
     """
 
-    all_mags: Tensor
-    all_errors: Tensor
     values: Tensor
     errors: Tensor
     missing: Tensor
     lacks_error: Tensor
     weak: Tensor
+    gaps: Tensor
+    bad_errors: Tensor
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,8 @@ class BandEncoding:
         is_noisy = greater(all_errors, _column(self.weak_error, all_errors))
         is_shallow = greater(rows.error, _column(self.shallow_error, all_errors))
         is_noisy.clamp_(min=is_shallow * greater(all_errors, _WELL_DETECTED_MAG))
-        weak = torch.maximum(rows.undetected * finite(all_mags), is_noisy)
+        observed, has_extra = finite(all_mags), finite(rows.extra).float()
+        weak = torch.maximum(rows.undetected * observed, is_noisy)
         mags, errors = _without(all_mags, weak), _without(all_errors, weak)
         filled, has_mag, used = _filled(mags), finite(mags), feature_set.used_inputs
 
@@ -170,13 +171,13 @@ class BandEncoding:
         deficit = weak * asinh((all_mags - filled).nan_to_num_(0))
         precision = weak * (1 - all_errors).nan_to_num_(0)
         return EncodedBands(
-            all_mags=all_mags,
-            all_errors=all_errors,
             values=self.values(filled, rows.extra, feature_set),
             errors=errors,
-            missing=1 - _of_slots(torch.cat([has_mag, finite(rows.extra).float()]), used),
+            missing=1 - _of_slots(torch.cat([has_mag, has_extra]), used),
             lacks_error=has_mag * (1 - finite(errors)),
             weak=torch.cat([weak, deficit, precision]),
+            gaps=1 - _of_slots(torch.cat([observed, has_extra]), used),
+            bad_errors=observed * (1 - finite(all_errors)) * (1 - rows.undetected),
         )
 
 

@@ -82,7 +82,7 @@ def _predict(
     return result, Record(counts, inspection, example or "")
 
 
-def _write(
+def write_part(
     part: Part, results: Iterable[tuple[pa.Table, Record]], advance: Callable[[int], None]
 ) -> None:
     """As Arrow streams, one after the other: a new one begins where the types change."""
@@ -120,7 +120,7 @@ def run_parts(
 
     with closing(map_in_order(predict, pieces(), threads)) as results:
         for part in parts:
-            _write(part, iter(partial(next, results), None), advance)
+            write_part(part, iter(partial(next, results), None), advance)
 
 
 def read_back(file: Path) -> Iterator[pa.Table]:

@@ -23,7 +23,7 @@ from photoz_torch.simulation.likelihood import Observed
 from photoz_torch.simulation.population import DEGREES_OF_FREEDOM, Population
 
 MOST_BANDS = 64
-_STEPS_ON_COLORS, _STEPS_ON_SPECTRA = 150, 80
+STEPS_ON_COLORS, STEPS_ON_SPECTRA = 150, 80
 _SUSPECT_OFFSET, _CLEAR_GAIN = 0.12, 0.3  # magnitudes; nats a row
 # Factors by which the curves may be off, and the nats a row that each must gain to be believed.
 # Quasars alone, or Vega magnitudes, gain up to 6 at a factor of three.
@@ -175,14 +175,14 @@ class Simulator:
         self._check_wavelengths(seed)
         self.calibrator(seed).check_order(self.survey.rows.recipe.bands)
         usual = self._copy()
-        usual.calibrator(seed).fit(_STEPS_ON_COLORS)
+        usual.calibrator(seed).fit(STEPS_ON_COLORS)
         if np.abs(usual.zero_points).max() < _SUSPECT_OFFSET:
             return usual
         # It may have stopped short. Larger offsets must be clearly better, since they can also pass
         # one population off as another.
         offset = self._copy()
         offset.calibrator(seed).find_gross_offsets()
-        offset.calibrator(seed).fit(_STEPS_ON_COLORS)
+        offset.calibrator(seed).fit(STEPS_ON_COLORS)
         before, after = (each.calibrator(seed).typical_log_evidence() for each in (usual, offset))
         return offset if after - before > _CLEAR_GAIN else usual
 
@@ -202,7 +202,7 @@ class Simulator:
         rows = np.flatnonzero(is_redshift(z) & (weight > 0))
         values = (torch.tensor(x[rows], dtype=torch.float32) for x in (z, weight / weight.max()))
         other = self._copy()
-        other.calibrator(seed).fit(_STEPS_ON_SPECTRA, Redshifts(torch.from_numpy(rows), *values))
+        other.calibrator(seed).fit(STEPS_ON_SPECTRA, Redshifts(torch.from_numpy(rows), *values))
         return other
 
     @property

@@ -15,7 +15,7 @@ from photoz_torch.photometry import Features
 from photoz_torch.photometry.sampling import Sampler
 from photoz_torch.placeholders import MAX_REDSHIFT
 
-SAMPLE_ROWS, _LEAST_OF_A_BIN = 60_000, 4000
+SAMPLE_ROWS, LEAST_OF_A_BIN = 60_000, 4000
 _CELL = 1e-4  # bins of equal numbers are made of cells of z_phot this wide
 _FINE_EDGES = (_CELL * np.arange(-1, round(MAX_REDSHIFT / _CELL) + 1)).round(6)
 _OUTSIDE = "z_phot outside the bins"
@@ -117,8 +117,8 @@ def _cell_edges(bins: int | np.ndarray) -> np.ndarray:
 def _strata(bins: int | np.ndarray) -> tuple[np.ndarray, int]:
     """Each cell's stratum, and the rows to sample of a stratum."""
     if isinstance(bins, int):
-        return np.zeros(len(_FINE_EDGES) + 1, int), max(SAMPLE_ROWS, _LEAST_OF_A_BIN * bins)
-    return np.arange(len(bins) + 1), max(SAMPLE_ROWS // (len(bins) - 1), _LEAST_OF_A_BIN)
+        return np.zeros(len(_FINE_EDGES) + 1, int), max(SAMPLE_ROWS, LEAST_OF_A_BIN * bins)
+    return np.arange(len(bins) + 1), max(SAMPLE_ROWS // (len(bins) - 1), LEAST_OF_A_BIN)
 
 
 def in_bins(

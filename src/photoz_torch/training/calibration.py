@@ -18,7 +18,7 @@ _LIKELIHOOD_WEIGHT = 0.1
 _LEAST_VARIANCE_RATIO = 0.25  # of the ensemble to a team, however noisy the line is
 # Members of different teams also differ in their rows, and gain this much more from averaging,
 # as measured on four surveys.
-_BETWEEN_TEAMS = 0.28
+BETWEEN_TEAMS = 0.28
 _HARMONICS = 4  # of the PIT's distribution, which should all vanish
 _STRAY_SHARE = 1e-3  # of a flat p(z), so that one wrong spectrum cannot decide anything
 
@@ -98,7 +98,7 @@ def _for_flat_pit(
     calibration, team = fit(alone=False), network.members // len(z)
     if 1 < team < members:
         in_other_teams = 1 - (members / len(z) - 1) / (members - 1)
-        gain = (1 - 1 / members) * (1 + _BETWEEN_TEAMS * in_other_teams)
+        gain = (1 - 1 / members) * (1 + BETWEEN_TEAMS * in_other_teams)
         further = gain / (1 - 1 / team) - 1
         change = calibration - fit(alone=True)
         # It is the variance that follows that line, not the log of the width.

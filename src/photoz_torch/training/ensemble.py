@@ -21,7 +21,7 @@ from photoz_torch.training.history import RecordedModule
 
 LEARNING_RATE = 0.03
 _WARM_UP = 0.1  # of the run; then the learning rate falls linearly to zero
-_LARGEST_GRADIENT = 2.0  # the norm for one member
+LARGEST_GRADIENT = 2.0  # the norm for one member
 # Weight decay, as the e-folds by which the peak learning rate would shrink an idle weight in the
 # whole run. Stated so, one value suits a hundred rows and a hundred thousand.
 _TOTAL_DECAY = 1.5
@@ -160,7 +160,7 @@ class EnsembleModule(RecordedModule):
     ) -> None:
         if gradient_clip_val is None:
             parameters = [each for group in optimizer.param_groups for each in group["params"]]
-            largest = _LARGEST_GRADIENT / self.network.members**0.5
+            largest = LARGEST_GRADIENT / self.network.members**0.5
             torch.nn.utils.clip_grad_norm_(parameters, largest, foreach=True)
         else:
             self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)

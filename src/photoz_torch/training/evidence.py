@@ -18,7 +18,7 @@ from photoz_torch.training.history import RecordedModule
 _WARM_UP = 3  # rounds before the evidence counts: far from a minimum, it would prune the network
 _ITERATIONS = 20  # of L-BFGS in a round
 _CURVATURE_ROWS = 8192  # enough to precondition, and to count the well-determined weights
-_BLOCK_ROWS = {"cpu": 8192, "cuda": 1 << 19}
+BLOCK_ROWS = {"cpu": 8192, "cuda": 1 << 19}
 
 type Block = tuple[Tensor, Tensor, Tensor]  # inputs as (D + 1, n), targets and weights
 
@@ -117,7 +117,7 @@ class EvidenceModule(RecordedModule):
         """The rows in pieces that fit the cache."""
         x, target, weight, _ = Rows(*batch)
         weight = torch.ones_like(target) if weight is None else weight
-        pieces = (values.split(_BLOCK_ROWS[x.device.type]) for values in (x, target, weight))
+        pieces = (values.split(BLOCK_ROWS[x.device.type]) for values in (x, target, weight))
         return [(with_ones(x), target, weight) for x, target, weight in zip(*pieces, strict=True)]
 
     def error_and_gradient(self, weights: Tensor, blocks: list[Block]) -> tuple[float, Tensor]:
@@ -166,7 +166,7 @@ class EvidenceModule(RecordedModule):
                 "a Bayesian network trains on all rows at once, in one process; set devices=1. "
                 "Only the mixture ensemble trains under DDP"
             )
-        if trainer.strategy.root_device.type not in _BLOCK_ROWS:
+        if trainer.strategy.root_device.type not in BLOCK_ROWS:
             raise PhotozError("a Bayesian network needs float64; set accelerator to cpu or cuda")
         if trainer.precision not in ("32-true", "64-true"):
             raise PhotozError(
