@@ -10,7 +10,7 @@ from photoz_torch.catalog.labels import read_labels
 from photoz_torch.datasets import load_dataset
 from photoz_torch.evaluation.metrics import all_metrics, point_metrics
 from photoz_torch.evaluation.score import score_rows
-from photoz_torch.modelfile import model_path
+from photoz_torch.modelfile.archive import model_path
 
 MISSTATED_ERRORS = {
     "times 1/3": lambda error: error / 3,

@@ -14,8 +14,7 @@ from scipy.optimize import nnls
 from photoz_torch import MixtureEnsemble, Photometry, save
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.datasets import load_dataset
-from photoz_torch.modelfile import save_fingerprints
-from photoz_torch.modelfile.archive import SHIPPED
+from photoz_torch.modelfile.archive import SHIPPED, save_fingerprints
 from photoz_torch.photometry.measurements import flux_per_magnitude, to_flux, to_magnitude
 from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS
 

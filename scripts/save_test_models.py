@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from sklearn.base import clone
 
 from photoz_torch import MixtureEnsemble, save
 from photoz_torch.catalog import read_table, write_table
 from photoz_torch.datasets import load_dataset
-from photoz_torch.modelfile import FORMAT
+from photoz_torch.modelfile.archive import FORMAT
 
 TESTS = Path(__file__).parents[1] / "tests"
 
@@ -36,12 +37,14 @@ if __name__ == "__main__":
     distilled = MixtureEnsemble(4, components=5, layers=2, hidden=16, epochs=4, tolerance=1)
     others = {"with_filters": pretrained, "with_student": distilled}
     others["with_classes"] = MixtureEnsemble(2, components=4, layers=2, hidden=16, epochs=4)
+    others["with_everything"] = clone(pretrained).set_params(simulated_rows=4000, tolerance=1)
     # Made-up classes: the sample has only galaxies.
     color = train["g"].to_numpy() - train["r"].to_numpy()
     classes = np.select([color < 0.5, color < 0.8], ["star", "blue"], "red")
     for kind, model in (small_models() | others).items():
         if (folder / f"{kind}.photoz").exists():
             continue
-        more = {"classes": classes} if kind == "with_classes" else {}
+        more = {"classes": classes} if kind in ("with_classes", "with_everything") else {}
+        more |= {"z_range": (0.04, 0.17)} if kind == "with_everything" else {}
         save(model.fit(train, train["redshift"], **more), folder / f"{kind}.photoz")
         write_table(folder / f"{kind}.parquet", pa.table(model.predict_columns(read_table(inputs))))

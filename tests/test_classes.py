@@ -9,15 +9,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 from conftest import rows_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.metrics import confusion_matrix, log_loss
+from torch.distributions import Categorical, kl_divergence
+from torch.nn.functional import cross_entropy
 
 from photoz_torch import Flag, MixtureEnsemble, Photometry, PhotozError, load, save
 from photoz_torch.catalog import read_table
 from photoz_torch.catalog.labels import read_labels, stellar_labels
+from photoz_torch.evaluation.folds import FitArguments
+from photoz_torch.nn.ensemble import ClassNetwork
 from photoz_torch.tomography import HeldOut, tomography
 
 NAMES, SHARES = np.array(["GALAXY", "STAR", "QSO"]), np.array([0.55, 0.3, 0.15])
@@ -300,3 +305,24 @@ def test_a_class_in_which_few_rows_have_redshifts_is_pointed_out(train, catalogu
     catalogue("spectra.csv", rows.table | {"redshift": z, "Class": 1 * (rows.kind == 0)})
     notes = " ".join(train(*OPTIONS, "data.classes=class", "report=false")["data"]["notes"])
     assert "of the class 0 have a redshift" in notes and "class 1" not in notes
+
+
+def test_the_class_network_against_torchs_own_losses():
+    generator = torch.Generator().manual_seed(0)
+    x, labels = torch.randn(40, 5, generator=generator), torch.arange(40) % 3
+    ours, other = (ClassNetwork(5, 3, members=2, seed=seed)(10 * x) for seed in (0, 1))
+    expected = cross_entropy(ours.logits, labels.expand(2, -1), reduction="none")
+    torch.testing.assert_close(-ours.log_prob(labels.expand(2, -1).float()), expected)
+    first, second = (Categorical(logits=each.logits.mT) for each in (ours, other))
+    torch.testing.assert_close(ours.divergence_to(other), kl_divergence(first, second))
+
+
+def test_every_fold_knows_a_rare_class_and_none_scores_its_rows(model, new):
+    labels = np.array(new.table["Class"], object)
+    labels[:3] = "rare"
+    rows = FitArguments(
+        model.features(new.table), new.z, labels, np.ones(len(labels)), np.arange(len(labels))
+    )
+    folds = rows.fit_folds(clone(model).set_params(epochs=1), 2)
+    assert (folds.number[:3] == -1).all() and set(folds.number[3:]) == {0, 1}
+    assert all("p_rare" in each.predict_columns(new.table) for each in folds.models)

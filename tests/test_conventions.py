@@ -1,14 +1,18 @@
 """Gaps, limits, units and constants by band, as other surveys and programs write them."""
 
+from dataclasses import fields
+
 import numpy as np
 import pyarrow as pa
 import pytest
+import yaml
 from conftest import rows_of, sdss_fluxes, small_models
 from numpy.testing import assert_allclose, assert_array_equal
 
 from photoz_torch import Flag, MixtureEnsemble, Photometry, PhotozError
 from photoz_torch.catalog import read_table
 from photoz_torch.photometry import State, read_measurements
+from photoz_torch.reading_options import ReadingOptions, flags
 
 KNN = ("model=knn", "report=false")
 DECAM = [f"decam_{band}" for band in "grizY"]
@@ -169,3 +173,19 @@ def test_one_column_cannot_serve_two_bands(galaxies):
     model = small_models()["knn"].set_params(photometry=Photometry(bands="rizyY", mag_err=None))
     with pytest.raises(PhotozError, match="two bands, but only one"):
         model.fit(table, table["redshift"])
+
+
+def test_each_reading_option_reaches_python_the_config_and_the_flags(photoz):
+    def words(text):
+        return "".join(text.split())
+
+    of_train, of_predict = (photoz(command, "--help") for command in ("train", "predict"))
+    config = yaml.safe_load(photoz("train", "data=file", "--cfg", "job"))["data"]
+    assert Photometry(**{x.name: config[x.name] for x in fields(ReadingOptions)}) == Photometry()
+    for option in fields(ReadingOptions):
+        assert words(option.doc) in words(of_train) and words(option.doc) in words(
+            Photometry.__doc__
+        )
+    for option in flags():
+        assert f"--{option.name.replace('_', '-')}" in of_predict
+        assert words(option.doc) in words(of_predict)

@@ -14,8 +14,8 @@ from photoz_torch.neighbors import NeighborSearch
 from photoz_torch.photometry import read_features
 from photoz_torch.predict.chunk import grid_columns
 from photoz_torch.training import EnsembleModule, PhotometryData, SimulatedData
+from photoz_torch.training.data import SimulatedRows
 from photoz_torch.training.distillation import DistillationModule, TransferData
-from photoz_torch.training.simulated import SimulatedRows
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from sklearn.metrics import confusion_matrix
 from photoz_torch import ColorRedshiftRelation, Mixture, NeighborsRegressor, Photometry
 from photoz_torch.estimators.diagnostics import near_far_boundary
 from photoz_torch.evaluation import metrics
-from photoz_torch.evaluation.compare import paired_difference
 from photoz_torch.evaluation.nz import stacked_nz
+from photoz_torch.evaluation.runs import paired_difference
 from photoz_torch.evaluation.score import Confusion, score
 from photoz_torch.evaluation.splits import Fold, find_objects, fold_numbers, split_objects
 from photoz_torch.evaluation.weights import even_weights, target_weights
@@ -68,7 +68,7 @@ def test_density_metrics_against_a_gaussians_closed_forms(rng):
 
 def test_the_confusion_matrix_has_answers_in_rows(rng):
     p, truth = rng.random(200) ** 2, rng.random(200) < 0.6
-    found = Confusion.of(near_far_boundary("p", 0.5), {"p": p, "z_spec": truth})
+    found = Confusion.of(near_far_boundary(0.5), {"p_far": p, "z_spec": truth})
     assert found.counts.tolist() == confusion_matrix(truth, p > 0.5).T.tolist()
 
 

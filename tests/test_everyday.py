@@ -17,8 +17,8 @@ from photoz_torch.catalog import read_table
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.datasets import load_dataset
 from photoz_torch.evaluation.metrics import point_metrics
-from photoz_torch.modelfile import model_path
-from photoz_torch.photometry.overlap import training_share
+from photoz_torch.modelfile.archive import model_path
+from photoz_torch.photometry.sampling import training_share
 
 GALAXY = {"u": 19.9, "g": 17.95, "r": 16.95, "i": 16.54, "z": 16.2}
 

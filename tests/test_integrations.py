@@ -18,7 +18,7 @@ from photoz_torch import PhotozError
 from photoz_torch.catalog import read_table
 from photoz_torch.estimators import KINDS
 from photoz_torch.evaluation import metrics
-from photoz_torch.predict import Request, plan, predict_files
+from photoz_torch.predict import Request, parts, predict_files
 
 pytestmark = pytest.mark.slow
 
@@ -116,7 +116,7 @@ def test_local_workers(photoz, model_files, catalogue, galaxies):
 def test_a_cluster_survives_losing_a_worker(fitted, catalogue, galaxies, tmp_path, monkeypatch):
     from distributed import Client, LocalCluster
 
-    monkeypatch.setattr(plan, "PART_ROWS", 250)
+    monkeypatch.setattr(parts, "PART_ROWS", 250)
     model, path, request = (
         fitted["two_step"],
         catalogue("in.parquet", galaxies.all),

@@ -9,10 +9,10 @@ from conftest import sdss_fluxes
 from numpy.testing import assert_allclose, assert_array_equal
 
 from photoz_torch import NeighborsRegressor, Photometry, PhotozError
-from photoz_torch.draws import Draws
 from photoz_torch.photometry import State, read_features, read_measurements
 from photoz_torch.photometry.augmentation import Augmenter
-from photoz_torch.photometry.tensors import MeasurementTensors
+from photoz_torch.photometry.measurements import MeasurementTensors
+from photoz_torch.tensors import Draws
 
 DETECTED, UNDETECTED, UNOBSERVED = State
 NAN = np.nan

@@ -33,7 +33,7 @@ def test_released_model_files_still_give_their_predictions(file, tmp_path):
 
 
 def test_every_format_has_saved_models():
-    for number in range(1, modelfile.FORMAT + 1):
+    for number in range(1, modelfile.archive.FORMAT + 1):
         assert len(list(SAVED.glob(f"format_{number}/*.photoz"))) >= 6
 
 
@@ -136,3 +136,20 @@ def test_an_older_files_fingerprints_serve_but_are_not_saved_again(tmp_path):
     save(model, tmp_path / "again.photoz")
     assert model.fingerprints_ == ["1f", "2e"] and "fingerprints" not in model.provenance_
     assert load(tmp_path / "again.photoz").fingerprints_ == []
+
+
+def test_a_part_that_the_program_lacks_is_named(model_files, tmp_path):
+    def add(document, members):
+        document["estimator"]["state"]["Predictor"]["heads"].append({"os.system": {}})
+
+    with pytest.raises(PhotozError, match=r"it has a part 'os\.system'"):
+        load(altered(model_files["mlp"], tmp_path / "a.photoz", add))
+
+
+def test_a_migrated_model_keeps_its_description():
+    model = load(SAVED / "format_3" / "with_everything.photoz")
+    description = model.describe()
+    assert description.facts["filters"] == [f"sdss2010-{band}" for band in "ugriz"]
+    assert set(description.facts["classes"]) == {"red", "blue", "star"}
+    assert {"classes", "z_red pretraining", "z_blue", "beyond", "below"} <= set(description.stages)
+    assert description.stages["z_red"].learned["student"]["is_used"]

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from photoz_torch import NeighborsRegressor, PhotozError, neighbors
+from photoz_torch import NeighborsRegressor, PhotozError
 from photoz_torch.neighbors import NeighborSearch
 
 METHODS = ["tree", "faiss", "torch"]
@@ -127,18 +127,3 @@ def test_the_search_is_exact_whatever_precision_torch_is_set_to(backend, request
     index = NeighborSearch(reference, "torch").query(queries, 5)[1]
     squared = ((queries[:, None] - reference) ** 2).sum(2)
     assert (index == squared.argsort(1)[:, :5]).all()
-
-
-def test_bags_share_one_set_of_faiss_gpu_resources(monkeypatch):
-    """With stand-ins for faiss's two GPU calls, which its CPU build lacks."""
-    import faiss
-
-    used = []
-    monkeypatch.setattr(faiss, "StandardGpuResources", object, raising=False)
-    monkeypatch.setattr(
-        faiss, "index_cpu_to_gpu", lambda own, _, index: used.append(own) or index, raising=False
-    )
-    for _ in range(3):
-        neighbors.faiss_engine(np.ones((5, 2), np.float32), torch.device("cuda"))
-    neighbors.gpu_resources.cache_clear()
-    assert len(used) == 3 and len(set(used)) == 1

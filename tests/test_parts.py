@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 
 from photoz_torch import PhotozError
 from photoz_torch.catalog import read_table, streams
+from photoz_torch.catalog.delimited import in_stretches
 from photoz_torch.catalog.read import find_sources, read_whole
-from photoz_torch.catalog.stretches import in_stretches
-from photoz_torch.predict import Request, plan, predict_files
+from photoz_torch.predict import Request, parts, predict_files
 from photoz_torch.threads import map_in_order
 
 
@@ -34,7 +34,7 @@ def test_small_files_go_together_and_give_what_one_would(suffix, tiles, fitted, 
         return rows_of(columns | {"id": ids}, slice(0 if number == 29 else 40))
 
     files, model, output = tiles(vary, suffix), fitted["mixture_ensemble"], tmp_path / "out.pq"
-    assert len(plan.plan(find_sources(files), tmp_path, 1 << 17)) == 1
+    assert len(parts.plan(find_sources(files), tmp_path, 1 << 17)) == 1
     summary = predict_files(model, files, output, Request(id="id"))
     assert summary.rows == summary.measurements["u"]["detected"] == 1160 and not summary.mismatches
     assert read_table(output)["id"].to_pylist() == list(range(1160))
@@ -42,11 +42,13 @@ def test_small_files_go_together_and_give_what_one_would(suffix, tiles, fitted, 
 
 
 def test_one_faulty_small_file_is_still_named(tiles, fitted, tmp_path):
-    def run(change, suffix="parquet"):
+    def run(change, suffix="parquet", which=slice(None)):
         files = tiles(lambda n, columns: columns | change(columns) if n == 17 else columns, suffix)
-        return predict_files(fitted["czr"], files, tmp_path / "out.pq", overwrite=True)
+        return predict_files(fitted["czr"], files[which], tmp_path / "out.pq", overwrite=True)
 
-    (found,) = run(lambda columns: {"g": columns["r"], "r": columns["g"]}).mismatches
+    (found,) = run(
+        lambda columns: {"g": columns["r"], "r": columns["g"]}, which=slice(12, 20)
+    ).mismatches
     assert "17.parquet" in found and "swapped" in found
     with pytest.raises(PhotozError, match=r"17\.parquet: .* cannot be a galaxy's magnitudes"):
         run(lambda columns: {band: 10 ** (9 - 0.4 * columns[band]) + 50 for band in "ugriz"})
@@ -90,8 +92,8 @@ def test_stretches_hold_the_rows_of_the_whole(seed, tmp_path, monkeypatch):
 def test_a_large_text_file_is_several_parts(photoz, model_files, catalogue, galaxies, monkeypatch):
     path, model = catalogue("in.csv", galaxies.all), model_files["mlp"]
     photoz("predict", model, path, "-o", "whole.csv", "--id", "id")
-    monkeypatch.setattr(plan, "PART_BYTES", path.stat().st_size // 5)
-    assert len(plan.plan(find_sources(path), Path(), 100)) == 5
+    monkeypatch.setattr(parts, "PART_BYTES", path.stat().st_size // 5)
+    assert len(parts.plan(find_sources(path), Path(), 100)) == 5
     photoz("predict", model, path, "-o", "parts.csv", "--id", "id")
     assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
 

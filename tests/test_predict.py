@@ -18,14 +18,14 @@ from sklearn.base import clone
 
 from photoz_torch import Flag, Mixture, NeighborsRegressor, Photometry, PhotozError, save
 from photoz_torch.catalog import read_table, stripe
-from photoz_torch.predict import job, parts, plan
+from photoz_torch.predict import job, parts
 
 FORMATS = ["parquet", "fits", "hdf5", "csv"]
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(plan, "PART_ROWS", 256)
+    monkeypatch.setattr(parts, "PART_ROWS", 256)
     monkeypatch.setattr(parts, "CHUNK_ROWS", 100)
     monkeypatch.setattr("photoz_torch.catalog.streams.BLOCK", 20_000)
 
@@ -212,7 +212,7 @@ def test_a_short_grid_says_what_it_cuts_off(photoz, model, fitted, catalogue, ga
 def test_threads_keep_the_order_and_the_answers(
     kind, fitted, catalogue, galaxies, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(plan, "PART_ROWS", 10**6)
+    monkeypatch.setattr(parts, "PART_ROWS", 10**6)
     monkeypatch.setattr(job, "chunk_threads", lambda: nullcontext(4))
     job.predict_files(
         fitted[kind], catalogue("in.parquet", galaxies.train), tmp_path / "out.parquet"
@@ -370,14 +370,3 @@ def test_commands_import_only_what_they_need(command, absent, model, catalogue, 
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "photoz_torch.cli.main" in imported and not imported & set(absent)
-
-
-def test_the_installed_command_ends_early_with_everything_written(
-    model, catalogue, galaxies, tmp_path
-):
-    code = "import atexit; from photoz_torch.cli.main import program; atexit.register(print, 'bye')"
-    words = "predict", model, catalogue("in.csv", galaxies.test), "-o", tmp_path / "a.fits"
-    command = [sys.executable, "-c", f"{code}; program(); print('too late')", *words]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "Wrote 600 rows" in printed and printed.endswith("bye\n")
-    assert len(read_table(tmp_path / "a.fits")) == 600

@@ -24,7 +24,7 @@ from photoz_torch import (
     load,
 )
 from photoz_torch.catalog import read_table
-from photoz_torch.predict import parts, plan, predict_files
+from photoz_torch.predict import parts, predict_files
 
 KNN = ("model=knn", "report=false")
 CZR = ("model=czr", "report=false")
@@ -64,7 +64,7 @@ def test_no_order_chunking_or_division_into_files_changes_a_row(
         and np.isfinite(expected["z_phot"][60:]).mean() > 0.6
     )
 
-    monkeypatch.setattr(plan, "PART_ROWS", int(rng.integers(50, 300)))
+    monkeypatch.setattr(parts, "PART_ROWS", int(rng.integers(50, 300)))
     monkeypatch.setattr(parts, "CHUNK_ROWS", int(rng.integers(20, 100)))
     monkeypatch.setattr(type(model), "chunk_rows", int(rng.integers(7, 50)))
     order = rng.permutation(600) if seed else np.append(np.arange(30), rng.permutation(570) + 30)

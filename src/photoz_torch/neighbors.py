@@ -7,10 +7,7 @@ changed goes to the tree.
 
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import cache, cached_property
-from threading import Lock
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -18,7 +15,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from photoz_torch.errors import PhotozError, check_choice
-from photoz_torch.nn.device import pick_device
+from photoz_torch.tensors import pick_device
 
 METHODS = ("auto", "tree", "faiss", "torch")
 _TREE_DIMENSIONS = 8  # up to here the tree beats brute force on a CPU
@@ -28,34 +25,16 @@ _SPARE = 8
 type Engine = Callable[[Tensor, int], tuple[Tensor, Tensor]]
 
 
-# faiss's GPU resources serve one thread at a time, even for searching.
-_GPU_LOCK = Lock()
-
-
-@cache
-def gpu_resources() -> Any:
-    """One for all indexes, since each reserves up to 1.5 GiB of every GPU that it is used on."""
-    import faiss
-
-    return faiss.StandardGpuResources()
-
-
 def _has_exact_products(device: torch.device) -> bool:
     """Whether float32 products keep all their bits. TF32 would break the bound on their error."""
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision in ("none", "ieee")
 
 
-def faiss_engine(points: np.ndarray, device: torch.device) -> Engine:
+def _faiss(points: np.ndarray, device: torch.device) -> Engine:
     import faiss  # late: on macOS its OpenMP runtime clashes with torch's
 
-    index: faiss.Index = faiss.IndexFlatL2(points.shape[1])
-    if device.type == "cuda":
-        if not hasattr(faiss, "StandardGpuResources"):
-            raise PhotozError(
-                "this build of faiss has no GPU index; use search=torch or search=auto"
-            )
-        index = faiss.index_cpu_to_gpu(gpu_resources(), device.index or 0, index)
+    index = faiss.IndexFlatL2(points.shape[1])
     index.add(points)
 
     def search(queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -65,7 +44,7 @@ def faiss_engine(points: np.ndarray, device: torch.device) -> Engine:
     return search
 
 
-def torch_engine(points: np.ndarray, device: torch.device) -> Engine:
+def _torch(points: np.ndarray, device: torch.device) -> Engine:
     dtype = torch.float32 if _has_exact_products(device) else torch.float64
     reference = torch.from_numpy(points).to(device, dtype)
     norms = reference.square().sum(1)
@@ -85,9 +64,7 @@ def torch_engine(points: np.ndarray, device: torch.device) -> Engine:
 
 def _fastest(dimensions: int, device: torch.device) -> str:
     if device.type == "cuda":
-        import faiss
-
-        return "faiss" if hasattr(faiss, "StandardGpuResources") else "torch"
+        return "torch"
     return "tree" if dimensions <= _TREE_DIMENSIONS or sys.platform == "darwin" else "faiss"
 
 
@@ -111,7 +88,7 @@ class NeighborSearch:
 
     @cached_property
     def _engine(self) -> Engine:
-        build = faiss_engine if self.method == "faiss" else torch_engine
+        build = _faiss if self.method == "faiss" else _torch
         return build((self.reference - self.centre).astype(np.float32), self.device)
 
     @cached_property
@@ -145,8 +122,7 @@ class NeighborSearch:
         reference, centre = self._on_device
         queries = torch.tensor(points, dtype=torch.float64).to(self.device)
         centred, candidates = queries - centre, min(k + _SPARE, len(reference))
-        with _GPU_LOCK if self.device.type == "cuda" else nullcontext():
-            rough, found = self._engine(centred.clamp(-1e15, 1e15).float(), candidates)
+        rough, found = self._engine(centred.clamp(-1e15, 1e15).float(), candidates)
         found = found.sort().values  # so that equally distant rows come in one order
         squared, order = (reference[found] - queries[:, None]).square_().sum(2).sort(stable=True)
         nearest = squared[:, :k].sqrt()

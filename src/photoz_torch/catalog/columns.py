@@ -1,7 +1,7 @@
 """Named columns of any table: astropy, pandas, Arrow, a dict or a structured array."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import count, takewhile
 from typing import Any
@@ -226,3 +226,13 @@ def position_columns(
             f"{nearest('ra', names)}"
         )
     return locate(names, found[0])[0], locate(names, found[1])[0]
+
+
+def units_in_header(lines: Iterable[str]) -> dict[str, str]:
+    from astropy.table.meta import YamlParseError, get_header_from_yaml  # late: few files have one
+
+    try:
+        header = get_header_from_yaml(lines)
+    except YamlParseError as error:
+        raise ValueError("the header that astropy wrote is damaged") from error
+    return {column["name"]: str(column.get("unit", "")) for column in header["datatype"]}

@@ -11,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from photoz_torch.catalog import pandas_hdf5
-from photoz_torch.catalog.astropy_header import units_in_header
 from photoz_torch.catalog.column_types import Chunks, unit_of
-from photoz_torch.catalog.columns import to_arrow
+from photoz_torch.catalog.columns import to_arrow, units_in_header
 from photoz_torch.catalog.fixed_width import measure
 from photoz_torch.catalog.source import CHUNK_ROWS, Source, row_ranges
 from photoz_torch.errors import PhotozError

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from photoz_torch.catalog.astropy_header import units_in_header
 from photoz_torch.catalog.column_types import Chunks, is_text, plain_types, unit_of, with_metadata
+from photoz_torch.catalog.columns import units_in_header
 from photoz_torch.catalog.source import CHUNK_ROWS, Source
 
 

@@ -25,9 +25,8 @@ from photoz_torch.catalog.column_types import (
     with_metadata,
 )
 from photoz_torch.catalog.columns import has_column, locate
-from photoz_torch.catalog.folders import tables_in_folder
 from photoz_torch.catalog.formats import SIGNATURES, FileOptions, module_for, recognise
-from photoz_torch.catalog.paths import expand, partition_keys
+from photoz_torch.catalog.paths import expand, partition_keys, tables_in_folder
 from photoz_torch.catalog.source import Source
 from photoz_torch.catalog.streams import compression
 from photoz_torch.catalog.text_layout import find_layout

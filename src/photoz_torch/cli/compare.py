@@ -7,7 +7,7 @@ from pathlib import Path
 
 from photoz_torch.cli import console
 from photoz_torch.cli.folders import check_unused, write_json
-from photoz_torch.evaluation.compare import compare
+from photoz_torch.evaluation.runs import compare
 from photoz_torch.report.comparison import comparison_tables, write_comparison
 
 

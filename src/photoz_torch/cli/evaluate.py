@@ -20,7 +20,7 @@ from photoz_torch.evaluation.nz import can_be_binned, checked_bins
 from photoz_torch.evaluation.score import Score
 from photoz_torch.evaluation.selection import BY_REDSHIFT, Labels
 from photoz_torch.files import locked
-from photoz_torch.modelfile import checksum, model_path
+from photoz_torch.modelfile.archive import checksum, model_path
 from photoz_torch.papers.near_far import near_and_far
 from photoz_torch.predict.job import with_trained_id
 from photoz_torch.report.board import board_settings, start_board

@@ -14,8 +14,9 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.selection import DataSummary
 from photoz_torch.files import write_text
 from photoz_torch.fitting.inputs import CHANGE_THE_RESULT
-from photoz_torch.report import classes, counts, nz, prose, tables
+from photoz_torch.report import classes, nz, prose, tables
 from photoz_torch.report.board import write_board
+from photoz_torch.report.page import measurements_table
 from photoz_torch.report.results import Run, ScoredRun
 from photoz_torch.report.run import write_report
 from photoz_torch.run_folder import (
@@ -152,7 +153,7 @@ def predictions_provenance(model: Estimator, data: DataSummary) -> dict[str, Any
 def show_data(data: DataSummary) -> None:
     console.say(prose.about_data(data))
     if data.measurements:
-        console.show(counts.measurements(data.measurements))
+        console.show(measurements_table(data.measurements))
         console.say([""])
 
 

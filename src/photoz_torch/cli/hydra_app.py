@@ -1,17 +1,20 @@
 """`photoz train`: Hydra composes the config, and hands it on as plain values."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import ConfigCompositionException, HydraException
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
@@ -20,7 +23,6 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from photoz_torch.cli import console
-from photoz_torch.cli.overrides import with_quotes
 from photoz_torch.errors import PhotozError, check_options, require_extra
 from photoz_torch.reading_options import ReadingOptions, explained
 
@@ -33,10 +35,16 @@ ConfigStore.instance().store(
     "reading_options",
     {"data": _READING_DEFAULTS, "hydra": {"help": {"footer": explained("data.")}}},
 )
-
-
-class _Failed(BaseException):
-    """Carries an error past Hydra, which would put a line of its own before the message."""
+_PATHS = (
+    "data.path",
+    "data.test_path",
+    "weights.target",
+    "init_from",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
+_CONDITION = "selection.where"
+_TEXT_GROUPS = ("data.", "weights.")
 
 
 def _as_plain_values(config: Any) -> Any:
@@ -79,10 +87,6 @@ def task(config: DictConfig) -> float | None:
         settings = _as_plain_values(config)
         _check_keys(settings)
         cost = train(settings, folder, overrides, in_sweep=state.mode == RunMode.MULTIRUN)
-    except Exception as error:
-        if state.mode == RunMode.MULTIRUN:  # there Hydra's line says which run it was
-            raise
-        raise _Failed from error
     finally:
         with suppress(OSError):
             folder.rmdir()  # only if it is empty
@@ -126,14 +130,28 @@ def _check_own_configs(argv: Sequence[str]) -> None:
                 )
 
 
+class _WithoutPreamble:
+    """A stream that drops the line which Hydra prints before any error of ours."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        return 0 if text.startswith("Error executing job") else self.stream.write(text)
+
+    def flush(self) -> None:
+        self.stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
 def _start_hydra(argv: Sequence[str]) -> None:
     summary = f"{__name__}.{SweepSummary.__name__}"
     app = hydra.main(str(CONF), "config", execution_whitelist=summary)(task)
     sys.argv = ["photoz train", *map(with_quotes, argv)]
     try:
         app()
-    except _Failed as failure:
-        raise failure.__cause__ or failure from None
     except ConfigCompositionException as error:
         # Hydra chooses between a run and a sweep before it reads an experiment's hydra.mode.
         if "hydra.mode changed" not in str(error):
@@ -152,8 +170,56 @@ def run(argv: Sequence[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"
     saved = sys.argv
     try:
-        _start_hydra(argv)
+        with redirect_stderr(_WithoutPreamble(sys.stderr)):
+            _start_hydra(argv)
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise PhotozError(f"{error}. photoz train --help lists the options") from error
+        reason = str(error).partition("Config search path")[0].strip()
+        raise PhotozError(f"{reason}. photoz train --help lists the options") from error
     finally:
         sys.argv = saved
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _exists(value: str) -> bool:
+    return os.path.exists(value)  # noqa: PTH110 (Path.exists raises for a very long name)
+
+
+def _parsed(value: str) -> object | None:
+    """What Hydra would make of a value; None if nothing."""
+    try:
+        return OverridesParser.create().parse_override(f"key={value}").value()
+    except HydraException:
+        return None
+
+
+def _is_text(key: str, value: str) -> bool:
+    """Whether Hydra would refuse the value, or take it for something else than it says."""
+    if key == _CONDITION:
+        return value != "null"
+    if key in _PATHS and _exists(value):
+        return True
+    if key in _PATHS or key.startswith(_TEXT_GROUPS):
+        return value != "null" and not value.startswith("{") and _parsed(value) is None
+    return False
+
+
+def with_quotes(word: str) -> str:
+    """An argument of `photoz train`, quoted if it is a path, a name or a condition that needs it.
+
+    >>> with_quotes("selection.where=z_flag >= 3"), with_quotes("data.path=[á.csv, b.csv]")
+    ("selection.where='z_flag >= 3'", "data.path=['á.csv','b.csv']")
+    """
+    if word.startswith("trainer."):  # the config lists none of Lightning's arguments
+        return f"++{word}"
+    key, _, value = word.partition("=")
+    if not value or (value[0] in "'\"" and _parsed(value) is not None):
+        return word
+    if not _is_text(key.lstrip("+"), value):
+        return word
+    if re.fullmatch(r"\[.*\]", value) and key != _CONDITION and not _exists(value):
+        items = [item.strip().strip("'\"") for item in value[1:-1].split(",")]
+        return f"{key}=[{','.join(map(_quoted, items))}]"
+    return f"{key}={_quoted(value)}"

@@ -10,7 +10,7 @@ from photoz_torch.description import Table
 from photoz_torch.errors import PhotozError
 from photoz_torch.estimators.saving import load
 from photoz_torch.evaluation.runs import read_run
-from photoz_torch.modelfile import checksum, model_path
+from photoz_torch.modelfile.archive import checksum, model_path
 from photoz_torch.report import info
 
 

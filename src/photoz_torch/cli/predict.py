@@ -7,11 +7,11 @@ from photoz_torch.catalog.formats import FileOptions
 from photoz_torch.cli import console, one_object
 from photoz_torch.cli.saved_model import open_model
 from photoz_torch.errors import PhotozError
-from photoz_torch.modelfile import model_path
+from photoz_torch.modelfile.archive import model_path
 from photoz_torch.outputs import Flag, about_flags
-from photoz_torch.photometry.overlap import about_seen_rows
+from photoz_torch.photometry.sampling import about_seen_rows
 from photoz_torch.predict import Request, default_grid, predict_files
-from photoz_torch.report import counts
+from photoz_torch.report.page import flags_table, measurements_table
 
 
 def run(arguments: Namespace) -> None:
@@ -50,8 +50,8 @@ def run(arguments: Namespace) -> None:
             progress=progress,
         )
     if summary.measurements:
-        console.show(counts.measurements(summary.measurements))
-    console.show(counts.flags(summary.flags, summary.rows))
+        console.show(measurements_table(summary.measurements))
+    console.show(flags_table(summary.flags, summary.rows))
     notes = [f"Warning: {text}" for text in summary.mismatches]
     notes += about_flags(summary.flags, summary.rows)
     if summary.flags[Flag.OUTSIDE_COVERAGE.key] > 0.9 * summary.rows and not summary.mismatches:

@@ -11,7 +11,7 @@ from photoz_torch.errors import PhotozError, check_number
 from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.saving import load
 from photoz_torch.photometry import Photometry
-from photoz_torch.photometry.sources import find_photometry
+from photoz_torch.photometry.stream import find_photometry
 from photoz_torch.photometry.units import check_stated
 from photoz_torch.reading_options import Form, flags
 

@@ -21,12 +21,12 @@ from photoz_torch.evaluation.grid import GridSearch
 from photoz_torch.evaluation.selection import Labels, Selection
 from photoz_torch.evaluation.sweep import choose_objective
 from photoz_torch.fitted.classes import NO_CLASSES
-from photoz_torch.nn.device import pick_device
 from photoz_torch.papers.ablation import Ablation
 from photoz_torch.papers.genetic import GeneticSearch
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.filters import load_filters
-from photoz_torch.photometry.sources import find_photometry, with_absent_bands
+from photoz_torch.photometry.stream import find_photometry, with_absent_bands
+from photoz_torch.tensors import pick_device
 
 type Config = dict[str, Any]
 
@@ -249,9 +249,8 @@ def _init_from(config: Config, model: Estimator) -> Estimator | None:
         return None
     if config["search"] or config["ablation"]["repeats"]:
         raise PhotozError("init_from keeps the old model's features: leave out search and ablation")
-    old = load(str(config["init_from"]), network=getattr(model, "network", None))
-    model.inherit(old)
-    return old
+    model.inherit(path := str(config["init_from"]))
+    return load(path, network=getattr(model, "network", None))
 
 
 def _plan(config: Config, in_sweep: bool) -> SplitPlan:

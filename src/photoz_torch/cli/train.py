@@ -26,11 +26,11 @@ from photoz_torch.evaluation.selection import select
 from photoz_torch.evaluation.sweep import Sweep, cost_of
 from photoz_torch.evaluation.weights import TARGET_ROWS, read_target
 from photoz_torch.files import locked, write_text
-from photoz_torch.modelfile import checksum, save_fingerprints
+from photoz_torch.modelfile.archive import checksum, save_fingerprints
 from photoz_torch.papers.genetic import gain_over_all_features
 from photoz_torch.papers.near_far import near_and_far
 from photoz_torch.photometry import Features
-from photoz_torch.photometry.overlap import training_share
+from photoz_torch.photometry.sampling import training_share
 from photoz_torch.report.board import board_settings, start_board
 from photoz_torch.report.data_plots import POINTS
 from photoz_torch.report.results import Objects, Run, ScoredRun

@@ -8,7 +8,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import UNSAFE_DISABLE_EXECUTION_CHECKS, instantiate
 
 from photoz_torch.errors import PhotozError
-from photoz_torch.nn.device import pick_device
+from photoz_torch.tensors import pick_device
 
 type Arguments = dict[str, Any]
 

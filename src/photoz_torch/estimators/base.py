@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from photoz_torch import modelfile
 from photoz_torch.catalog.columns import as_table, column_names, column_units
 from photoz_torch.description import Description
 from photoz_torch.errors import PhotozError, check_count, check_number, check_range
@@ -21,20 +20,42 @@ from photoz_torch.estimators.diagnostics import Diagnostics
 from photoz_torch.fitted import Density, Options, Predictor
 from photoz_torch.fitting.inputs import Fit, FitOptions, TrainingSet
 from photoz_torch.fitting.predictor import fit_predictor
-from photoz_torch.modelfile import SavedModel
+from photoz_torch.modelfile import archive
+from photoz_torch.modelfile.archive import SavedModel
+from photoz_torch.modelfile.documents import NOT_SAVED
 from photoz_torch.outputs import Column
 from photoz_torch.outputs import Columns as Columns
 from photoz_torch.pdf import Mixture, spread
 from photoz_torch.photometry import Features, FeatureSet, Photometry, read_features
 from photoz_torch.photometry.census import Census
 from photoz_torch.photometry.features import array_as_table
-from photoz_torch.photometry.overlap import smallest_fingerprints
 from photoz_torch.photometry.reader import Reader, with_available_errors, with_needed_errors
+from photoz_torch.photometry.sampling import smallest_fingerprints
 from photoz_torch.photometry.units import STATED, check_stated, with_units
 
 _TRAINED_ON_SIMULATION = (
     "The model was trained on simulated data, so its redshifts for real objects mean nothing."
 )
+
+
+_SHARED_ARGUMENTS = {
+    "trainer": "Arguments of Lightning's `Trainer`, as a dict, or a new `Trainer` itself.",
+    "checkpoint": "A file, or an existing folder, from which a stopped fit resumes.",
+    "device": '`"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.',
+    "photometry": "How the training table is written. By default: u to z, and any err_u to err_z.",
+    "outside_fraction": "The share of objects like the training set to flag as outside it.",
+    "random_state": "The seed of all randomness in `fit`.",
+}
+
+
+def explain_shared_arguments[Model: Estimator](model: type[Model]) -> type[Model]:
+    """Add those that the docstring of a class leaves out to its `Args`, for `help`."""
+    own, attributes, rest = (model.__doc__ or "").partition("\nAttributes:")
+    for name, meaning in _SHARED_ARGUMENTS.items():
+        if hasattr(model, name) and f" {name}: " not in own:
+            own += f"    {name}: {meaning}\n"
+    model.__doc__ = own + attributes + rest
+    return model
 
 
 def learned(path: str) -> Any:
@@ -299,7 +320,7 @@ class Estimator(BaseEstimator):
                 f"the model {self.kind} cannot be fine-tuned; fit it to old and new rows together"
             )
         if isinstance(init_from, str | PathLike):
-            old = modelfile.read(init_from, getattr(self, "network", None))
+            old = archive.read(init_from, getattr(self, "network", None))
         elif isinstance(init_from, Estimator):
             old = init_from.snapshot()
         else:
@@ -309,7 +330,7 @@ class Estimator(BaseEstimator):
                 f"init_from is a model of the kind {old.kind}, and this one is {self.kind}; "
                 f"choose model={old.kind}"
             )
-        with modelfile.naming(init_from):
+        with archive.naming(init_from):
             old.predictor.self_test(Options())
 
         # A file lacks the settings that came after its release.
@@ -470,8 +491,8 @@ class SimpleDensity(Density):
     """What a simple method's `_fit` learned. Its estimator, `method`, lends the code."""
 
     state: dict[str, Any]
-    method: Any = field(default=None, metadata=modelfile.NOT_SAVED)
-    function: Any = field(default=None, metadata=modelfile.NOT_SAVED)
+    method: Any = field(default=None, metadata=NOT_SAVED)
+    function: Any = field(default=None, metadata=NOT_SAVED)
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -1,7 +1,7 @@
 """The Bayesian multi-layer perceptrons of D'Abrusco et al. (2007)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -11,15 +11,16 @@ from sklearn.utils import Tags
 
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_number
 from photoz_torch.estimators.arguments import as_vector, per_row, scored_rows
-from photoz_torch.estimators.base import Estimator, Regressor, learned
+from photoz_torch.estimators.base import Estimator, Regressor, explain_shared_arguments, learned
 from photoz_torch.estimators.diagnostics import Diagnostics, near_far_boundary
 from photoz_torch.fitted import Predictor
 from photoz_torch.fitting.inputs import Fit, FitOptions, TrainerArguments, TrainingSet
-from photoz_torch.nn.device import pick_device
 from photoz_torch.outputs import P_FAR
 from photoz_torch.photometry import Features, Photometry
+from photoz_torch.tensors import pick_device
 
 
+@dataclass(eq=False, repr=False)
 class BayesianNetwork(Estimator):
     """What the two share: a hidden layer of tanh units, with weight decay set by the evidence.
 
@@ -34,30 +35,17 @@ class BayesianNetwork(Estimator):
     relevance_ = learned("density.network.relevance")
     history_ = learned("density.network.history")
 
-    def __init__(
-        self,
-        hidden: int = 24,
-        *,
-        ard: bool = True,
-        max_rounds: int = 60,
-        tol: float = 1e-3,
-        trainer: TrainerArguments = None,
-        checkpoint: str | PathLike | None = None,
-        device: str = "cpu",
-        photometry: Photometry | None = None,
-        outside_fraction: float = 0.01,
-        random_state: int = 0,
-    ) -> None:
-        self.hidden = hidden
-        self.ard = ard
-        self.max_rounds = max_rounds
-        self.tol = tol
-        self.trainer = trainer
-        self.checkpoint = checkpoint
-        self.device = device
-        self.photometry = photometry
-        self.outside_fraction = outside_fraction
-        self.random_state = random_state
+    hidden: int = 24
+    _: KW_ONLY
+    ard: bool = True
+    max_rounds: int = 60
+    tol: float = 1e-3
+    trainer: TrainerArguments = None
+    checkpoint: str | PathLike | None = None
+    device: str = "cpu"
+    photometry: Photometry | None = None
+    outside_fraction: float = 0.01
+    random_state: int = 0
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -72,6 +60,7 @@ class BayesianNetwork(Estimator):
             EvidenceModule.check_trainer(make_trainer(self.trainer, pick_device(self.device)))
 
 
+@explain_shared_arguments
 class BayesianMLPRegressor(Regressor, BayesianNetwork):
     """The Bayesian tanh network of D'Abrusco et al. (2007), for the redshift.
 
@@ -83,15 +72,6 @@ class BayesianMLPRegressor(Regressor, BayesianNetwork):
         ard: Whether each input has its own weight decay, which gives its relevance.
         max_rounds: The most rounds of minimising and of updating the evidence.
         tol: Training ends once a round gains less than this, in nats a row.
-        trainer: Arguments of Lightning's `Trainer`, as a dict, or a new `Trainer` itself.
-        checkpoint: A file, or an existing folder, to keep the training state in, so that a stopped
-            fit resumes.
-        device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
-        photometry: How the training table is written. By default it has the magnitudes u, g, r, i
-            and z, and perhaps err_u to err_z.
-        outside_fraction: The share of objects like the training set that are flagged as outside
-            it. With 0, only the range of each colour is checked.
-        random_state: The seed of all randomness in `fit`.
 
     Attributes:
         log_evidence_: The log probability of the training data under the model.
@@ -127,6 +107,8 @@ class BayesianMLPRegressor(Regressor, BayesianNetwork):
         return self._on_usable(X, lambda rows, _: self._density.variance(rows.values, self.device))
 
 
+@explain_shared_arguments
+@dataclass(eq=False, repr=False)
 class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
     """The Bayesian tanh network of D'Abrusco et al. (2007), for two classes.
 
@@ -140,15 +122,6 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
         ard: Whether each input has its own weight decay, which gives its relevance.
         max_rounds: The most rounds of minimising and of updating the evidence.
         tol: Training ends once a round gains less than this, in nats a row.
-        trainer: Arguments of Lightning's `Trainer`, as a dict, or a new `Trainer` itself.
-        checkpoint: A file, or an existing folder, to keep the training state in, so that a stopped
-            fit resumes.
-        device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
-        photometry: How the training table is written. By default it has the magnitudes u, g, r, i
-            and z, and perhaps err_u to err_z.
-        outside_fraction: The share of objects like the training set that are flagged as outside
-            it. With 0, only the range of each colour is checked.
-        random_state: The seed of all randomness in `fit`.
 
     Attributes:
         log_evidence_: The log probability of the training data under the model.
@@ -174,34 +147,10 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
     inherited = (*BayesianNetwork.inherited, "threshold")
     classes_ = learned("density.labels")
 
-    def __init__(
-        self,
-        hidden: int = 18,
-        *,
-        threshold: float | None = None,
-        ard: bool = True,
-        max_rounds: int = 60,
-        tol: float = 1e-4,
-        trainer: TrainerArguments = None,
-        checkpoint: str | PathLike | None = None,
-        device: str = "cpu",
-        photometry: Photometry | None = None,
-        outside_fraction: float = 0.01,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(
-            hidden,
-            ard=ard,
-            max_rounds=max_rounds,
-            tol=tol,
-            trainer=trainer,
-            checkpoint=checkpoint,
-            device=device,
-            photometry=photometry,
-            outside_fraction=outside_fraction,
-            random_state=random_state,
-        )
-        self.threshold = threshold
+    hidden: int = 18
+    _: KW_ONLY
+    threshold: float | None = None
+    tol: float = 1e-4
 
     def check_settings(self) -> None:
         super().check_settings()

@@ -1,11 +1,12 @@
 """The empirical colour-redshift relation of Weinstein et al. (2004)."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from photoz_torch.errors import check_count, check_number
-from photoz_torch.estimators.base import Regressor, learned
+from photoz_torch.estimators.base import Regressor, explain_shared_arguments, learned
 from photoz_torch.fitted import Options, Predictor
 from photoz_torch.fitted.color_redshift import SOLUTION_COLUMNS, Solutions
 from photoz_torch.fitting.color_redshift import fit_color_relation
@@ -13,6 +14,8 @@ from photoz_torch.fitting.inputs import Fit, FitOptions, TrainingSet
 from photoz_torch.photometry import Features, Photometry
 
 
+@explain_shared_arguments
+@dataclass(eq=False, repr=False)
 class ColorRedshiftRelation(Regressor):
     """The colour-redshift relation of Weinstein et al. (2004), for quasars.
 
@@ -23,11 +26,6 @@ class ColorRedshiftRelation(Regressor):
     Args:
         bin_width: In redshift. By default 0.05, or a fiftieth of a short range.
         min_count: Bins merge until each has this many objects.
-        photometry: How the training table is written. By default it has the magnitudes u, g, r, i
-            and z, and perhaps err_u to err_z.
-        outside_fraction: The share of objects like the training set that are flagged as outside
-            it. With 0, only the range of each colour is checked.
-        random_state: The seed of all randomness in `fit`.
 
     Attributes:
         edges_: (bins + 1,), in redshift.
@@ -53,20 +51,12 @@ class ColorRedshiftRelation(Regressor):
     colors_ = learned("density.colors")
     covariances_ = learned("density.covariances")
 
-    def __init__(
-        self,
-        bin_width: float | None = None,
-        *,
-        min_count: int = 25,
-        photometry: Photometry | None = None,
-        outside_fraction: float = 0.01,
-        random_state: int = 0,
-    ) -> None:
-        self.bin_width = bin_width
-        self.min_count = min_count
-        self.photometry = photometry
-        self.outside_fraction = outside_fraction
-        self.random_state = random_state
+    bin_width: float | None = None
+    _: KW_ONLY
+    min_count: int = 25
+    photometry: Photometry | None = None
+    outside_fraction: float = 0.01
+    random_state: int = 0
 
     def check_settings(self) -> None:
         super().check_settings()

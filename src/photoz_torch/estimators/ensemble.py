@@ -1,7 +1,7 @@
 """A calibrated p(z) from an ensemble of mixture-density networks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from os import PathLike
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from photoz_torch.catalog.labels import NO_LABEL, read_labels
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_number
 from photoz_torch.estimators.arguments import per_row, target_rows, with_labels
-from photoz_torch.estimators.base import Estimator, Regressor, learned
+from photoz_torch.estimators.base import Estimator, Regressor, explain_shared_arguments, learned
 from photoz_torch.fitted import Density, Predictor
 from photoz_torch.fitted.classes import NO_CLASSES, ClassMixture
 from photoz_torch.fitted.networks import PDF_COLUMNS, NetworkDensity, Student
@@ -34,6 +34,8 @@ _LARGEST = {
 _FOR_RANGE: dict[str, Any] = {"members": 1, "components": 6, "layers": 2, "epochs": 12}
 
 
+@explain_shared_arguments
+@dataclass(eq=False, repr=False)
 class MixtureEnsemble(Regressor):
     """A calibrated p(z) from several mixture-density networks: the model to use for science.
 
@@ -74,15 +76,6 @@ class MixtureEnsemble(Regressor):
         simulated_rows: With `filters`, how many objects to simulate.
         network: In place of the built-in one: `network(inputs, outputs)` gives an `nn.Module` from
             (rows, inputs) to (rows, outputs). `load` then needs it too.
-        trainer: Arguments of Lightning's `Trainer`, as a dict, or a new `Trainer` itself.
-        checkpoint: A file, or an existing folder, to keep the training state in, so that a stopped
-            fit resumes.
-        device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
-        photometry: How the training table is written. By default it has the magnitudes u, g, r, i
-            and z, and perhaps err_u to err_z.
-        outside_fraction: The share of objects like the training set that are flagged as outside
-            it. With 0, only the range of each colour is checked.
-        random_state: The seed of all randomness in `fit`.
 
     Attributes:
         settings_: The settings that were used, by name.
@@ -123,52 +116,28 @@ class MixtureEnsemble(Regressor):
     classifier_ = learned("density.classifier")
     class_models_ = learned("density.by_class")
 
-    def __init__(
-        self,
-        members: int | None = None,
-        *,
-        components: int | None = None,
-        layers: int = 4,
-        hidden: int | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        weight_decay: float | None = None,
-        noise: float | None = None,
-        tolerance: float = 0.004,
-        optional_errors: bool = False,
-        priors: Mapping[str, float] | None = None,
-        filters: Sequence[FilterLike] | str | None = None,
-        simulated_rows: int = 200_000,
-        network: NetworkFactory | None = None,
-        trainer: TrainerArguments = None,
-        checkpoint: str | PathLike | None = None,
-        device: str = "cpu",
-        photometry: Photometry | None = None,
-        outside_fraction: float = 0.01,
-        random_state: int = 0,
-    ) -> None:
-        self.members = members
-        self.components = components
-        self.layers = layers
-        self.hidden = hidden
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.noise = noise
-        self.tolerance = tolerance
-        self.optional_errors = optional_errors
-        self.priors = priors
-        self.filters = filters
-        self.simulated_rows = simulated_rows
-        self.network = network
-        self.trainer = trainer
-        self.checkpoint = checkpoint
-        self.device = device
-        self.photometry = photometry
-        self.outside_fraction = outside_fraction
-        self.random_state = random_state
+    members: int | None = None
+    _: KW_ONLY
+    components: int | None = None
+    layers: int = 4
+    hidden: int | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    noise: float | None = None
+    tolerance: float = 0.004
+    optional_errors: bool = False
+    priors: Mapping[str, float] | None = None
+    filters: Sequence[FilterLike] | str | None = None
+    simulated_rows: int = 200_000
+    network: NetworkFactory | None = None
+    trainer: TrainerArguments = None
+    checkpoint: str | PathLike | None = None
+    device: str = "cpu"
+    photometry: Photometry | None = None
+    outside_fraction: float = 0.01
+    random_state: int = 0
 
     @property
     def settings_(self) -> Mapping[str, Any]:

@@ -1,12 +1,13 @@
 """The distance-weighted nearest neighbours of Ball et al. (2007)."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from photoz_torch.errors import check_choice, check_count, check_number
-from photoz_torch.estimators.base import Regressor, learned
+from photoz_torch.estimators.base import Regressor, explain_shared_arguments, learned
 from photoz_torch.estimators.diagnostics import Diagnostics
 from photoz_torch.fitted import Predictor
 from photoz_torch.fitting.inputs import Fit, FitOptions, TrainingSet
@@ -17,6 +18,8 @@ from photoz_torch.photometry import Photometry
 MAX_COMPONENTS = 2000  # k times bags: each row's p(z) has that many
 
 
+@explain_shared_arguments
+@dataclass(eq=False, repr=False)
 class NeighborsRegressor(Regressor):
     """The distance-weighted nearest neighbours of Ball et al. (2007).
 
@@ -31,12 +34,6 @@ class NeighborsRegressor(Regressor):
         bags: If not 0, this many random parts of the training set are searched, and averaged.
         bag_fraction: The share of the training set in each bag.
         search: `"auto"`, `"tree"`, `"faiss"` or `"torch"`. All are exact.
-        device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
-        photometry: How the training table is written. By default it has the magnitudes u, g, r, i
-            and z, and perhaps err_u to err_z.
-        outside_fraction: The share of objects like the training set that are flagged as outside
-            it. With 0, only the range of each colour is checked.
-        random_state: The seed of all randomness in `fit`.
 
     Attributes:
         bandwidth_: Each Gaussian's width, over 1 + z.
@@ -57,30 +54,17 @@ class NeighborsRegressor(Regressor):
 
     bandwidth_ = learned("density.bandwidth")
 
-    def __init__(
-        self,
-        k: int = 22,
-        p: float = 4,
-        *,
-        scaling: str = "standard",
-        bags: int = 0,
-        bag_fraction: float = 0.8,
-        search: str = "auto",
-        device: str = "cpu",
-        photometry: Photometry | None = None,
-        outside_fraction: float = 0.01,
-        random_state: int = 0,
-    ) -> None:
-        self.k = k
-        self.p = p
-        self.scaling = scaling
-        self.bags = bags
-        self.bag_fraction = bag_fraction
-        self.search = search
-        self.device = device
-        self.photometry = photometry
-        self.outside_fraction = outside_fraction
-        self.random_state = random_state
+    k: int = 22
+    p: float = 4
+    _: KW_ONLY
+    scaling: str = "standard"
+    bags: int = 0
+    bag_fraction: float = 0.8
+    search: str = "auto"
+    device: str = "cpu"
+    photometry: Photometry | None = None
+    outside_fraction: float = 0.01
+    random_state: int = 0
 
     def check_settings(self) -> None:
         super().check_settings()

@@ -6,11 +6,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from photoz_torch import modelfile
 from photoz_torch.estimators import Estimator, build
 from photoz_torch.files import atomic
-from photoz_torch.nn.device import pick_device
+from photoz_torch.modelfile import archive
 from photoz_torch.nn.ensemble import NetworkFactory
+from photoz_torch.tensors import pick_device
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def to_bytes(model: Estimator, with_fingerprints: bool = False) -> bytes:
     saved = replace(model.snapshot(), settings=_plain_settings(model))
     if not (with_fingerprints or model.holds_training_rows):
         saved = replace(saved, fingerprints=[])
-    return modelfile.to_bytes(saved)
+    return archive.to_bytes(saved)
 
 
 def save(model: Estimator, path: str | PathLike) -> None:
@@ -70,19 +70,19 @@ def load(
         network: For an ensemble that was trained with a `network` of your own, the same again.
     """
     pick_device(device)
-    saved = modelfile.read(path, network)
-    with modelfile.naming(modelfile.model_path(path)):
+    saved = archive.read(path, network)
+    with archive.naming(archive.model_path(path)):
         return _restored(saved, device)
 
 
 def from_bytes(content: bytes, device: str = "cpu") -> Estimator:
     """The model that `to_bytes` wrote."""
     pick_device(device)
-    with modelfile.naming("that was given"):
-        return _restored(modelfile.from_bytes(content), device)
+    with archive.naming("that was given"):
+        return _restored(archive.from_bytes(content), device)
 
 
-def _restored(saved: modelfile.SavedModel, device: str) -> Estimator:
+def _restored(saved: archive.SavedModel, device: str) -> Estimator:
     model = build(saved.kind, **saved.settings).set_if_known(device=device).restore(saved)
     model.predictor_.self_test(model.options)
     return model
@@ -90,7 +90,7 @@ def _restored(saved: modelfile.SavedModel, device: str) -> Estimator:
 
 def is_saved_in(model: Estimator, content: bytes) -> bool:
     """Whether a model file holds what `model` has learned. Settings such as priors may differ."""
-    with modelfile.naming("of the run"):
-        saved = modelfile.from_bytes(content, getattr(model, "network", None))
+    with archive.naming("of the run"):
+        saved = archive.from_bytes(content, getattr(model, "network", None))
     ours = replace(saved, predictor=model.predictor_)
-    return modelfile.to_bytes(ours) == modelfile.to_bytes(saved)
+    return archive.to_bytes(ours) == archive.to_bytes(saved)

@@ -1,7 +1,7 @@
 """The near/far model of D'Abrusco et al. (2007)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from photoz_torch.errors import PhotozError, check_count, check_number, check_range
-from photoz_torch.estimators.base import Estimator, Regressor
+from photoz_torch.estimators.base import Estimator, Regressor, explain_shared_arguments
 from photoz_torch.estimators.bayesian_mlp import BayesianMLPClassifier, BayesianMLPRegressor
 from photoz_torch.estimators.diagnostics import Diagnostics, NearFarLimits, near_far_boundary
 from photoz_torch.fitted import Density, Predictor
@@ -21,6 +21,8 @@ from photoz_torch.photometry import Photometry
 _REGRESSOR_TOL = 5e-4  # a few more rounds than a lone network's still lower sigma_3
 
 
+@explain_shared_arguments
+@dataclass(eq=False, repr=False)
 class TwoStepRegressor(Regressor):
     """The model of D'Abrusco et al. (2007): a classifier sends each galaxy to one of two networks.
 
@@ -40,12 +42,6 @@ class TwoStepRegressor(Regressor):
             the column `z_phot_corr`.
         trainer: Arguments of Lightning's `Trainer`, as a dict, for each network in turn.
         checkpoint: An existing folder to keep the training state in, so that a stopped fit resumes.
-        device: `"cpu"`, `"cuda"`, `"cuda:N"` or `"auto"`.
-        photometry: How the training table is written. By default it has the magnitudes u, g, r, i
-            and z, and perhaps err_u to err_z.
-        outside_fraction: The share of objects like the training set that are flagged as outside
-            it. With 0, only the range of each colour is checked.
-        random_state: The seed of all randomness in `fit`.
 
     Attributes:
         classifier_, near_, far_: The fitted stages.
@@ -65,40 +61,22 @@ class TwoStepRegressor(Regressor):
     headline = ("sigma_3", "accuracy", "bias", "nmad", "outliers", "coverage_68")
     inherited = ("boundary", "near_range", "far_range", "correction_degrees")
 
-    def __init__(
-        self,
-        classifier: BayesianMLPClassifier | None = None,
-        near: BayesianMLPRegressor | None = None,
-        far: BayesianMLPRegressor | None = None,
-        beyond: BayesianMLPClassifier | None = None,
-        *,
-        boundary: float = 0.25,
-        near_range: Sequence[float] = (0.0, 0.27),
-        far_range: Sequence[float] = (0.23, 0.5),
-        reliable_range: Sequence[float] = (0.01, 0.48),
-        correction_degrees: Sequence[int] = (4, 5),
-        trainer: TrainerArguments = None,
-        checkpoint: str | PathLike | None = None,
-        device: str = "cpu",
-        photometry: Photometry | None = None,
-        outside_fraction: float = 0.01,
-        random_state: int = 0,
-    ) -> None:
-        self.classifier = classifier
-        self.near = near
-        self.far = far
-        self.beyond = beyond
-        self.boundary = boundary
-        self.near_range = near_range
-        self.far_range = far_range
-        self.reliable_range = reliable_range
-        self.correction_degrees = correction_degrees
-        self.trainer = trainer
-        self.checkpoint = checkpoint
-        self.device = device
-        self.photometry = photometry
-        self.outside_fraction = outside_fraction
-        self.random_state = random_state
+    classifier: BayesianMLPClassifier | None = None
+    near: BayesianMLPRegressor | None = None
+    far: BayesianMLPRegressor | None = None
+    beyond: BayesianMLPClassifier | None = None
+    _: KW_ONLY
+    boundary: float = 0.25
+    near_range: Sequence[float] = (0.0, 0.27)
+    far_range: Sequence[float] = (0.23, 0.5)
+    reliable_range: Sequence[float] = (0.01, 0.48)
+    correction_degrees: Sequence[int] = (4, 5)
+    trainer: TrainerArguments = None
+    checkpoint: str | PathLike | None = None
+    device: str = "cpu"
+    photometry: Photometry | None = None
+    outside_fraction: float = 0.01
+    random_state: int = 0
 
     def check_settings(self) -> None:
         super().check_settings()

@@ -41,8 +41,7 @@ from photoz_torch.evaluation.score import (
 from photoz_torch.evaluation.selection import DataSummary, Labels
 from photoz_torch.outputs import count_flags, descriptions
 from photoz_torch.photometry import Features, Photometry
-from photoz_torch.photometry.overlap import count_shared, share_of
-from photoz_torch.photometry.sampling import Sampler
+from photoz_torch.photometry.sampling import Sampler, count_shared, share_of
 from photoz_torch.photometry.stream import Chunk, Stream
 from photoz_torch.placeholders import is_redshift
 from photoz_torch.threads import chunk_threads, map_in_order

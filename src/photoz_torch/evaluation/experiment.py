@@ -25,7 +25,7 @@ from photoz_torch.evaluation.splits import Fold, Split, check_fractions, fold_nu
 from photoz_torch.evaluation.weights import TargetOverlap, even_weights
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.inspection import Inspector
-from photoz_torch.photometry.subsample import Subsample
+from photoz_torch.photometry.sampling import Subsample
 from photoz_torch.placeholders import is_redshift
 
 log = logging.getLogger(__name__)

@@ -24,11 +24,11 @@ from photoz_torch.errors import PhotozError, check_choice, check_number
 from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.arguments import check_redshifts
 from photoz_torch.evaluation.condition import Condition
-from photoz_torch.evaluation.repeats import number_objects
+from photoz_torch.evaluation.splits import number_objects
 from photoz_torch.photometry import Features, Photometry
 from photoz_torch.photometry.census import Census
 from photoz_torch.photometry.mismatch import repeated_values
-from photoz_torch.photometry.subsample import Subsample
+from photoz_torch.photometry.sampling import Subsample
 from photoz_torch.placeholders import STAR_REDSHIFT, is_redshift, is_star
 
 BY_REDSHIFT = "auto"  # in place of a column of classes

@@ -10,15 +10,14 @@ from numpy.polynomial import Polynomial
 from scipy.special import expit
 from torch import Tensor
 
-from photoz_torch.blocks import map_blocks
 from photoz_torch.description import MAIN_STAGE, Description, Stage
 from photoz_torch.fitted.parts import Density, Options, Part
-from photoz_torch.nn.device import pick_device
 from photoz_torch.nn.tanh_mlp import OTHER_GROUPS, Layers, with_ones
 from photoz_torch.outputs import P_FAR, Column, Columns, Flag, flag_where
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.features import Shift
+from photoz_torch.tensors import map_blocks, pick_device
 
 TWO_STEP_COLUMNS = (
     P_FAR,

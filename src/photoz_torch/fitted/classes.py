@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photoz_torch.blocks import map_blocks
 from photoz_torch.catalog.labels import as_label
 from photoz_torch.description import Description, Stage
 from photoz_torch.errors import PhotozError, check_choice, check_number
 from photoz_torch.fitted.networks import GAUSSIANS, PDF_COLUMNS, Ensemble, NetworkDensity, Networks
 from photoz_torch.fitted.parts import Options, Part
-from photoz_torch.nn.class_network import ClassNetwork
+from photoz_torch.nn.ensemble import ClassNetwork
 from photoz_torch.outputs import Column, Columns, Flag, flag_where
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.encoding import BandEncoding
 from photoz_torch.photometry.features import Shift
+from photoz_torch.tensors import map_blocks
 
 TRUE_CLASS = Column("true_class", "the class in the data, in lower case")
 _NETWORK_ROWS = 4096
@@ -228,7 +228,7 @@ class ClassMixture(NetworkDensity):
         mix = zip(classes.labels, classes.mix(options.priors), strict=True)
         concerns = [
             "The probabilities of the classes hold for this mix: "
-            f"{', '.join(f'{label} {share:.0%}' for label, share in mix)}. For a catalogue with "
+            f"{', '.join(f'{label} {share:.1%}' for label, share in mix)}. For a catalogue with "
             "another, give --priors."
         ]
         if classes.star_limit:

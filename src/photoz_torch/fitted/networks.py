@@ -13,13 +13,13 @@ from photoz_torch.description import MAIN_STAGE, Description, Stage
 from photoz_torch.fitted.parts import Density, Options, Part
 from photoz_torch.fitted.simulation import SpectraRegion
 from photoz_torch.nn import MixtureNetwork
-from photoz_torch.nn.device import pick_device
 from photoz_torch.nn.ensemble import EnsembleNetwork
 from photoz_torch.outputs import Column, Columns, Flag, flag_where, peak_columns
 from photoz_torch.pdf import SECOND_PEAK, Mixture, as_mixture
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.encoding import BandEncoding, Encoding
 from photoz_torch.photometry.features import Shift
+from photoz_torch.tensors import pick_device
 
 GAUSSIANS = 12  # of a p(z). Merging 48 into so many changes the CDE loss by about 0.01%
 _QUANTILES = {"z_q025": 0.025, "z_q16": 0.16, "z_q84": 0.84, "z_q975": 0.975}

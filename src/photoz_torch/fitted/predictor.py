@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from photoz_torch.description import Description
+from photoz_torch.errors import PhotozError
 from photoz_torch.fitted.classes import NO_CLASSES, Classes, ClassMixture
 from photoz_torch.fitted.parts import Density, Head, Options, Part
 from photoz_torch.fitted.redshift_range import RangeHead
@@ -72,9 +73,10 @@ class Predictor(Part):
         return self.simulation.spectra_region.coverage if self.simulation else self.coverage
 
     def with_head(self, head: Head) -> Self:
+        """The same model with further columns."""
         names = {column.name for column in self.columns} & {column.name for column in head.columns}
         if names:
-            raise ValueError(f"the model has the column {names.pop()} already")
+            raise PhotozError(f"the model has the column {names.pop()} already")
         return replace(self, heads=[*self.heads, head])
 
     def shifted(self, shift: Shift) -> Self:

@@ -15,10 +15,9 @@ from photoz_torch.errors import PhotozError, check_count
 from photoz_torch.fitted import Predictor
 from photoz_torch.fitted.bayesian import BayesianRedshift, NearOrFar, TanhMLP, standardised
 from photoz_torch.fitting.inputs import FitOptions, TrainingSet
-from photoz_torch.nn.derivatives import MovedTanhNetwork
-from photoz_torch.nn.device import pick_device
-from photoz_torch.nn.tanh_mlp import TanhNetwork, relevance_groups
+from photoz_torch.nn.tanh_mlp import MovedTanhNetwork, TanhNetwork, relevance_groups
 from photoz_torch.photometry.scaling import standard_scaling
+from photoz_torch.tensors import pick_device
 from photoz_torch.training import ClassifierModule, FullBatchData, RegressorModule
 from photoz_torch.training.evidence import EvidenceModule
 

@@ -16,7 +16,7 @@ from photoz_torch.fitting.ensemble import EnsembleSettings, EnsembleTrainer
 from photoz_torch.fitting.fine_tune import train_on
 from photoz_torch.fitting.inputs import FitOptions, TrainingSet
 from photoz_torch.fitting.supervised import check_no_empty_column
-from photoz_torch.nn.class_network import ClassNetwork
+from photoz_torch.nn.ensemble import ClassNetwork
 from photoz_torch.photometry.encoding import Encoding
 from photoz_torch.training import EnsembleModule, PhotometryData
 

@@ -10,8 +10,8 @@ from photoz_torch.fitted.networks import GAUSSIANS, Networks, Student, Weights
 from photoz_torch.fitting.ensemble import EnsembleSettings, Sizes
 from photoz_torch.fitting.inputs import FitOptions
 from photoz_torch.nn import MixtureNetwork
-from photoz_torch.nn.device import pick_device
 from photoz_torch.photometry import Features
+from photoz_torch.tensors import pick_device
 from photoz_torch.training import trainer
 from photoz_torch.training.distillation import EPOCHS, DistillationModule, TransferData
 

@@ -13,9 +13,9 @@ import numpy as np
 from photoz_torch.description import MAIN_STAGE, stage_name
 from photoz_torch.errors import PhotozError
 from photoz_torch.fitted.parts import Density, Head, TrainingRedshifts
-from photoz_torch.nn.device import pick_device
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.coverage import Coverage
+from photoz_torch.tensors import pick_device
 
 if TYPE_CHECKING:  # Lightning is slow to import, and prediction has no need of it
     from lightning.pytorch import LightningDataModule, Trainer

@@ -19,7 +19,7 @@ from photoz_torch.photometry import Features
 from photoz_torch.photometry.encoding import Encoding
 from photoz_torch.simulation import Simulated, Simulator
 from photoz_torch.training import EnsembleModule, PhotometryData
-from photoz_torch.training.simulated import SimulatedData, SimulatedRows
+from photoz_torch.training.data import SimulatedData, SimulatedRows
 
 log = logging.getLogger(__name__)
 

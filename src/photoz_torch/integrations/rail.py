@@ -16,7 +16,7 @@ from photoz_torch.errors import PhotozError, check_number, check_options, requir
 from photoz_torch.estimators import Estimator, build
 from photoz_torch.estimators.saving import from_bytes, load, to_bytes, warn_of_training_rows
 from photoz_torch.photometry import Photometry, read_measurements
-from photoz_torch.photometry.sources import find_photometry
+from photoz_torch.photometry.stream import find_photometry
 from photoz_torch.predict.chunk import check_grid, grid_columns
 
 require_extra("ceci", "rail")

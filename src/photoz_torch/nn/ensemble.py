@@ -1,10 +1,10 @@
-"""Several networks of one shape as one module, whatever their outputs mean."""
+"""Several networks of one shape as one module, and the simplest such ensemble: a classifier."""
 
 import math
 from collections.abc import Callable
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -177,3 +177,40 @@ class EnsembleNetwork(nn.Module):
             noise: The level of the noise in the rows: one value, or one for each.
         """
         return self.calibrated(self.uncalibrated(x, noise), self.calibration)
+
+
+class ClassLogits(NamedTuple):
+    """Each member's logits, (members, classes, rows)."""
+
+    logits: Tensor
+
+    def log_prob(self, classes: Tensor) -> Tensor:
+        """Each member's log probability of the class numbers (members, rows)."""
+        return self.logits.log_softmax(1).gather(1, classes.long()[:, None])[:, 0]
+
+    def divergence_to(self, other: ClassLogits) -> Tensor:
+        """Kullback and Leibler's."""
+        log_p = self.logits.log_softmax(1)
+        return (log_p.exp() * (log_p - other.logits.log_softmax(1))).sum(1)
+
+
+class ClassNetwork(EnsembleNetwork):
+    """From inputs to `ClassLogits`. It has one output a class, and is calibrated by a temperature.
+
+    >>> import torch
+    >>> tuple(ClassNetwork(5, outputs=3, members=2)(torch.zeros(7, 5)).logits.shape)
+    (2, 3, 7)
+    """
+
+    CALIBRATION = ("temperature",)
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"outputs": self.outputs}
+
+    def uncalibrated(
+        self, x: Tensor, noise: Tensor | None = None, trust: Tensor | None = None
+    ) -> ClassLogits:
+        return ClassLogits(OUTPUT_GAIN * self.raw_outputs(x, noise, trust))
+
+    def calibrated(self, prediction: ClassLogits, calibration: Tensor) -> ClassLogits:
+        return ClassLogits(prediction.logits * (-calibration[0]).exp())

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photoz_torch.blocks import exp
 from photoz_torch.nn.ensemble import OUTPUT_GAIN, EnsembleNetwork, ResidualMembers
+from photoz_torch.tensors import exp
 
 _LOG_SIGMA_RANGE = (-7.0, 2.0)  # in units of the spread of the redshifts
 _HEADROOM = 2.0  # no mean lies further than this many spreads above the highest training redshift

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from photoz_torch.blocks import greater, highest, less
+from photoz_torch.tensors import greater, highest, less
 
 _WIDTH_WEIGHT = 2.0  # of a difference in log width, beside one of the means in widths
 

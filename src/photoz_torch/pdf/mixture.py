@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
-from photoz_torch.blocks import in_blocks, map_blocks, take
 from photoz_torch.catalog.columns import column_names, has_column, numbers, vectors
 from photoz_torch.catalog.read import find_sources, read_whole
 from photoz_torch.errors import PhotozError, check_count
 from photoz_torch.nn import MixtureNetwork
 from photoz_torch.outputs import MIXTURE_COLUMNS, descriptions
-from photoz_torch.pdf import scores
+from photoz_torch.pdf import gaussians
 from photoz_torch.pdf.gaussians import Gaussians
 from photoz_torch.pdf.merging import merge
 from photoz_torch.pdf.peaks import find_peaks
 from photoz_torch.pdf.quantiles import find_quantiles
+from photoz_torch.tensors import in_blocks, map_blocks, take
 
 # Of a block. Large ones share out the cost of the few rows that need many steps.
 _BLOCK_GAUSSIANS, _BLOCK_CELLS = 400_000, 400_000
@@ -156,10 +156,10 @@ class Mixture:
 
     def crps(self, z: ArrayLike) -> np.ndarray:
         """The continuous ranked probability score, given the true redshift."""
-        return self._per_row(scores.crps, z)
+        return self._per_row(gaussians.crps, z)
 
     def squared_integral(self) -> np.ndarray:
-        return self._map(lambda g: [scores.squared_integral(g)])[0]
+        return self._map(lambda g: [gaussians.squared_integral(g)])[0]
 
     def _on_points(self, method: Callable[[Gaussians, Tensor], Tensor], z: ArrayLike) -> np.ndarray:
         points = self._tensor(z).reshape(-1, 1)

@@ -6,8 +6,8 @@ from itertools import chain, pairwise
 import torch
 from torch import Tensor
 
-from photoz_torch.blocks import greater, highest, less, padded, take
 from photoz_torch.pdf.gaussians import Gaussians
+from photoz_torch.tensors import greater, highest, less, padded, take
 
 _VALLEY = 0.5  # a bump is a peak of its own if the density first falls below this share of it
 _FAINT = 1e-3  # of the highest peak

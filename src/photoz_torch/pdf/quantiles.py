@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from photoz_torch.blocks import ALIGNMENT, greater, less, padded
 from photoz_torch.pdf.gaussians import Gaussians
+from photoz_torch.tensors import ALIGNMENT, greater, less, padded
 
 _REACH = 8  # standard deviations, within which all quantiles lie
 # A step that is this short, in logits, is the last: it leaves an error of about its cube.

@@ -12,11 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photoz_torch.draws import Draws
 from photoz_torch.photometry.features import Features
-from photoz_torch.photometry.measurements import MAG_PER_LN
+from photoz_torch.photometry.measurements import MAG_PER_LN, MeasurementTensors
 from photoz_torch.photometry.scaling import robust_scaling
-from photoz_torch.photometry.tensors import MeasurementTensors
+from photoz_torch.tensors import Draws
 
 # Without these two, the networks memorise bright objects by their exact fluxes and errors.
 _NOISE_FLOOR_MAG = 0.01

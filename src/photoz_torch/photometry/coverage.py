@@ -10,10 +10,10 @@ from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from photoz_torch.blocks import map_blocks
 from photoz_torch.photometry.features import Features, combine, content_key
 from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR, to_magnitude
 from photoz_torch.photometry.scaling import column_quantiles, robust_scaling
+from photoz_torch.tensors import map_blocks
 
 _COMPONENTS = 24
 ROWS_PER_COMPONENT = 20  # for each dimension

@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photoz_torch.blocks import asinh, finite, greater, map_blocks
 from photoz_torch.photometry.features import Features, FeatureSet, Shift, content_key
 from photoz_torch.photometry.measurements import (
     LARGEST_MAG_ERROR,
     MAG_PER_LN,
     ZERO_POINT,
     Measurements,
+    MeasurementTensors,
     to_flux,
 )
 from photoz_torch.photometry.scaling import column_quantiles, robust_scaling
-from photoz_torch.photometry.tensors import MeasurementTensors
+from photoz_torch.tensors import asinh, finite, greater, map_blocks
 
 WEAK_INPUTS = 3  # of each band; they come last
 

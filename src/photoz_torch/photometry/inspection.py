@@ -13,9 +13,8 @@ from photoz_torch.errors import PhotozError
 from photoz_torch.photometry.census import ENOUGH_ROWS, Census
 from photoz_torch.photometry.features import Features
 from photoz_torch.photometry.mismatch import miscalibrations, repeated_values
-from photoz_torch.photometry.overlap import count_shared, share_of
 from photoz_torch.photometry.reader import Reader
-from photoz_torch.photometry.subsample import Subsample
+from photoz_torch.photometry.sampling import Subsample, count_shared, share_of
 
 # Up to so many files are also compared with the training set one by one, in a moment each.
 FEW_FILES = 8

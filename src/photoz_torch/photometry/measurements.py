@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from photoz_torch.tensors import take
 
 ZERO_POINT = 22.5  # the AB magnitude of one nanomaggy, which is the unit of every flux here
 MAG_PER_LN = 2.5 / np.log(10)
 
 # A magnitude error this large says that the flux is lost in the noise. It is no longer a width.
 LARGEST_MAG_ERROR = 9.9
+_FLUX_RANGE = (-1e15, 1e15)  # far beyond any real flux; the squares fit single precision
 
 
 class State(IntEnum):
@@ -108,3 +113,35 @@ def flux_per_magnitude(flux: np.ndarray, softening: np.ndarray | float = 0.0) ->
     if np.any(softening):
         return np.sqrt(flux**2 + 4 * np.square(softening)) / MAG_PER_LN
     return np.abs(flux) / MAG_PER_LN
+
+
+class MeasurementTensors(NamedTuple):
+    """As `Measurements`, but with the rows along the last axis.
+
+    Attributes:
+        flux, error: (M, N), in single precision. An unobserved band has a flux of NaN.
+        undetected: (M, N), 1 for a non-detection and 0 otherwise.
+        extra: (E, N), in double precision, since they may have any offset.
+    """
+
+    flux: Tensor
+    error: Tensor
+    undetected: Tensor
+    extra: Tensor
+
+    @classmethod
+    def of(cls, rows: Measurements, device: torch.device | str = "cpu") -> Self:
+        bands = np.empty((3, *rows.flux.T.shape), np.float32)
+        with np.errstate(over="ignore"):
+            bands[0], bands[1], bands[2] = rows.flux.T, rows.error.T, rows.undetected.T
+        flux, error, undetected = torch.from_numpy(bands).to(device).clamp(*_FLUX_RANGE)
+        extra = torch.from_numpy(np.array(rows.extra.T, float, order="C")).to(device)
+        return cls(flux, error, undetected, extra)
+
+    @property
+    def rows(self) -> int:
+        return self.flux.shape[1]
+
+    def take(self, rows: Tensor) -> Self:
+        """The rows with these numbers."""
+        return type(self)(*(take(part, rows) for part in self))

@@ -16,8 +16,8 @@ import numpy as np
 from photoz_torch.photometry.coverage import ROWS_PER_COMPONENT, Coverage
 from photoz_torch.photometry.features import Features, FeatureSet, combine
 from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.sampling import Subsample
 from photoz_torch.photometry.scaling import column_quantiles
-from photoz_torch.photometry.subsample import Subsample
 from photoz_torch.photometry.systems import TYPICAL_VEGA_OFFSETS
 
 _LEAST_ROWS, _LEAST_BANDS = 20, 3

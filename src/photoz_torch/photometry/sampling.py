@@ -1,17 +1,25 @@
-"""A random sample of rows that come in pieces, in bounded memory.
+"""Random parts of a catalogue of any size: each row gets a key, and the smallest keys are kept.
 
-Each row gets a key, and those with the smallest keys are kept.
+A `Sampler` draws its keys. A `Subsample` takes the rows' fingerprints, so that it does not depend
+on their order; and by the smallest of those, a model notices its training rows in a catalogue.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from photoz_torch.catalog.columns import numbers
 from photoz_torch.photometry.features import Features
+from photoz_torch.photometry.recipe import Photometry
 
 _SLACK = 1.25  # times the sample's size may be held, so that thinning is rare
+ROWS = 4000
+_KEPT = 2048
+_LEAST_KEPT = 256  # by any release; a shorter list is of all the training rows
+_MANY_SEEN = 0.01
 
 
 def smallest_keys(keys: np.ndarray, most: int) -> np.ndarray:
@@ -80,3 +88,86 @@ class Sampler:
 
 def _joined(parts: Sequence[Any]) -> Any:
     return Features.concatenate(parts) if isinstance(parts[0], Features) else np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class Subsample:
+    """The distinct rows with the smallest fingerprints.
+
+    That is a random choice which does not depend on the rows' order, or on their division into
+    files. The subsample of a catalogue is the sum of those of its parts.
+
+    Attributes:
+        fingerprints: (n,), ascending.
+        mags: (n, M), the magnitudes as the model sees them.
+        mag_errors: (n, M), their errors.
+        written: (n, M), the detected values as the catalogue wrote them, and NaN elsewhere.
+    """
+
+    fingerprints: np.ndarray
+    mags: np.ndarray
+    mag_errors: np.ndarray
+    written: np.ndarray
+
+    @classmethod
+    def take(cls, features: Features, table: pa.Table | None, recipe: Photometry) -> Self:
+        """For the `features` that `recipe` read from an Arrow `table`, if that is still at hand."""
+        fingerprints = features.fingerprints()
+        rows = smallest_keys(fingerprints, ROWS)
+        chosen = features[rows]
+        written = np.full(chosen.mags.shape, np.nan)
+        if table is not None:
+            chosen_table = table.take(rows)
+            for slot, name in enumerate(recipe.mag_columns):
+                written[:, slot] = numbers(chosen_table, name)
+            written[~chosen.measurements.detected] = np.nan
+        return cls(fingerprints[rows], chosen.mags, chosen.mag_errors, written)
+
+    def __add__(self, other: Self) -> Self:
+        arrays = []
+        for field in fields(self):
+            arrays.append(np.concatenate([getattr(self, field.name), getattr(other, field.name)]))
+        rows = smallest_keys(arrays[0], ROWS)
+        return type(self)(*(array[rows] for array in arrays))
+
+
+def _as_numbers(fingerprints: Sequence[str]) -> np.ndarray:
+    return np.array([int(value, 16) for value in fingerprints], np.uint64)
+
+
+def smallest_fingerprints(features: Features, earlier: Sequence[str] = ()) -> list[str]:
+    """A random choice of these rows and `earlier` ones, which any catalogue would make alike."""
+    known = _as_numbers(earlier)
+    smallest = np.union1d(features.fingerprints(), known)[:_KEPT]
+    if len(known) >= _LEAST_KEPT:  # beyond their last, the earlier rows are not known
+        smallest = smallest[smallest <= known.max()]
+    return [f"{value:x}" for value in smallest.tolist()]
+
+
+def count_shared(features: Features, kept: Sequence[str]) -> np.ndarray:
+    """How many rows have a fingerprint that a model has `kept`, and how many could have had one."""
+    if not kept:
+        return np.zeros(2, int)
+    known, fingerprints = _as_numbers(kept), features.fingerprints()
+    if len(known) >= _LEAST_KEPT:
+        fingerprints = fingerprints[fingerprints <= known.max()]
+    return np.array([np.isin(fingerprints, known).sum(), len(fingerprints)])
+
+
+def share_of(counts: np.ndarray) -> float:
+    """From `count_shared`, an estimate of the share of the rows that trained the model."""
+    shared, comparable = counts
+    return float(shared / max(comparable, 1))
+
+
+def training_share(features: Features, kept: Sequence[str]) -> float:
+    return share_of(count_shared(features, kept))
+
+
+def about_seen_rows(share: float) -> list[str]:
+    if share <= _MANY_SEEN:
+        return []
+    return [
+        f"About {share:.0%} of these rows trained the model. Their redshifts look better than "
+        "those of new objects will be."
+    ]

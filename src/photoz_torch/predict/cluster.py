@@ -11,8 +11,7 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.saving import load
 from photoz_torch.files import atomic
 from photoz_torch.predict.chunk import Request
-from photoz_torch.predict.parts import run_parts
-from photoz_torch.predict.plan import Part
+from photoz_torch.predict.parts import Part, run_parts
 
 # By default a worker hands each freed array back to the system at once, and is three times slower.
 _KEEP_FREED_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}

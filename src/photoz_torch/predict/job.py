@@ -25,12 +25,11 @@ from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.saving import to_bytes
 from photoz_torch.files import discard_parts, work_folder
-from photoz_torch.modelfile import checksum
+from photoz_torch.modelfile.archive import checksum
 from photoz_torch.outputs import MIXTURE_COLUMNS, descriptions
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.inspection import Inspection
-from photoz_torch.photometry.sources import find_photometry
-from photoz_torch.photometry.stream import Stream
+from photoz_torch.photometry.stream import Stream, find_photometry
 from photoz_torch.predict.assemble import assemble, check_stripe_folder
 from photoz_torch.predict.chunk import (
     STRIPE,
@@ -41,8 +40,7 @@ from photoz_torch.predict.chunk import (
     predict_chunk,
 )
 from photoz_torch.predict.cluster import run_on_cluster
-from photoz_torch.predict.parts import Record, piece_rows, run_parts
-from photoz_torch.predict.plan import Part, plan
+from photoz_torch.predict.parts import Part, Record, piece_rows, plan, run_parts
 from photoz_torch.threads import chunk_threads
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from photoz_torch.description import Table
-from photoz_torch.evaluation.compare import ComparedRun
-from photoz_torch.evaluation.runs import SavedRun
+from photoz_torch.evaluation.runs import ComparedRun, SavedRun
 from photoz_torch.papers.near_far import QUASAR_METRICS
 from photoz_torch.report.page import Plot, Section, write_page
 from photoz_torch.report.style import finish, literal, panels, styled

@@ -1,13 +1,14 @@
-"""What a report is made of, and how it becomes one self-contained HTML file."""
+"""What a report is made of, the tables of counts that any catalogue has, and the HTML file."""
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from photoz_torch import __version__
 from photoz_torch.description import Table
 from photoz_torch.files import atomic, write_text
+from photoz_torch.outputs import Flag
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,27 @@ def write_page(
     write_text(
         path, template.render(title=title, sections=shown, simulated=simulated, version=__version__)
     )
+
+
+def flags_table(counts: Mapping[str, int], rows: int) -> Table:
+    lines = []
+    for flag in Flag:
+        if count := counts.get(flag.key, 0):
+            name = f"{flag.value} {flag.key}: {flag.meaning}"
+            lines.append([name, f"{count:,}", f"{count / rows:.1%}"])
+    return Table("Flags", ["", "rows", "share"], lines or [["none", "0", ""]])
+
+
+def measurements_table(counts: Mapping[str, Mapping[str, int]]) -> Table:
+    """How many values of each kind each magnitude or flux column held."""
+
+    def with_part(whole: int, part: int, which: str) -> str:
+        return f"{whole:,} ({part:,} {which})" if part else f"{whole:,}"
+
+    rows = []
+    for column, count in counts.items():
+        detected = with_part(count["detected"], count["not_positive"], "of flux <= 0")
+        undetected = with_part(count["undetected"], count["with_limit"], "with a limit")
+        unobserved = with_part(count["unobserved"], count["invalid"], "of no known marker")
+        rows.append([column, detected, undetected, unobserved])
+    return Table("Measurements", ["column", "detected", "undetected", "unobserved"], rows)

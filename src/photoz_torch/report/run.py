@@ -11,7 +11,6 @@ from photoz_torch.outputs import Flag, count_flags
 from photoz_torch.papers.near_far import MAIN_SAMPLE_LIMIT
 from photoz_torch.report import (
     classes,
-    counts,
     data_plots,
     nz,
     pdf_plots,
@@ -20,7 +19,7 @@ from photoz_torch.report import (
     tables,
     training_plots,
 )
-from photoz_torch.report.page import Plot, Section, write_page
+from photoz_torch.report.page import Plot, Section, flags_table, measurements_table, write_page
 from photoz_torch.report.results import Run, ScoredRun
 from photoz_torch.report.style import styled
 
@@ -79,7 +78,7 @@ def _score_sections(run: ScoredRun) -> tuple[Plot, list[Section]]:
     ]
     results = [tables.all_metrics(run), *tables.analyses(run), tables.other_estimates(run)]
     return lead, [
-        Section("All results", tables=[*results, counts.flags(score.flags, score.row_count)]),
+        Section("All results", tables=[*results, flags_table(score.flags, score.row_count)]),
         *classes.sections(score.classes),
         Section("Redshifts", plots=plots),
         Section("p(z)", [], [nz.true_bias(score.bins)] if score.bins else [], of_pdf),
@@ -98,7 +97,7 @@ def _topic_section(topic: Topic, run: Run) -> Section:
 
 def _sections(run: Run) -> list[Section]:
     description, on_data = run.model.describe(), prose.about_data(run.data)
-    data_tables = [counts.measurements(run.data.measurements)] if run.data.measurements else []
+    data_tables = [measurements_table(run.data.measurements)] if run.data.measurements else []
     headline, on_spectra, scores = [], [], list[Section]()
     on_training = training_plots.of_stages(description.stages)
     if isinstance(run, ScoredRun):
@@ -112,7 +111,7 @@ def _sections(run: Run) -> list[Section]:
         real = run.catalogue.thinned(data_plots.POINTS)
         columns = run.model.predict_columns(real)
         lead = data_plots.predictions(real, columns["z_phot"])
-        data_tables.append(counts.flags(count_flags(columns["flags"]), len(real)))
+        data_tables.append(flags_table(count_flags(columns["flags"]), len(real)))
     return [
         Section("Summary", prose.about_choices(run), headline, [lead]),
         Section("What to worry about", run.concerns),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from photoz_torch.estimators import Estimator
 from photoz_torch.outputs import about_flags
 from photoz_torch.photometry.inspection import Findings
-from photoz_torch.photometry.overlap import about_seen_rows
+from photoz_torch.photometry.sampling import about_seen_rows
 from photoz_torch.tomography.held_out import HeldOut
 from photoz_torch.tomography.results import Bin
 

@@ -15,7 +15,7 @@ from photoz_torch.evaluation.folds import FitArguments, Folds
 from photoz_torch.evaluation.splits import find_objects
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.inspection import Inspector
-from photoz_torch.photometry.overlap import training_share
+from photoz_torch.photometry.sampling import training_share
 from photoz_torch.placeholders import is_redshift
 from photoz_torch.tomography.run_files import LEAST_SPECTRA, load_folds
 

@@ -18,16 +18,14 @@ from photoz_torch.evaluation.nz import Bins, checked_bins, summed_pdf
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.inspection import Findings, Inspector
-from photoz_torch.photometry.sources import find_photometry
-from photoz_torch.photometry.stream import Chunk, Stream
+from photoz_torch.photometry.stream import Chunk, Stream, find_photometry
 from photoz_torch.placeholders import MAX_REDSHIFT
 from photoz_torch.predict import default_grid
 from photoz_torch.threads import chunk_threads, map_in_order
 from photoz_torch.tomography import concerns
 from photoz_torch.tomography.correction import Corrector
 from photoz_torch.tomography.held_out import Estimates, HeldOut
-from photoz_torch.tomography.results import Bin, Distribution, Tomography
-from photoz_torch.tomography.shapes import Grid
+from photoz_torch.tomography.results import Bin, Distribution, Grid, Tomography
 from photoz_torch.tomography.tally import Binned, Tally, cell_numbers, in_bins, tally
 
 MOST_REALISATIONS = 10_000

@@ -1,9 +1,18 @@
-"""What `tomography` finds."""
+"""What `tomography` finds, and the grid on which it moves an n(z) about."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
+
+from photoz_torch.predict.chunk import cell_edges
+
+_ADJUSTMENTS = 3  # what moves off the grid is lost, so one step falls a little short
+_CORE = 1.5  # its half width, in units of the central 68% interval
+_MOST_IN_TAILS = 0.3  # of a bin, that a realisation may add to them
+_POINT_WIDTH = 0.03  # in ln(1 + z): an outlier stands for others near it
 
 
 @dataclass(frozen=True)
@@ -82,3 +91,67 @@ class Tomography:
         if self.covariance is not None:
             record["mean_covariance"] = self.covariance[: len(self.bins), : len(self.bins)]
         return record
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Evenly spaced points `z`, each with the cell around it."""
+
+    z: np.ndarray
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        return cell_edges(self.z)
+
+    def density(self, mass: np.ndarray) -> np.ndarray:
+        return mass / np.maximum(mass.sum(-1, keepdims=True), 1e-300) / np.diff(self.edges)
+
+    def of_points(self, z: np.ndarray, weight: np.ndarray) -> Distribution:
+        mean, width = moments(z, weight)
+        return Distribution(
+            mean, width, self.density(np.histogram(z, self.edges, weights=weight)[0])
+        )
+
+    def with_points(self, mass: np.ndarray, z: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """With these shares of the whole moved to about the redshifts `z`."""
+        z, shares = z[shares > 0, None], shares[shares > 0]
+        cells = np.diff(ndtr((self.edges - z) / (_POINT_WIDTH * (1 + z))))
+        return (1 - shares.sum()) * mass / mass.sum() + shares @ cells
+
+    def moved(self, mass: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """With each cell moved by its shift."""
+        return self._rebinned(mass, np.sort(self.edges + np.interp(self.edges, self.z, shifts)))
+
+    def with_moments(self, mass: np.ndarray, mean: float, width: float) -> np.ndarray:
+        """Outliers make a width uncertain, so the tails change first. The rest is a stretch."""
+        mass = self._with_other_tails(mass, width)
+        finest = self.z[1] / 10  # the grid cannot show a width that is finer than its cells
+        for _ in range(_ADJUSTMENTS):
+            found, found_width = moments(self.z, mass)
+            stretch = np.clip(np.hypot(width, finest) / np.hypot(found_width, finest), 0.5, 2)
+            mass = self._rebinned(mass, mean + (self.edges - found) * stretch)
+        return mass
+
+    def _rebinned(self, mass: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        """From cells with other `edges`. What leaves the grid is dropped, or it would pile up."""
+        moved = np.diff(np.interp(self.edges, edges, np.append(0.0, np.cumsum(mass)))).clip(min=0)
+        return moved / moved.sum() if moved.any() else mass
+
+    def _with_other_tails(self, mass: np.ndarray, width: float) -> np.ndarray:
+        low, median, high = np.interp([0.16, 0.5, 0.84], np.cumsum(mass), self.z)
+        core = mass * np.exp(-(((self.z - median) / (_CORE * (high - low + self.z[1]))) ** 4))
+        if width < moments(self.z, mass)[1]:
+            other, most = core / core.sum(), 1.0
+        else:
+            tails = mass - core + np.mean(mass - core) + 1e-12  # half of them may lie anywhere
+            other, most = tails / tails.sum(), _MOST_IN_TAILS
+        shares = most * np.linspace(0, 1, 60) ** 3
+        trials = mass + shares[:, None] * (other - mass)
+        widths = np.sqrt((trials @ self.z**2 - (trials @ self.z) ** 2).clip(min=0))
+        return trials[np.abs(widths - width).argmin()]
+
+
+def moments(z: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """The mean and the standard deviation."""
+    mean = np.average(z, weights=weight)
+    return float(mean), float(np.sqrt(np.average((z - mean) ** 2, weights=weight)))

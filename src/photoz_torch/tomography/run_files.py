@@ -18,7 +18,7 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.saving import from_bytes, is_saved_in, to_bytes
 from photoz_torch.evaluation.folds import FitArguments, Folds
 from photoz_torch.files import atomic
-from photoz_torch.modelfile import checksum, model_path
+from photoz_torch.modelfile.archive import checksum, model_path
 from photoz_torch.photometry import Features, Measurements
 from photoz_torch.run_folder import FOLDS, SPECTRA
 

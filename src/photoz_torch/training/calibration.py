@@ -9,7 +9,7 @@ from torch import Tensor
 
 from photoz_torch.nn.ensemble import EnsembleNetwork
 from photoz_torch.nn.mixture_network import Components, MixtureNetwork
-from photoz_torch.training.data import Batch
+from photoz_torch.training.data import Batch, for_members
 
 # How far each number of the calibration is expected to move. Few rows then move it little.
 _PRIOR_WIDTHS = (0.25, 0.1, 0.025)
@@ -30,11 +30,6 @@ def with_teams(batch: Batch) -> Batch:
     if x.ndim < 3:
         x, z, weight = x[None], z[None], weight[None]
     return Batch(x, z, weight, *conditions)
-
-
-def for_members(values: Tensor, members: int) -> Tensor:
-    """From one entry for each team to one for each member."""
-    return values if len(values) == members else values.repeat_interleave(members // len(values), 0)
 
 
 def team_losses(

@@ -9,8 +9,6 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
-from photoz_torch.blocks import exp, map_blocks
-from photoz_torch.draws import Draws
 from photoz_torch.nn.mixture_network import MixtureNetwork
 from photoz_torch.pdf import Mixture, as_mixture
 from photoz_torch.pdf.gaussians import Gaussians
@@ -19,7 +17,8 @@ from photoz_torch.pdf.quantiles import find_quantiles
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.augmentation import misstate_errors
 from photoz_torch.photometry.encoding import Encoding
-from photoz_torch.photometry.tensors import MeasurementTensors
+from photoz_torch.photometry.measurements import MeasurementTensors
+from photoz_torch.tensors import Draws, exp, map_blocks
 from photoz_torch.training.ensemble import EnsembleModule
 
 EPOCHS, _STEPS_AN_EPOCH, _BATCH_SIZE, _LEARNING_RATE = 10, 100, 512, 0.01

@@ -15,8 +15,8 @@ from photoz_torch.nn.ensemble import EnsembleNetwork
 from photoz_torch.nn.mixture_network import MixtureNetwork
 from photoz_torch.pdf import Mixture, as_mixture
 from photoz_torch.training import calibration
-from photoz_torch.training.calibration import for_members, with_teams
-from photoz_torch.training.data import Batch
+from photoz_torch.training.calibration import with_teams
+from photoz_torch.training.data import Batch, for_members
 from photoz_torch.training.history import RecordedModule
 
 LEARNING_RATE = 0.03

@@ -10,8 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from photoz_torch.errors import PhotozError
 from photoz_torch.nn import laplace
-from photoz_torch.nn.derivatives import AutogradLayers
-from photoz_torch.nn.tanh_mlp import with_ones
+from photoz_torch.nn.tanh_mlp import AutogradLayers, with_ones
 from photoz_torch.training.data import Rows
 from photoz_torch.training.history import RecordedModule
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from photoz_torch.draws import Draws
 from photoz_torch.nn.ensemble import EnsembleNetwork
+from photoz_torch.tensors import Draws
 from photoz_torch.training import calibration
 from photoz_torch.training.data import Batch
 from photoz_torch.training.ensemble import LEARNING_RATE, EnsembleModule

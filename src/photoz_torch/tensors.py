@@ -1,10 +1,18 @@
-"""Arithmetic on many rows at once, on any device. The rows run along a tensor's last axis."""
+"""Tensors on any device: choosing it, seeded random numbers there, and arithmetic in blocks.
+
+The rows run along a tensor's last axis.
+"""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
+
+from photoz_torch.errors import PhotozError
 
 # Vector kernels round a ragged tail differently, so blocks are padded and a row's result does not
 # depend on its place.
@@ -95,3 +103,53 @@ def asinh(x: Tensor) -> Tensor:
     """Ten times faster than torch's on a CPU, at the price of the last digits near 0."""
     size = x.abs().clamp_(max=1e15)
     return (size * size).add_(1).sqrt_().add_(size).log_().mul_(x.sign())
+
+
+class Draws:
+    """A stream of random tensors.
+
+    Args:
+        seed: One number or several.
+        device: Where they are made. A GPU gives another stream than a CPU.
+
+    >>> Draws(0).choice([1.0, 2.0], 3, chances=[0, 1]).tolist()
+    [2.0, 2.0, 2.0]
+    """
+
+    def __init__(self, seed: int | Sequence[int], device: torch.device | str = "cpu") -> None:
+        self.device = torch.device(device)
+        state = int(np.random.SeedSequence(seed).generate_state(1)[0])
+        self.generator = torch.Generator(self.device).manual_seed(state)
+
+    def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
+        return torch.empty(shape, device=self.device).uniform_(low, high, generator=self.generator)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.device)
+
+    def integers(self, limit: int, count: int) -> Tensor:
+        return torch.randint(limit, (count,), generator=self.generator, device=self.device)
+
+    def shuffled(self, values: Tensor) -> Tensor:
+        return values[torch.randperm(len(values), generator=self.generator, device=self.device)]
+
+    def choice(self, values: ArrayLike, count: int, chances: ArrayLike | None = None) -> Tensor:
+        options = torch.tensor(np.asarray(values), dtype=torch.float32, device=self.device)
+        if chances is None:
+            return options[self.integers(len(options), count)]
+        limits = options.new_tensor(np.cumsum(chances)[:-1])
+        return options[torch.bucketize(self.uniform(count), limits, right=True)]
+
+
+def pick_device(name: str) -> torch.device:
+    """`cpu`, `cuda`, `cuda:1`, or `auto` for CUDA where there is one."""
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(name)):
+        raise PhotozError(f"device must be cpu, cuda, cuda:N or auto; got {name!r}")
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise PhotozError(
+            f"device {name} was asked for, but torch {torch.__version__} sees no such GPU; use cpu"
+        )
+    return device
