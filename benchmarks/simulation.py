@@ -118,8 +118,6 @@ def run_task(task, methods):
         results["filters"] = ours(survey.filters, *rows, target=target if len(z) else None)
     if "plain" in methods and len(z):
         results["no filters"] = ours(None, features, z, target=target)
-        if task.endswith("shift"):
-            results["no filters or target"] = ours(None, features, z)
     if "peers" in methods and task in TARGETS:
         from rail_peers import PEERS, as_magnitudes, run_bpz, run_peer
 
