@@ -1,7 +1,7 @@
 """Telling galaxies, quasars and stars apart on desi; and the shipped model on SDSS's test rows."""
 
 import numpy as np
-from common import Scorecard, benchmark_set, recipe_of, timed
+from common import Scorecard, benchmark_set, photometry_of, timed
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from photoz_torch import Flag, MixtureEnsemble, load
@@ -34,7 +34,7 @@ def boosted_trees(train, labels, test):
 
 
 def desi(card):
-    dataset, model = load_dataset("desi"), MixtureEnsemble(photometry=recipe_of("desi"))
+    dataset, model = load_dataset("desi"), MixtureEnsemble(photometry=photometry_of("desi"))
     features, z = model.training_features(dataset.table), numbers(dataset.table, "z")
     labels, train, test = read_labels(dataset.table["spectype"]), ~dataset.test, dataset.test
     _, seconds = timed(lambda: model.fit(features[train], z[train], classes=labels[train]))

@@ -46,25 +46,25 @@ def benchmark_set(name):
     """The training and test rows of gg, lrg, qso, or lsst, which is RAIL's simulated example."""
     if name == "lsst":
         table, test = _rail_example()
-        recipe, z = (
+        photometry, z = (
             Photometry(bands="ugrizy", mag="mag_%_lsst", mag_err="mag_err_%_lsst"),
             numbers(table, "redshift"),
         )
     else:
         dataset = load_dataset("sdss_quasars" if name == "qso" else "sdss_galaxies")
         table, test, z = dataset.table, dataset.test, numbers(dataset.table, "z")
-        recipe = (
+        photometry = (
             Photometry(mag="%_mag", mag_err="sig_%_mag")
             if name == "qso"
             else Photometry(mag="dered_%")
         )
-    features = read_features(table, recipe)
+    features = read_features(table, photometry)
     keep = z < 0.5 if name in ("gg", "lrg") else np.ones(len(z), bool)
     if name == "lrg":
         keep &= lrg_by_colors(features)
     columns = {}
     for place, (band, error) in enumerate(
-        zip(recipe.bands, recipe.error_columns.values(), strict=True)
+        zip(photometry.bands, photometry.error_columns.values(), strict=True)
     ):
         columns |= {
             band: np.nan_to_num(features.mags[:, place], nan=99),
@@ -73,7 +73,7 @@ def benchmark_set(name):
     return Rows(columns, z).where(keep & ~test), Rows(columns, z).where(keep & test)
 
 
-def recipe_of(name):
+def photometry_of(name):
     options = yaml.safe_load((CONF / f"{name}.yaml").read_text())
     known = {field.name for field in fields(Photometry)} & options.keys()
     return Photometry(**{key: options[key] for key in known})
@@ -82,7 +82,7 @@ def recipe_of(name):
 def deep_set(name):
     """The features and redshifts of a named set's training rows, and those of its test rows."""
     dataset, options = load_dataset(name), yaml.safe_load((CONF / f"{name}.yaml").read_text())
-    features = MixtureEnsemble(photometry=recipe_of(name)).training_features(dataset.table)
+    features = MixtureEnsemble(photometry=photometry_of(name)).training_features(dataset.table)
     z = numbers(dataset.table, options["redshift"])
     return [
         (features[rows & (z > 0.002)], z[rows & (z > 0.002)])

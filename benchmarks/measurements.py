@@ -75,7 +75,10 @@ def forms(card):
 
 def shallow_band(card, model, test, fluxes):
     """Simulated: g is observed again to a depth of 19.25, which no training row comes near."""
-    recipe, error = model.photometry_.respelled(flux_zero_point=22.5), np.full(len(test.z), 20.0)
+    photometry, error = (
+        model.photometry_.respelled(flux_zero_point=22.5),
+        np.full(len(test.z), 20.0),
+    )
     flux = fluxes["g"] + error * np.random.default_rng(0).standard_normal(len(error))
     faint = flux < 3 * error
     for label, changes in (
@@ -83,7 +86,7 @@ def shallow_band(card, model, test, fluxes):
         ("a limit", {"g": 3 * error, "err_g": np.full(len(error), -1.0)}),
         ("a noisy flux", {"g": flux, "err_g": error}),
     ):
-        pdf = model.predict_pdf(model.features(fluxes | changes, recipe)[faint])
+        pdf = model.predict_pdf(model.features(fluxes | changes, photometry)[faint])
         figures = density_metrics(density_scores(pdf, test.z[faint]))
         for name in ("cde_loss", "coverage_68"):
             card.add(f"gg, simulated shallow g as {label}: {name}", figures[name])

@@ -31,7 +31,7 @@ def as_magnitudes(features, z):
     A flux under 1 sigma is 99, with that limit as its error. An unobserved band is -99.
     """
     rows, table, depths = features.measurements, {}, {}
-    for place, band in enumerate(features.recipe.bands):
+    for place, band in enumerate(features.photometry.bands):
         flux, error = rows.flux[:, place], rows.error[:, place]
         depths[band] = float(to_magnitude(np.nanquantile(error, 0.2)))
         seen, limit = (

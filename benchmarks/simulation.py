@@ -71,8 +71,8 @@ def rows_of(task):
     """The training rows' features and redshifts, and the test rows'."""
     name, _, variant = task.partition("/")
     if name == "gg":
-        recipe = Photometry(mag_system="sdss", reference_band="i")
-        parts = [(read_features(rows.table, recipe), rows.z) for rows in benchmark_set(name)]
+        photometry = Photometry(mag_system="sdss", reference_band="i")
+        parts = [(read_features(rows.table, photometry), rows.z) for rows in benchmark_set(name)]
     else:
         parts = deep_set(name)
     features, z = (
@@ -122,7 +122,7 @@ def run_task(task, methods):
         from rail_peers import PEERS, as_magnitudes, run_bpz, run_peer
 
         test, depths = as_magnitudes(target, truth)
-        reference = target.recipe.reference
+        reference = target.photometry.reference
         for peer in PEERS if len(z) else ():
             fit = as_magnitudes(features, z)[0]
             results[peer] = scored(

@@ -19,8 +19,8 @@ from photoz_torch.photometry.measurements import flux_per_magnitude, to_flux, to
 from photoz_torch.photometry.systems import EXTINCTION_COEFFICIENTS
 
 BANDS = "ugriz"
-RECIPE = Photometry(mag_system="sdss")
-SOFTENING = np.array([RECIPE.softening(band) for band in BANDS])
+PHOTOMETRY = Photometry(mag_system="sdss")
+SOFTENING = np.array([PHOTOMETRY.softening(band) for band in BANDS])
 # Colours often cannot tell a galaxy from a point source. With this mix, doubt goes to the galaxy.
 MIX = {"galaxy": 0.78, "qso": 0.16, "star": 0.06}
 TYPICAL_EBV = 0.03  # the quasar catalogue is not corrected for extinction, and has no positions
@@ -115,7 +115,9 @@ def build(by_class):
     table = dict(zip(BANDS, rows.mags.T, strict=True))
     table |= {f"err_{band}": errors for band, errors in zip(BANDS, rows.errors.T, strict=True)}
     weight = np.repeat([MIX[label] for label in by_class] / np.array(counts), counts)
-    model = MixtureEnsemble(photometry=RECIPE, optional_errors=True, epochs=EPOCHS, tolerance=0.008)
+    model = MixtureEnsemble(
+        photometry=PHOTOMETRY, optional_errors=True, epochs=EPOCHS, tolerance=0.008
+    )
     model.fit(table, rows.z, weight, classes=np.repeat(list(by_class), counts))
     weights = [model.classifier_.ensemble.weights]
     for part in model.class_models_.values():

@@ -177,9 +177,11 @@ def test_asinh_magnitudes_and_fluxes_give_the_same_redshifts(kind, galaxies):
     for system in ("sdss", None):  # stated at training, or only for the catalogue of fluxes
         model = small_models()[kind].set_params(photometry=Photometry(mag_system=system))
         model.fit(train, galaxies.z)
-        recipe = model.photometry_.respelled(flux_zero_point=22.5, mag_system="sdss")
+        photometry = model.photometry_.respelled(flux_zero_point=22.5, mag_system="sdss")
         expected = model.predict_redshift(test)
-        assert_allclose(model.predict_redshift(model.features(fluxes, recipe)), expected, atol=1e-5)
+        assert_allclose(
+            model.predict_redshift(model.features(fluxes, photometry)), expected, atol=1e-5
+        )
         assert np.isfinite(expected).all()
 
 

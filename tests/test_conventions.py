@@ -142,9 +142,9 @@ def test_a_unit_that_is_not_understood_needs_its_zero_point(
 def test_named_extinction_coefficients_follow_the_filters(filters, published):
     bands = [name[-1] for name in filters]
     stated = Photometry(bands=bands, mag_err=None, extinction="ebv", extinction_coefficients="sf11")
-    recipe = MixtureEnsemble(filters=filters).recipe(stated, [[*bands, "ebv"]])
+    photometry = MixtureEnsemble(filters=filters).training_photometry(stated, [[*bands, "ebv"]])
     table = dict.fromkeys(bands, np.array([20.0])) | {"ebv": np.array([1.0])}
-    gained = 2.5 * np.log10(read_measurements(table, recipe).flux[0] / 10)
+    gained = 2.5 * np.log10(read_measurements(table, photometry).flux[0] / 10)
     assert_allclose(gained, published, rtol=0.025)
 
 

@@ -135,8 +135,8 @@ def test_a_tight_limit_tells_what_a_gap_cannot(dropouts):
 
 def test_a_negative_flux_is_a_measurement(dropouts):
     rest = {"g": [10.0] * 2, "r": [10.0] * 2, "err_g": [0.28] * 2, "err_r": [0.28] * 2}
-    recipe = dropouts.photometry_.respelled(flux_zero_point=22.5)
-    features = dropouts.features(rest | {"u": [-0.5, 9.5], "err_u": [1.0, 1.0]}, recipe)
+    photometry = dropouts.photometry_.respelled(flux_zero_point=22.5)
+    features = dropouts.features(rest | {"u": [-0.5, 9.5], "err_u": [1.0, 1.0]}, photometry)
     columns, pdf = dropouts.predict_all(features)
     negative, positive = 1 - pdf.cdf(2.0)
     assert negative > 0.8 and positive < 0.2  # a gap gives 0.5

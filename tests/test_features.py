@@ -51,10 +51,12 @@ def test_the_quasar_papers_16_and_21_colours():
         "mag_err": None,
     }
     assert len(FeatureSet(Photometry(**types)).names) == 16
-    recipe = Photometry(bands=["fuv", "nuv", *"ugriz"], band_mag={"fuv": "F", "nuv": "N"}, **types)
-    table = {name: [10 + place**2 / 20] for place, name in enumerate(recipe.columns)}
+    photometry = Photometry(
+        bands=["fuv", "nuv", *"ugriz"], band_mag={"fuv": "F", "nuv": "N"}, **types
+    )
+    table = {name: [10 + place**2 / 20] for place, name in enumerate(photometry.columns)}
     values = dict(
-        zip(FeatureSet(recipe).names, read_features(table, recipe).values[0], strict=True)
+        zip(FeatureSet(photometry).names, read_features(table, photometry).values[0], strict=True)
     )
     assert len(values) == 21
     assert values["nuv-u (petro)"] == pytest.approx(table["N"][0] - table["petro_u"][0])
@@ -112,10 +114,10 @@ def test_case_decides_only_where_it_must():
 
 
 def test_another_catalogue_must_have_the_same_magnitude_types():
-    recipe = Photometry(mag=["a_%", "b_%"], only=["g-r (b)"])
-    assert recipe.respelled(mag=["x%", "y%"]).mag_columns[6] == "yg"
+    photometry = Photometry(mag=["a_%", "b_%"], only=["g-r (b)"])
+    assert photometry.respelled(mag=["x%", "y%"]).mag_columns[6] == "yg"
     with pytest.raises(PhotozError, match="2 magnitude type"):
-        recipe.respelled(mag=["x%"])
+        photometry.respelled(mag=["x%"])
 
 
 @pytest.mark.parametrize(

@@ -176,8 +176,8 @@ def test_units_that_make_no_sense_are_refused_unless_ignored():
 
 def test_placeholders_in_an_extra_column():
     table = {"g": [20.0] * 7, "size": [-999, -99, -9999, NAN, 7, -1, 0]}
-    recipe = Photometry(bands="g", mag_err=None, extra=["size"], unobserved={"size": 7})
-    assert_array_equal(read_measurements(table, recipe).extra[:, 0], [NAN] * 5 + [-1, 0])
+    photometry = Photometry(bands="g", mag_err=None, extra=["size"], unobserved={"size": 7})
+    assert_array_equal(read_measurements(table, photometry).extra[:, 0], [NAN] * 5 + [-1, 0])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -211,12 +211,12 @@ def test_a_band_with_its_own_column_stays_a_magnitude_beside_fluxes():
 
 
 def test_respelling_changes_only_what_it_names():
-    recipe = Photometry(
+    photometry = Photometry(
         extra=["size"], ab_offsets={"u": 1, "g": 2}, undetected=30, unobserved={"size": 0}
     )
-    other = recipe.respelled(ab_offsets={"G": 3}, undetected={"z": 31}, extra=["R50"])
+    other = photometry.respelled(ab_offsets={"G": 3}, undetected={"z": 31}, extra=["R50"])
     assert (other.ab_offset("u"), other.ab_offset("g")) == (1, 3)
     assert (other.undetected_values("u"), other.undetected_values("z")) == ([30], [31])
     assert other.unobserved_values("R50") == [0]
-    fluxes = recipe.respelled(flux_zero_point=22.5)
+    fluxes = photometry.respelled(flux_zero_point=22.5)
     assert (fluxes.ab_offsets, fluxes.undetected, fluxes.unobserved) == (None, None, {"size": [0]})

@@ -144,8 +144,8 @@ def test_other_names_fluxes_and_errors(photoz, model_files, fitted, catalogue, g
 
 
 def test_extinction_is_never_silently_omitted(photoz, catalogue, galaxies):
-    recipe = Photometry(extinction="ebv", extinction_coefficients="sfd98")
-    model = NeighborsRegressor(photometry=recipe).fit(
+    photometry = Photometry(extinction="ebv", extinction_coefficients="sfd98")
+    model = NeighborsRegressor(photometry=photometry).fit(
         galaxies.train | {"ebv": np.zeros(1500)}, galaxies.z
     )
     save(model, "m.photoz")
@@ -174,10 +174,10 @@ def test_inverse_variances_are_never_confused_with_errors(photoz, fitted, catalo
         }
         return fluxes | errors | {f"w{name[1:]}": error**-2 for name, error in errors.items()}
 
-    recipe = Photometry(mag_err="w_%", flux_zero_point=22.5, flux_ivar=True)
+    photometry = Photometry(mag_err="w_%", flux_zero_point=22.5, flux_ivar=True)
     model = (
         clone(fitted["czr"])
-        .set_params(photometry=recipe)
+        .set_params(photometry=photometry)
         .fit(as_fluxes(galaxies.train), galaxies.z)
     )
     save(model, "m.photoz")

@@ -24,7 +24,7 @@ from photoz_torch.tomography import HeldOut, tally, tomography
 from photoz_torch.tomography.bias import Bias
 
 EDGES = [0, 0.3, 0.5, 2]
-RECIPE = Photometry(bands="gri")
+PHOTOMETRY = Photometry(bands="gri")
 OPTIONS = "data=file", "data.path=spectra.csv", "data.bands=[g,r,i]", "model=knn", "report=false"
 
 
@@ -37,7 +37,7 @@ def survey(rows, seed, faintest=22.0, offset=0.0):
 
 
 def fit(spectra):
-    model = NeighborsRegressor(k=15, p=1, photometry=RECIPE).fit(spectra, spectra["redshift"])
+    model = NeighborsRegressor(k=15, p=1, photometry=PHOTOMETRY).fit(spectra, spectra["redshift"])
     return model, HeldOut.cross_validated(model, spectra, spectra["redshift"])
 
 
@@ -121,7 +121,7 @@ def test_outliers_that_pdfs_exclude_are_put_where_the_spectra_find_them(trained)
     spectra, table = survey(3000, 11), survey(6000, 12)
     for rows in (spectra, table):
         rows["redshift"][::33] = 0.9
-    model = BayesianMLPRegressor(3, max_rounds=3, photometry=RECIPE)
+    model = BayesianMLPRegressor(3, max_rounds=3, photometry=PHOTOMETRY)
     model.fit(training := survey(500, 0, faintest=18.5), training["redshift"])
     spectra, table = (rows_of(rows, rows["r"] < 18.5) for rows in (spectra, table))
     held_out = HeldOut.independent(model, spectra, spectra["redshift"])

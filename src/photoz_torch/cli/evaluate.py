@@ -67,7 +67,7 @@ def run(arguments: Namespace) -> None:
     if arguments.bins is not None:
         checked_bins(arguments.bins)
     _check_folder(folder, arguments.overwrite)
-    model, sources, recipe = open_model(arguments)
+    model, sources, photometry = open_model(arguments)
     inputs = [source.path for source in sources]
     check_free(folder / PREDICTIONS, inputs, arguments.overwrite)
     trained = model.provenance_
@@ -81,7 +81,7 @@ def run(arguments: Namespace) -> None:
     )
 
     where = None if arguments.where is None else Condition(arguments.where)
-    catalogue = Catalogue(model, sources, recipe, labels, where, arguments.bins)
+    catalogue = Catalogue(model, sources, photometry, labels, where, arguments.bins)
     overview = catalogue.overview()
     data, drawn = overview.summary, overview.drawn
     folders.show_data(data)

@@ -30,7 +30,7 @@ _REALISATIONS = "nz_bin{}.hdf5"
 
 
 def _new_spectra(
-    model: Estimator, arguments: Namespace, recipe: Photometry, where: Condition | None
+    model: Estimator, arguments: Namespace, photometry: Photometry, where: Condition | None
 ) -> HeldOut:
     """They are read, cut and checked as `photoz evaluate` would."""
     sources = find_tables(model, arguments.spectra, None, arguments)
@@ -41,7 +41,7 @@ def _new_spectra(
                 f"--where cuts the spectra too, and they have no column {name!r}; add it to them, "
                 "or cut the catalogue beforehand"
             )
-    overview = Catalogue(model, sources, recipe, labels, where).overview(MOST_SPECTRA)
+    overview = Catalogue(model, sources, photometry, labels, where).overview(MOST_SPECTRA)
     return HeldOut.of_catalogue(model, overview)
 
 
@@ -75,15 +75,15 @@ def run(arguments: Namespace) -> None:
     where = None if arguments.where is None else Condition(arguments.where)
     folders.check_unused(folder, (_JSON, _PAGE, _BEST), arguments.overwrite)
     others = [*filter(None, [arguments.weight]), *(where.columns if where else ())]
-    model, sources, recipe = open_model(arguments)
-    Stream(model.reader(recipe), sources, others)  # it refuses a missing column
+    model, sources, photometry = open_model(arguments)
+    Stream(model.reader(photometry), sources, others)  # it refuses a missing column
     inputs = [*(source.path for source in sources), *map(Path, arguments.spectra)]
     for path in _earlier_outputs(folder):
         check_free(path, inputs, arguments.overwrite)
-    console.say([f"Reading {model.reader(recipe).describe(sources[0].column_units)}."])
+    console.say([f"Reading {model.reader(photometry).describe(sources[0].column_units)}."])
 
     if arguments.spectra:
-        spectra: HeldOut | None = _new_spectra(model, arguments, recipe, where)
+        spectra: HeldOut | None = _new_spectra(model, arguments, photometry, where)
     else:
         spectra = HeldOut.of_run(model, arguments.model)
     with console.progress_bar("predicting") as progress:
@@ -94,7 +94,7 @@ def run(arguments: Namespace) -> None:
             spectra,
             weight=arguments.weight,
             where=arguments.where,
-            photometry=recipe,
+            photometry=photometry,
             realisations=arguments.realisations,
             progress=progress,
         )

@@ -39,14 +39,16 @@ def _values(inputs: Sequence[str]) -> dict[str, float]:
     return values
 
 
-def _with_gaps(values: dict[str, float], model: Estimator, recipe: Photometry) -> dict[str, float]:
+def _with_gaps(
+    values: dict[str, float], model: Estimator, photometry: Photometry
+) -> dict[str, float]:
     """A band or an error that is left out is a gap, and gets its flag."""
     for name in values:
-        if not has_column(recipe.columns, name):
+        if not has_column(photometry.columns, name):
             known = nearest(name, model.photometry_.columns)
             raise PhotozError(f"the model reads no {name}; the nearest are {known}")
-    missing = [name for name in recipe.columns if not has_column(list(values), name)]
-    optional = [*recipe.error_columns.values(), *recipe.mag_columns * model.handles_missing]
+    missing = [name for name in photometry.columns if not has_column(list(values), name)]
+    optional = [*photometry.error_columns.values(), *photometry.mag_columns * model.handles_missing]
     if needed := [name for name in missing if name not in optional]:
         raise PhotozError(f"the model also needs {', '.join(needed)}")
     return values | dict.fromkeys(missing, math.nan)
@@ -72,8 +74,8 @@ def run(arguments: Namespace) -> None:
         option = given[0].replace("_", "-")
         raise PhotozError(f"one object is only printed; --{option} needs a catalogue file")
     values = _values(arguments.inputs)
-    model, recipe = load_model(arguments)
-    recipe = model.reader(recipe).recipe_for(list(values))
-    features = model.features(_with_gaps(values, model, recipe), recipe)
+    model, photometry = load_model(arguments)
+    photometry = model.reader(photometry).photometry_for(list(values))
+    features = model.features(_with_gaps(values, model, photometry), photometry)
     console.show(_table(model, model.predict_columns(features)))
     console.say(model.describe().caveats)

@@ -22,8 +22,8 @@ def run(arguments: Namespace) -> None:
         raise PhotozError("name the file to write, with -o; see photoz predict --help")
     if not arguments.pdf and (arguments.pdf_zmax, arguments.pdf_points) != (None, None):
         raise PhotozError("--pdf-zmax and --pdf-points need --pdf FILE.hdf5")
-    model, sources, recipe = open_model(arguments)
-    console.say([f"Reading {model.reader(recipe).describe(sources[0].column_units)}."])
+    model, sources, photometry = open_model(arguments)
+    console.say([f"Reading {model.reader(photometry).describe(sources[0].column_units)}."])
     position = None
     if arguments.by_stripe:
         position = position_columns(sources[0].names, arguments.radec, "--radec")
@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> None:
                 grid=grid,
                 mixture=arguments.mixture,
                 position=position,
-                photometry=recipe,
+                photometry=photometry,
                 absent=arguments.absent,
                 files=FileOptions(arguments.format, arguments.names),
             ),
@@ -55,7 +55,7 @@ def run(arguments: Namespace) -> None:
     notes = [f"Warning: {text}" for text in summary.mismatches]
     notes += about_flags(summary.flags, summary.rows)
     if summary.flags[Flag.OUTSIDE_COVERAGE.key] > 0.9 * summary.rows and not summary.mismatches:
-        notes.append("Check that the columns are what the line that begins with Reading says.")
+        notes.append("Check the columns and units in the line above that begins with Reading.")
     if summary.ruined_id:
         notes.append(
             f"IDs such as {summary.ruined_id} were rounded before they got here, probably by a "

@@ -39,10 +39,14 @@ def _parse_values(option: str, text: str) -> Any:
     return values.get("", values)
 
 
-def _renamed_columns(recipe: Photometry, renamings: list[str]) -> dict[str, Any]:
+def _renamed_columns(photometry: Photometry, renamings: list[str]) -> dict[str, Any]:
     new_names = dict(item.partition("=")[::2] for item in renamings)
     for old in new_names:
-        if old not in (*recipe.extra, *recipe.band_mag.values(), *recipe.band_mag_err.values()):
+        if old not in (
+            *photometry.extra,
+            *photometry.band_mag.values(),
+            *photometry.band_mag_err.values(),
+        ):
             raise PhotozError(
                 f"{old!r} is no extra or GALEX column of the model; name magnitudes with --mag"
             )
@@ -51,15 +55,15 @@ def _renamed_columns(recipe: Photometry, renamings: list[str]) -> dict[str, Any]
         return new_names.get(name, name)
 
     return {
-        "extra": list(map(renamed, recipe.extra)),
-        "band_mag": {band: renamed(name) for band, name in recipe.band_mag.items()},
-        "band_mag_err": {band: renamed(name) for band, name in recipe.band_mag_err.items()},
+        "extra": list(map(renamed, photometry.extra)),
+        "band_mag": {band: renamed(name) for band, name in photometry.band_mag.items()},
+        "band_mag_err": {band: renamed(name) for band, name in photometry.band_mag_err.items()},
     }
 
 
-def _changes(recipe: Photometry, arguments: Namespace) -> dict[str, Any]:
+def _changes(photometry: Photometry, arguments: Namespace) -> dict[str, Any]:
     """The arguments of `Photometry` that the options state."""
-    changes = _renamed_columns(recipe, arguments.column) if arguments.column else {}
+    changes = _renamed_columns(photometry, arguments.column) if arguments.column else {}
     for option in flags():
         form, given = option.metadata["form"], getattr(arguments, option.name)
         if given is None:
@@ -82,9 +86,9 @@ def load_model(arguments: Namespace) -> tuple[Estimator, Photometry]:
         check_number("--tolerance", arguments.tolerance, 0, 1)
         model.set_if_known(tolerance=arguments.tolerance)
     if arguments.priors is not None:
-        model.predictor_.classes.mix(arguments.priors)  # it refuses bad ones
+        model.predictor_.classes.check_priors(arguments.priors)
         model.set_params(priors=arguments.priors)
-    model.check_can_lack(arguments.absent)
+    model.check_absent_bands(arguments.absent)
     return model, model.photometry_.respelled(**_changes(model.photometry_, arguments))
 
 
@@ -93,11 +97,15 @@ def find_tables(
 ) -> list[Source]:
     """Input tables. What the options state of them must agree with their own headers."""
     changes = _changes(model.photometry_, arguments)
-    recipe = model.photometry_.respelled(**changes)
-    sources = find_photometry(paths, recipe, options, arguments.absent)
+    photometry = model.photometry_.respelled(**changes)
+    sources = find_photometry(paths, photometry, options, arguments.absent)
     for source in distinct(sources):
         # Errors that the user names must be there, even if the model could do without.
-        read = recipe if "mag_err" in changes else model.reader(recipe).recipe_for(source.names)
+        read = (
+            photometry
+            if "mag_err" in changes
+            else model.reader(photometry).photometry_for(source.names)
+        )
         with name_file_in_errors(source.path):
             read.check_columns(source.names)
             check_stated(read, source.column_units, changes)
@@ -106,9 +114,9 @@ def find_tables(
 
 def open_model(arguments: Namespace) -> tuple[Estimator, list[Source], Photometry]:
     """As `load_model`, with the input tables."""
-    model, recipe = load_model(arguments)
+    model, photometry = load_model(arguments)
     options = FileOptions(arguments.format, arguments.names)
     sources = find_tables(model, arguments.inputs, options, arguments)
     trained = model.provenance_.get("description")
     console.say([f"Model: {model.kind}{f', trained on {trained}' if trained else ''}."])
-    return model, sources, recipe
+    return model, sources, photometry

@@ -73,7 +73,7 @@ class RunSettings:
         _check_classes(config, model, init_from)
         model.check_settings()
         absent = _names(config["data"]["absent"])
-        model.check_can_lack(absent)
+        model.check_absent_bands(absent)
         return cls(
             config=config,
             photometry=photometry,
@@ -112,15 +112,17 @@ class RunSettings:
             find_photometry(each, self.photometry, self.files, self.absent) if each else []
             for each in paths
         )
-        recipe = self.model.recipe(self.photometry, [source.names for source in (*training, *test)])
+        photometry = self.model.training_photometry(
+            self.photometry, [source.names for source in (*training, *test)]
+        )
         # Only now is it known how the errors are spelled.
-        training = [with_absent_bands(source, recipe, self.absent) for source in training]
-        test = [with_absent_bands(source, recipe, self.absent) for source in test]
+        training = [with_absent_bands(source, photometry, self.absent) for source in training]
+        test = [with_absent_bands(source, photometry, self.absent) for source in test]
         labels, where = self.labels, self.selection.where
         return load_files(
             training,
             test,
-            recipe,
+            photometry,
             self.model.uses_errors,
             [*labels.required, *self.selection.detected],
             labels.optional,
@@ -129,10 +131,10 @@ class RunSettings:
             None if labels.redshift else ROWS_WITHOUT_SPECTRA,
         )
 
-    def find_target(self, recipe: Photometry) -> list[Source]:
+    def find_target(self, photometry: Photometry) -> list[Source]:
         """The tables of `weights.target`, if any."""
         paths = self.config["weights"]["target"]
-        return find_photometry(paths, recipe, self.target_files, self.absent) if paths else []
+        return find_photometry(paths, photometry, self.target_files, self.absent) if paths else []
 
 
 def _names(value: Any) -> list[str]:
@@ -226,7 +228,7 @@ def _check_filters(
 def _check_classes(config: Config, model: Estimator, init_from: Estimator | None) -> None:
     if config["data"]["classes"] in (None, "none"):
         known = init_from.predictor_.classes if init_from else NO_CLASSES
-        known.mix(config["model"].get("priors"))  # it refuses bad ones
+        known.check_priors(config["model"].get("priors"))
     elif not model.learns_classes:
         raise PhotozError(
             f"the model {model.kind} cannot learn classes; choose model=mixture_ensemble"

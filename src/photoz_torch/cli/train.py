@@ -140,7 +140,7 @@ def _prepare(settings: RunSettings, folder: Path) -> Experiment:
     spectra = select(settings.load_data(), settings.model, settings.labels, settings.selection)
     folders.show_data(spectra.summary)
     target = None
-    if sources := settings.find_target(spectra.features.recipe):
+    if sources := settings.find_target(spectra.features.photometry):
         target = read_target(sources, spectra.features, settings.config["seed"])
     if len(unlabelled := spectra.features[spectra.unlabelled]):
         unlabelled = unlabelled.thinned(TARGET_ROWS)

@@ -64,7 +64,7 @@ def _random_part(
 def load_files(
     training: Sequence[Source],
     test: Sequence[Source],
-    recipe: Photometry,
+    photometry: Photometry,
     needs_errors: bool,
     required: Sequence[str],
     optional: Sequence[str] = (),
@@ -77,8 +77,8 @@ def load_files(
     Args:
         training: The files to train on.
         test: The files to test on. If there are none, the test rows are drawn from `training`.
-        recipe: The photometry to read.
-        needs_errors: Whether every file must have the recipe's error columns.
+        photometry: The columns to read.
+        needs_errors: Whether every file must have its error columns.
         required: Further columns of numbers that every file must have.
         optional: Further columns, read if every file has them.
         identifiers: Columns that must stay exact, and so never become floating point.
@@ -89,19 +89,19 @@ def load_files(
     if most_rows is None:
         check_row_count(sum(source.rows or 0 for source in sources))
     if not needs_errors:
-        sources = with_gaps(sources, list(recipe.error_columns.values()))
+        sources = with_gaps(sources, list(photometry.error_columns.values()))
     for source in sources:
         with name_file_in_errors(source.path):
-            recipe.check_columns(source.names)
-    wanted = [*identifiers, *recipe.columns, *required, *for_cuts]
+            photometry.check_columns(source.names)
+    wanted = [*identifiers, *photometry.columns, *required, *for_cuts]
     wanted += [name for name in optional if all_have(sources, name)]
     if most_rows is not None:
-        return _random_part(sources, wanted, [*recipe.columns, *required], most_rows)
+        return _random_part(sources, wanted, [*photometry.columns, *required], most_rows)
     by_source = read_each(sources, wanted)
     chunks = [chunk for of_source in by_source for chunk in of_source]
     check_row_count(sum(map(len, chunks)))
     table = stack(chunks, stored_names(sources[0], identifiers))
-    _check_numbers(table, [*recipe.columns, *required], sources)
+    _check_numbers(table, [*photometry.columns, *required], sources)
     if not test:
         return Dataset(table, describe_files(training))
 

@@ -108,15 +108,15 @@ def red_galaxies() -> Dataset:
 
 
 def _benchmark_set(
-    table: pa.Table, recipe: Photometry, redshift: str, description: str, cuts: dict[str, int]
+    table: pa.Table, photometry: Photometry, redshift: str, description: str, cuts: dict[str, int]
 ) -> Dataset:
     """The cuts that the deep benchmark sets share."""
     distant = numbers(table, redshift) > STAR_REDSHIFT
     table = keep_rows(table, distant, cuts, f"z <= {STAR_REDSHIFT}")
-    measurements = read_measurements(table, recipe)
-    seen = measurements.flux[:, recipe.bands.index(recipe.reference)] > 0
+    measurements = read_measurements(table, photometry)
+    seen = measurements.flux[:, photometry.bands.index(photometry.reference)] > 0
     enough = (~measurements.unobserved).sum(1) >= 3
-    reason = f"no positive flux in {recipe.reference}, or under three observed bands"
+    reason = f"no positive flux in {photometry.reference}, or under three observed bands"
     table = keep_rows(table, seen & enough, cuts, reason)
     return Dataset(table, description, test=every_fifth(len(table)), cuts=cuts)
 
@@ -127,10 +127,10 @@ def zcosmos() -> Dataset:
     confidence = numbers(table, "cc")
     secure = (confidence >= 3) & (confidence < 5)
     table = keep_rows(table, secure, cuts, "confidence class not 3 or 4")
-    recipe = Photometry(
+    photometry = Photometry(
         bands="ubgvrizjk", mag="%_photzi25", mag_err="e%_photzi25", reference_band="i"
     )
-    return _benchmark_set(table, recipe, "zpec", "zCOSMOS-bright galaxies", cuts)
+    return _benchmark_set(table, photometry, "zpec", "zCOSMOS-bright galaxies", cuts)
 
 
 def vvds() -> Dataset:
@@ -138,16 +138,16 @@ def vvds() -> Dataset:
     table = read_table(fetch("vvds"))
     secure = np.isin(numbers(table, "ds_spectra.ZFLAGS"), (3, 4, 23, 24))
     table = keep_rows(table, secure, cuts, "redshift flag not 3, 4, 23 or 24")
-    recipe = Photometry(mag="MAG_AUTO_%", mag_err="MAGERR_AUTO_%", reference_band="i")
-    return _benchmark_set(table, recipe, "ds_spectra.Z", "VVDS-Deep galaxies", cuts)
+    photometry = Photometry(mag="MAG_AUTO_%", mag_err="MAGERR_AUTO_%", reference_band="i")
+    return _benchmark_set(table, photometry, "ds_spectra.Z", "VVDS-Deep galaxies", cuts)
 
 
 def jwst() -> Dataset:
-    recipe = Photometry(
+    photometry = Photometry(
         bands=_JWST_BANDS, mag_err="%_err", flux_zero_point=23.9, reference_band="f277w"
     )
     table = read_table(fetch("jwst"))
-    return _benchmark_set(table, recipe, "zspec", "galaxies with HST and JWST photometry", {})
+    return _benchmark_set(table, photometry, "zspec", "galaxies with HST and JWST photometry", {})
 
 
 def desi() -> Dataset:

@@ -16,7 +16,7 @@ def lrg_by_flag(table: Any, column: str) -> np.ndarray:
 
 
 def has_lrg_bands(features: Features) -> bool:
-    return set("gri") <= set(features.recipe.bands)
+    return set("gri") <= set(features.photometry.bands)
 
 
 def lrg_by_colors(
@@ -32,9 +32,10 @@ def lrg_by_colors(
     """
     if not has_lrg_bands(features):
         raise PhotozError(
-            f"the LRG colour cuts need the bands g, r and i; got {', '.join(features.recipe.bands)}"
+            "the LRG colour cuts need the bands g, r and i; "
+            f"got {', '.join(features.photometry.bands)}"
         )
-    g, r, i = (features.mags[:, features.recipe.bands.index(band)] for band in "gri")
+    g, r, i = (features.mags[:, features.photometry.bands.index(band)] for band in "gri")
     petro = r if petro_mag is None else petro_mag
     c_perp = (r - i) - (g - r) / 4 - 0.177
     c_par = 0.7 * (g - r) + 1.2 * (r - i - 0.177)

@@ -56,8 +56,8 @@ class Query:
         """For BOSS's galaxy targets, SDSS says to use the fit that left out quasar templates."""
         if self.sample == "qso" or self.release < _FIRST_BOSS_RELEASE:
             return f"s.{name}"
-        is_target = f"(s.boss_target1 & {_BOSS_GALAXIES}) > 0"
-        return f"(CASE WHEN {is_target} THEN s.{name}_noqso ELSE s.{name} END)"
+        is_valid_y = f"(s.boss_target1 & {_BOSS_GALAXIES}) > 0"
+        return f"(CASE WHEN {is_valid_y} THEN s.{name}_noqso ELSE s.{name} END)"
 
     @property
     def columns(self) -> dict[str, str]:

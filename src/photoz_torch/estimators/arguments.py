@@ -33,27 +33,27 @@ _CATALOGUE_NAMES = ("ra", "dec", "z", "id", "objid")
 _CATALOGUE_WORDS = ("redshift", "spec", "phot", "err")
 
 
-def as_recipe(photometry: Photometry | Mapping[str, Any] | None) -> Photometry:
+def as_photometry(photometry: Photometry | Mapping[str, Any] | None) -> Photometry:
     """An estimator's `photometry` argument."""
     if isinstance(photometry, Photometry):
         return photometry
     return Photometry(**(photometry or {}))
 
 
-def choose_recipe(
+def choose_photometry(
     X: Any, photometry: Photometry | Mapping[str, Any] | None
 ) -> tuple[Any, Photometry]:
-    """`X` as a table, and the recipe to read it with."""
+    """`X` as a table, and how to read it."""
     names = column_names(X)
     if names is None:
         if photometry is not None:
             raise PhotozError(
-                "a photometry recipe needs a table with named columns; an array is ready features"
+                "photometry= needs a table with named columns; an array is taken as features"
             )
         table = array_as_table(X)
         return table, Photometry(bands=(), mag_err=None, extra=list(table))
     if photometry is not None:
-        return X, as_recipe(photometry)
+        return X, as_photometry(photometry)
     if all(has_column(names, band) for band in Photometry.bands):
         return X, Photometry()
     # Taking every column is scikit-learn's way, but IDs, errors and redshifts are not features.
@@ -113,11 +113,11 @@ def target_rows(target: Any, training: Features) -> Features:
     if target is None:
         return training[:0]
     if isinstance(target, Features):
-        training.recipe.check_same_measurements(target.recipe)
+        training.photometry.check_same_measurements(target.photometry)
         rows = Features.of(target.measurements, training.feature_set)
     else:
         table = array_as_table(target) if column_names(target) is None else target
-        reader = Reader(training.recipe, training.feature_set)
+        reader = Reader(training.photometry, training.feature_set)
         rows = reader.for_columns(column_names(table) or []).features(table)
     return rows[np.isfinite(rows.colors_and_mag).any(1)]
 
@@ -159,52 +159,52 @@ def usable_rows(rows: TrainingSet, gaps_allowed: bool, needs_spectra: bool) -> T
 def is_signed(features: Features, y: np.ndarray) -> bool:
     """Whether ready features come with a transformed redshift, such as a standardised one.
 
-    Such a target goes well below 0, and not with one or two values as placeholders do.
+    Such a `y` goes well below 0, and not with one or two values as placeholders do.
     """
     y = y[~is_blank(y) & ~is_nines(np.abs(y))]
-    if features.recipe.bands or not len(y):
+    if features.photometry.bands or not len(y):
         return False
     spread = np.ptp(np.quantile(np.unique(y), [0.25, 0.75]))
     return len(np.unique(y[y < -0.2 * spread])) >= 3
 
 
-def is_target(y: np.ndarray, recipe: Photometry, signed: bool) -> np.ndarray:
+def is_valid_y(y: np.ndarray, photometry: Photometry, signed: bool) -> np.ndarray:
     """Which values can be learned from, or scored. Placeholders never can."""
     if signed:
         return ~is_blank(y) & ~is_nines(np.abs(y))  # here 0 and -1 are values like any other
-    # The target of ready features may have been rescaled, so its size says nothing. It is a plain
-    # redshift, though, if some stars approach us.
-    if recipe.bands or (is_star(y) & (y < 0)).any():
+    # The `y` of ready features may have been rescaled, so its size says nothing. It is a plain
+    # redshift, though, if some stars have slightly negative values.
+    if photometry.bands or (is_star(y) & (y < 0)).any():
         return is_redshift(y)
     return (y > 0) & ~is_placeholder_redshift(y)
 
 
 def check_redshifts(features: Features, z: np.ndarray) -> None:
     """`z` is a band in one catalogue and the redshift in the next, so the two get confused."""
-    recipe = features.recipe
+    photometry = features.photometry
     measured = (z > 0) & ~is_placeholder_redshift(z)
     if not measured.any():
         return
-    if recipe.bands and (median := np.median(z[measured])) > 10:
+    if photometry.bands and (median := np.median(z[measured])) > 10:
         raise PhotozError(
             f"the redshifts have a median of {median:.4g}: is that column a magnitude, or in km/s?"
         )
-    for position, name in enumerate([*recipe.mag_columns, *recipe.extra]):
-        if not recipe.bands and name == f"x{position}":
+    for position, name in enumerate([*photometry.mag_columns, *photometry.extra]):
+        if not photometry.bands and name == f"x{position}":
             continue  # an array's columns have no names to confuse
         # A magnitude may have lost some extinction, and a copy may have been rounded.
-        tolerance = 0.5 if position < len(recipe.slots) else 0.02 * np.std(z[measured])
+        tolerance = 0.5 if position < len(photometry.slots) else 0.02 * np.std(z[measured])
         if np.mean(np.abs(features.inputs[:, position] - z)[measured] < tolerance) > 0.9:
             raise PhotozError(
                 f"the input column {name!r} is the redshift itself; "
-                "name the inputs and redshift apart"
+                "choose different columns for the inputs and the redshift"
             )
 
 
 def check_same_features(old: FeatureSet, features: Features) -> None:
     """Refuse rows for fine-tuning that were not read into the old model's features."""
-    if features.recipe.bands:
-        old.recipe.check_same_measurements(features.recipe)
+    if features.photometry.bands:
+        old.photometry.check_same_measurements(features.photometry)
     if features.names != old.names:
         raise PhotozError(
             f"init_from has the features {', '.join(old.names)}, and these rows have "

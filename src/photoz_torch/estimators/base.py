@@ -83,11 +83,11 @@ class Estimator(BaseEstimator):
             be fine-tuned.
         chunk_rows: How many rows it predicts at a time.
         predictor_: The fitted model. Its `with_head` gives one with further columns.
-        photometry_: The recipe as the training set was read.
+        photometry_: How the training set was read.
         coverage_: Where the training set lies in colour and magnitude.
         z_range_: The redshifts that it was trained for.
         z_quantiles_: 33 evenly spaced quantiles of the training redshifts.
-        lower_: Where p(z) is cut: 0, or minus infinity for a signed target.
+        lower_: Where p(z) is cut: 0, or minus infinity if `y` can be negative.
         rows_seen_: The number of rows that it has learned from, before any fine-tuning too.
         offsets_: After fine-tuning, each band's zero point less the old model's.
         provenance_: Plain values that say what it was trained on.
@@ -182,8 +182,8 @@ class Estimator(BaseEstimator):
             self.kind, settings, self.predictor_, self.provenance_, self.fingerprints_
         )
 
-    def restore(self, saved: SavedModel) -> Self:
-        """Take on what a `snapshot` has learned."""
+    def adopt(self, saved: SavedModel) -> Self:
+        """Become the fitted model that a fit has made, or that a file holds."""
         self.predictor_ = saved.predictor
         self.provenance_, self.fingerprints_ = saved.provenance, saved.fingerprints
         return self
@@ -202,32 +202,38 @@ class Estimator(BaseEstimator):
 
     # Reading
 
-    def recipe(self, photometry: Photometry, tables: Sequence[Sequence[str]]) -> Photometry:
+    def training_photometry(
+        self, photometry: Photometry, tables: Sequence[Sequence[str]]
+    ) -> Photometry:
         """`photometry` for training on tables with these column names.
 
         It gains this method's choice of features, and the error columns that the tables have.
         """
-        recipe = replace(photometry, features=photometry.features or self.default_features)
-        if not FeatureSet(recipe).names:
+        photometry = replace(photometry, features=photometry.features or self.default_features)
+        if not FeatureSet(photometry).names:
             raise PhotozError("there are no features: colours need at least two bands")
         if self.uses_errors:
-            return with_needed_errors(recipe, tables)
-        return with_available_errors(recipe, tables)
+            return with_needed_errors(photometry, tables)
+        return with_available_errors(photometry, tables)
 
     def reader(self, photometry: Photometry | None = None) -> Reader:
         """How the fitted model reads a catalogue: as the training set, or as `photometry` says."""
-        predictor, recipe = self.predictor_, photometry or self.photometry_
-        predictor.photometry.check_same_measurements(recipe)
+        predictor, photometry = self.predictor_, photometry or self.photometry_
+        predictor.photometry.check_same_measurements(photometry)
         if predictor.simulation:
-            recipe = recipe.for_filters(predictor.simulation.centres)
+            photometry = photometry.for_filters(predictor.simulation.centres)
         relies_on_errors = self.uses_errors and not predictor.optional_errors
         needs_errors = relies_on_errors and bool(predictor.photometry.error_columns)
         # A model that does not need errors still reads those that are there, to find the limits.
-        seeks_errors = recipe.bands and recipe.mag_err is None and recipe.limit_error is not None
+        seeks_errors = (
+            photometry.bands and photometry.mag_err is None and photometry.limit_error is not None
+        )
         if seeks_errors and not needs_errors:
-            recipe = replace(recipe, mag_err=arguments.as_recipe(self.photometry).mag_err)
+            photometry = replace(
+                photometry, mag_err=arguments.as_photometry(self.photometry).mag_err
+            )
         return Reader(
-            recipe,
+            photometry,
             predictor.feature_set,
             needs_errors=needs_errors,
             ignores_errors=relies_on_errors and not needs_errors,
@@ -239,15 +245,17 @@ class Estimator(BaseEstimator):
         """`X` as `fit` would read it. `fit` and `predict` take any rows of the result as `X`."""
         if isinstance(X, Features):
             return X
-        table, recipe = arguments.choose_recipe(X, self.photometry)
+        table, photometry = arguments.choose_photometry(X, self.photometry)
         names, units = column_names(table) or [], column_units(table)
-        recipe = self.recipe(recipe, [names])
-        recipe.check_columns(names)
-        stated = [name for name in STATED if getattr(recipe, name)]
-        check_stated(recipe, units, {name: getattr(recipe, name) for name in stated})
-        recipe = with_units(recipe, units)
-        features = read_features(table, recipe)
-        Census.take(features, table, recipe).check(recipe, self.uses_errors, for_training=True)
+        photometry = self.training_photometry(photometry, [names])
+        photometry.check_columns(names)
+        stated = [name for name in STATED if getattr(photometry, name)]
+        check_stated(photometry, units, {name: getattr(photometry, name) for name in stated})
+        photometry = with_units(photometry, units)
+        features = read_features(table, photometry)
+        Census.take(features, table, photometry).check(
+            photometry, self.uses_errors, for_training=True
+        )
         return features
 
     def features(self, X: Any, photometry: Photometry | None = None) -> Features:
@@ -271,7 +279,7 @@ class Estimator(BaseEstimator):
                 )
         return reader.for_columns(column_names(X) or []).features(X)
 
-    def check_can_lack(self, bands: Sequence[str]) -> None:
+    def check_absent_bands(self, bands: Sequence[str]) -> None:
         """Refuse a catalogue without these bands, if none of its rows would be usable."""
         if bands and not self.handles_missing:
             raise PhotozError(
@@ -301,7 +309,7 @@ class Estimator(BaseEstimator):
             y: The redshifts. Placeholders such as NaN, 0, -1 and 99, and stars, drop their rows.
             sample_weight: The rows' relative weights.
             z_range: (low, high), to train for low <= z < high only. The other rows then teach the
-                model to flag their like.
+                model to flag objects outside that range.
             init_from: A fitted model of this kind, or its file, to fine-tune on these rows. It is
                 not changed. This model takes on its shape and, if none is given, its `photometry`
                 and `z_range`.
@@ -338,10 +346,13 @@ class Estimator(BaseEstimator):
         trained, simulation = old.predictor.photometry, old.predictor.simulation
         if self.photometry is None and old.settings["photometry"] is not None:
             # The old zero point was stated for the old rows' units.
-            recipe = arguments.as_recipe(old.settings["photometry"])
-            self.photometry = replace(recipe, trained_units=trained.trained_units)
-        if simulation and (recipe := arguments.as_recipe(self.photometry)).bands == trained.bands:
-            self.photometry = recipe.for_filters(simulation.centres)
+            photometry = arguments.as_photometry(old.settings["photometry"])
+            self.photometry = replace(photometry, trained_units=trained.trained_units)
+        if (
+            simulation
+            and (photometry := arguments.as_photometry(self.photometry)).bands == trained.bands
+        ):
+            self.photometry = photometry.for_filters(simulation.centres)
         return old
 
     def _training_set(
@@ -359,7 +370,7 @@ class Estimator(BaseEstimator):
             z_range = old.predictor.z_range if old else (-math.inf, math.inf)
         check_range("z_range", tuple(z_range))
         features = self.training_features(X)
-        z, lower = self._targets(features, y)
+        z, lower = self._training_y(features, y)
         if old:
             arguments.check_same_features(old.predictor.feature_set, features)
             lower = old.predictor.density.redshifts.lower
@@ -368,12 +379,12 @@ class Estimator(BaseEstimator):
         target = arguments.target_rows(target, features)
         return TrainingSet(features, z, weight, target, tuple(z_range), lower)
 
-    def _targets(self, features: Features, y: Any) -> tuple[np.ndarray, float]:
+    def _training_y(self, features: Features, y: Any) -> tuple[np.ndarray, float]:
         """What to learn, with NaN where a row has nothing; and the least value that it can take."""
         z = arguments.per_row("y", y, len(features))
         arguments.check_redshifts(features, z)
         signed = arguments.is_signed(features, z)
-        known = arguments.is_target(z, features.recipe, signed)
+        known = arguments.is_valid_y(z, features.photometry, signed)
         return np.where(known, z, np.nan), -math.inf if signed else 0.0
 
     def _fit_rows(
@@ -384,7 +395,7 @@ class Estimator(BaseEstimator):
         predictor = fit_predictor(rows, self, options, old.predictor if old else None)
         seen = rows.features if needs_spectra else rows.features[:0]
         fingerprints = smallest_fingerprints(seen, old.fingerprints if old else ())
-        return self.restore(SavedModel(self.kind, {}, predictor, {"rows": len(seen)}, fingerprints))
+        return self.adopt(SavedModel(self.kind, {}, predictor, {"rows": len(seen)}, fingerprints))
 
     # Predicting
 
@@ -438,7 +449,7 @@ class Estimator(BaseEstimator):
     def _known_redshifts(self, y: Any, rows: int) -> np.ndarray:
         """`y` with NaN for what `fit` would have left out."""
         z = arguments.per_row("y", y, rows)
-        return np.where(arguments.is_target(z, self.photometry_, self.lower_ < 0), z, np.nan)
+        return np.where(arguments.is_valid_y(z, self.photometry_, self.lower_ < 0), z, np.nan)
 
 
 def _joined(chunks: Sequence[Mapping[str, np.ndarray]]) -> Columns:
@@ -467,14 +478,14 @@ class Regressor(RegressorMixin, Estimator):
         state = {name: value for name, value in vars(model).items() if name.endswith("_")}
         return Fit(SimpleDensity(rows.redshifts(), state))
 
-    def restore(self, saved: SavedModel) -> Self:
+    def adopt(self, saved: SavedModel) -> Self:
         if isinstance(density := saved.predictor.density, SimpleDensity):
             self.__dict__.update(
                 {name: x for name, x in density.state.items() if name.endswith("_")}
             )
             density = replace(density, method=self, function=self._estimate)
             saved = replace(saved, predictor=replace(saved.predictor, density=density))
-        return super().restore(saved)
+        return super().adopt(saved)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2 on the rows that have both a prediction and a valid redshift."""

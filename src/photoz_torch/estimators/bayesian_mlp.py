@@ -191,10 +191,10 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _targets(self, features: Features, y: Any) -> tuple[np.ndarray, float]:
+    def _training_y(self, features: Features, y: Any) -> tuple[np.ndarray, float]:
         if self.threshold is None:
             return per_row("y", y, len(features)), 0.0
-        return super()._targets(features, y)
+        return super()._training_y(features, y)
 
     @property
     def boundary(self) -> float:

@@ -64,9 +64,9 @@ class MixtureEnsemble(Regressor):
         learning_rate: AdamW's, at its peak.
         weight_decay: AdamW's.
         noise: The share of each flux's error that is added to it anew in each epoch.
-        tolerance: The share of the CDE loss that may be given up for faster prediction. With 0, the
-            fit makes no student, and p(z) keeps all the networks' Gaussians. A fitted model follows
-            a change of it.
+        tolerance: The share of the conditional density estimation (CDE) loss that may be given up
+            for faster prediction. With 0, the fit makes no student, and p(z) keeps all the
+            networks' Gaussians. A fitted model follows a change of it.
         optional_errors: Whether it also learns to do without errors, so that a catalogue need not
             have any, or may have scaled them or added a floor. That costs a little accuracy.
         priors: With classes, their shares in the catalogue that is predicted, as `{"star": 0.1}`.
@@ -171,11 +171,13 @@ class MixtureEnsemble(Regressor):
     def learns_without_spectra(self) -> bool:
         return self.filters is not None
 
-    def recipe(self, photometry: Photometry, tables: Sequence[Sequence[str]]) -> Photometry:
+    def training_photometry(
+        self, photometry: Photometry, tables: Sequence[Sequence[str]]
+    ) -> Photometry:
         if self.filters is not None and isinstance(photometry.extinction_coefficients, str):
             filters = load_filters(self.filters, photometry.bands)
             photometry = photometry.for_filters(each.centre for each in filters)
-        return super().recipe(photometry, tables)
+        return super().training_photometry(photometry, tables)
 
     def fit(
         self,
@@ -208,7 +210,7 @@ class MixtureEnsemble(Regressor):
         rows, known = given, old.predictor.classes if old else NO_CLASSES
         unlabelled = ~is_redshift(z) & ~is_star(z)
         if classes is None:
-            known.mix(self.priors)  # it refuses bad ones
+            known.check_priors(self.priors)
         else:
             rows = with_labels(given, classes, z, known)
             unlabelled &= read_labels(classes) == NO_LABEL

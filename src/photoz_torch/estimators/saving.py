@@ -83,7 +83,7 @@ def from_bytes(content: bytes, device: str = "cpu") -> Estimator:
 
 
 def _restored(saved: archive.SavedModel, device: str) -> Estimator:
-    model = build(saved.kind, **saved.settings).set_if_known(device=device).restore(saved)
+    model = build(saved.kind, **saved.settings).set_if_known(device=device).adopt(saved)
     model.predictor_.self_test(model.options)
     return model
 

@@ -143,7 +143,7 @@ class TwoStepRegressor(Regressor):
         """A stage as an estimator of its own."""
         stage = self._unfitted(name).set_if_known(threshold=getattr(density, "boundary", None))
         predictor = replace(self.predictor_, density=density, heads=[])
-        return stage.restore(replace(self.snapshot(), predictor=predictor))
+        return stage.adopt(replace(self.snapshot(), predictor=predictor))
 
     @property
     def classifier_(self) -> BayesianMLPClassifier:

@@ -102,7 +102,7 @@ class Catalogue:
     Attributes:
         model: The model.
         sources: The files.
-        recipe: How they write their photometry.
+        photometry: How they write their photometry.
         labels: Their redshift, class and ID columns.
         where: Which rows to score, if not all.
         bins: The edges or the number of the tomographic bins.
@@ -110,7 +110,7 @@ class Catalogue:
 
     model: Estimator
     sources: Sequence[Source]
-    recipe: Photometry
+    photometry: Photometry
     labels: Labels
     where: Condition | None = None
     bins: Bins | None = None
@@ -125,11 +125,11 @@ class Catalogue:
         others += self.where.columns if self.where else []
         if all_have(self.sources, labels.target_flags):
             others.append(labels.target_flags)
-        stream = Stream(self.model.reader(self.recipe), self.sources, others)
+        stream = Stream(self.model.reader(self.photometry), self.sources, others)
         for source in distinct(self.sources):
-            recipe = self.model.reader(self.recipe).recipe_for(source.names)
+            photometry = self.model.reader(self.photometry).photometry_for(source.names)
             with name_file_in_errors(source.path):
-                labels.check_apart_from(recipe, source.names)
+                labels.check_apart_from(photometry, source.names)
         return stream
 
     def _label(self, chunk: Chunk) -> _Labelled:
@@ -172,7 +172,7 @@ class Catalogue:
             simulated=False,
             cuts=dict(removed),
             rows_selected=selected_rows,
-            columns=model.reader(self.recipe).describe(self.sources[0].column_units),
+            columns=model.reader(self.photometry).describe(self.sources[0].column_units),
             measurements=findings.measurements,
             redshift_column=self.labels.redshift,
             redshift_cuts={},

@@ -288,7 +288,9 @@ def score(
         control=control(model, z[known]),
         clean=metrics.all_metrics(rows, rows["flags"] == 0),
         estimates={name: metrics.point_metrics(rows[name], z) for name in estimates},
-        by_magnitude=_by_magnitude(rows, features.reference_mag) if features.recipe.bands else [],
+        by_magnitude=_by_magnitude(rows, features.reference_mag)
+        if features.photometry.bands
+        else [],
         confusions={boundary.name: Confusion.of(boundary, rows) for boundary in boundaries},
         flags=count_flags(rows["flags"]),
         row_count=len(z),

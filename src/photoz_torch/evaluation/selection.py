@@ -86,13 +86,13 @@ class Labels:
             return labels_by_redshift(self.redshifts(table)) if self.classes else None
         return read_labels(table[locate(table.column_names, self.class_columns[0])[0]])
 
-    def check_apart_from(self, recipe: Photometry, names: Sequence[str]) -> None:
+    def check_apart_from(self, photometry: Photometry, names: Sequence[str]) -> None:
         for what, name in (
             ("redshift", self.redshift),
             *(("class", x) for x in self.class_columns),
         ):
             label = name and locate(names, name)
-            if any(locate(names, column) == label for column in recipe.columns):
+            if any(locate(names, column) == label for column in photometry.columns):
                 raise PhotozError(
                     f"the column {name!r} is named as both the {what} and an input of the model"
                 )
@@ -278,8 +278,8 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
     if not len(table):
         raise PhotozError(f"{dataset.description} has no rows")
     features = model.training_features(table)
-    recipe = features.recipe
-    labels.check_apart_from(recipe, table.column_names)
+    photometry = features.photometry
+    labels.check_apart_from(photometry, table.column_names)
     z = labels.redshifts(table)
     check_redshifts(features, z)
     weight = numbers(table, labels.weight) if labels.weight else np.ones(len(z))
@@ -301,11 +301,11 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         cuts[f"no detection in {name}"] = (mag > low) & (mag < high)
     if labels.weight:
         cuts["no positive weight"] = np.isfinite(weight) & (weight > 0)
-    if selection.mag_max is not None and recipe.bands:
+    if selection.mag_max is not None and photometry.bands:
         # An object without a positive flux there is fainter than any limit.
         no_flux = features.measurements.flux[:, features.feature_set.reference_slot] <= 0
         too_faint = no_flux | (features.reference_mag >= selection.mag_max)
-        cuts[f"{recipe.reference} >= {selection.mag_max}"] = ~too_faint
+        cuts[f"{photometry.reference} >= {selection.mag_max}"] = ~too_faint
     if selection.lrg and lrg is not None:
         cuts[f"not an LRG by {lrg_method}"] = lrg
     if dataset.own_test_file and dataset.test is not None:
@@ -356,8 +356,8 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         simulated=dataset.simulated,
         cuts=dataset.cuts | removed,
         rows_selected=int(selected.sum()),
-        columns=recipe.describe(),
-        measurements=Census.take(features, table, recipe).by_column(recipe),
+        columns=photometry.describe(),
+        measurements=Census.take(features, table, photometry).by_column(photometry),
         redshift_column=labels.redshift,
         redshift_cuts={side: cut for side, cut in sides.items() if removed.get(cut)},
         redshift_range=(
@@ -367,7 +367,7 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         features=features.names,
         checksum=hashlib.sha256(redshift_bytes(z)).hexdigest(),
         notes=notes,
-        mismatches=repeated_values(Subsample.take(features, table, recipe), recipe),
+        mismatches=repeated_values(Subsample.take(features, table, photometry), photometry),
     )
     return Spectra(
         dataset=dataset,

@@ -124,7 +124,7 @@ class TargetOverlap(NamedTuple):
         of_spectra, of_target = density_ratios(spectra, target)
         weight = np.where(of_spectra <= _VOUCHED_RATIO, of_spectra, 0)
         vouched = of_target <= _VOUCHED_RATIO
-        if spectra.recipe.bands:  # trees that see few spectra cannot tell where they end
+        if spectra.photometry.bands:  # trees that see few spectra cannot tell where they end
             mags = spectra.reference_mag if tested is None else spectra.reference_mag[tested]
             faintest = np.sort(mags[np.isfinite(mags)])[-_FAINTEST_RANK:].min(initial=np.inf)
             vouched &= ~(target.reference_mag > faintest)
@@ -135,7 +135,7 @@ class TargetOverlap(NamedTuple):
 def read_target(sources: Sequence[Source], training: Features, seed: int = 0) -> Features:
     """A random part of the usable rows of a catalogue of any size, read as the training set was."""
     sampler = Sampler(TARGET_ROWS, seed=seed)
-    for chunk in Stream(Reader(training.recipe, training.feature_set), sources):
+    for chunk in Stream(Reader(training.photometry, training.feature_set), sources):
         sampler.add(target_rows(chunk.features, training))
     (rows,) = sampler.columns()
     if not len(rows):

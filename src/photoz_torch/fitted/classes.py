@@ -93,6 +93,9 @@ class Classes(Part):
             raise PhotozError("the priors rule out every class that has redshifts")
         return shares / shares.sum()
 
+    def check_priors(self, priors: Mapping[str, float] | None) -> None:
+        self.mix(priors)
+
     def probabilities(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """(rows, classes), from a model's output columns."""
         values = [columns[probability_column(label).name] for label in self.labels]

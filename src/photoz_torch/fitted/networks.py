@@ -21,7 +21,7 @@ from photoz_torch.photometry.encoding import BandEncoding, Encoding
 from photoz_torch.photometry.features import Shift
 from photoz_torch.tensors import pick_device
 
-GAUSSIANS = 12  # of a p(z). Merging 48 into so many changes the CDE loss by about 0.01%
+GAUSSIANS = 12  # kept after merging. From 48, that changes the CDE loss by about 0.01%
 _QUANTILES = {"z_q025": 0.025, "z_q16": 0.16, "z_q84": 0.84, "z_q975": 0.975}
 PDF_COLUMNS = (
     Column("z_mean", "mean of p(z)", estimates_redshift=True),
@@ -166,7 +166,7 @@ class Networks(NetworkDensity):
 
     Attributes:
         ensemble: The networks.
-        gaussians: With any tolerance, those of all networks are merged into so many.
+        gaussians: How many are kept when those of all networks are merged, with any tolerance.
         student: Within the tolerance, it predicts the rows without gaps inside the coverage.
         spectra_region: If it was pretrained on a simulation. Outside it, p(z) is widened.
         pretraining: The history of that, if spectra followed it.

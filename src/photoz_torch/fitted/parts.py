@@ -57,7 +57,7 @@ class TrainingRedshifts(Part):
 
     Attributes:
         quantiles: 33 evenly spaced ones.
-        lower: Where p(z) is cut: 0, or minus infinity for a signed target.
+        lower: Where p(z) is cut: 0, or minus infinity if `y` can be negative.
         rows: Their number, those before any fine-tuning included.
     """
 
@@ -108,7 +108,7 @@ class Density(Part):
         return 1 - self.pdf(features, options).cdf(z)
 
     def gaps(self, features: Features, error_slots: list[int], options: Options) -> np.ndarray:
-        """(2, N): which rows lack an input that it uses, and which one of these errors."""
+        """(2, N): which rows lack an input that it uses, and which lack one of these errors."""
         no_input = np.isnan(features.inputs[:, features.feature_set.used_inputs])
         no_error = ~np.isnan(features.mags) & ~(features.mag_errors < LARGEST_MAG_ERROR)
         return np.array([no_input.any(1), no_error[:, error_slots].any(1)])

@@ -98,9 +98,8 @@ class Predictor(Part):
 
     def usable(self, features: Features) -> np.ndarray:
         """Which rows can be given a redshift."""
-        return features.has_inputs(self.density.handles_missing) & ~self.coverage.out_of_reach(
-            features
-        )
+        has_inputs = features.has_inputs(self.density.handles_missing)
+        return has_inputs & ~self.coverage.too_far_to_predict(features)
 
     def input_flags(self, features: Features, options: Options) -> np.ndarray:
         """The flags that follow from the photometry alone."""
@@ -122,8 +121,8 @@ class Predictor(Part):
         flags = spread(columns.pop("flags"), usable, Flag.UNUSABLE)
         if not usable.all():
             flags[~usable] |= self.input_flags(features[~usable], options)
-            out_of_reach = self.coverage.out_of_reach(features)
-            flags |= flag_where(out_of_reach, Flag.NOT_MAGNITUDES | Flag.OUTSIDE_COVERAGE)
+            too_far = self.coverage.too_far_to_predict(features)
+            flags |= flag_where(too_far, Flag.NOT_MAGNITUDES | Flag.OUTSIDE_COVERAGE)
         for name, values in columns.items():
             columns[name] = spread(values.astype(float, copy=False), usable, np.nan)
         first = {"z_phot": columns["z_phot"], "z_err": columns["z_err"], "flags": flags}

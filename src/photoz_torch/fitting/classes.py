@@ -65,12 +65,14 @@ def fit_classes(
             by_class[label] = fit.density
             fits.append(fit)
 
-    redshifts, recipe = rows.inside().redshifts(old), rows.features.recipe
+    redshifts, photometry = rows.inside().redshifts(old), rows.features.photometry
     for networks in by_class.values():
         redshifts = redshifts.including(networks.redshifts.quantiles, 0)
     by_class = {label: by_class[label] for label in labels}
     fit = Fit(
-        ClassMixture(redshifts, classifier, by_class, recipe.reference if recipe.bands else None)
+        ClassMixture(
+            redshifts, classifier, by_class, photometry.reference if photometry.bands else None
+        )
     )
     if settings.filters is None:
         return fit

@@ -32,7 +32,7 @@ def fit_classifier(
     rows: TrainingSet, settings: EnsembleSettings, options: FitOptions
 ) -> Classifier:
     classes = _find_classes(rows)
-    classes.mix(settings.priors)  # it refuses bad ones
+    classes.check_priors(settings.priors)
     log.info("learning to tell %s apart", ", ".join(classes.labels))
     check_no_empty_column(rows.features)
     numbers = classes.numbers(_labels(rows))
@@ -54,7 +54,7 @@ def fine_tune_classifier(
 ) -> Classifier:
     """It stays as it is unless the new rows have every class, or it would unlearn the others."""
     classes = old.classes
-    classes.mix(settings.priors)  # it refuses bad ones
+    classes.check_priors(settings.priors)
     if rows.labels is None:
         return old
     for label in set(rows.labels):
@@ -103,7 +103,7 @@ def _find_classes(rows: TrainingSet) -> Classes:
         raise PhotozError(f"no class but stars has as many as {LEAST_ROWS} redshifts")
 
     stars = rows.features[np.isin(_labels(rows), rows.stellar)]
-    mags = stars.reference_mag if stars.recipe.bands else np.empty(0)
+    mags = stars.reference_mag if stars.photometry.bands else np.empty(0)
     limit = float(np.nanquantile(mags, 0.9)) if np.isfinite(mags).any() else None
     return Classes(names[order].tolist(), shares[order], list(rows.stellar), with_redshifts, limit)
 

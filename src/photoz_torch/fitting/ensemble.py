@@ -116,8 +116,8 @@ class EnsembleTrainer:
             "layers": self.sizes.layers,
             "hidden": self.sizes.hidden,
             "member": self.settings.network,
-            # A weak band is a gap until the rows show otherwise.
-            "silent_inputs": WEAK_INPUTS * len(data.features.recipe.slots),
+            # The inputs for noisy or undetected bands start with no weight.
+            "silent_inputs": WEAK_INPUTS * len(data.features.photometry.slots),
             "seed": self.options.seed,
         }
 
@@ -135,7 +135,7 @@ class EnsembleTrainer:
     def train_and_calibrate(self, module: EnsembleModule, data: PhotometryData) -> Ensemble:
         history = self.train(module, data)
         before = module.network.calibration.clone()
-        module.calibrate(data.choices(), self.sizes.members)
+        module.calibrate(data.held_out_batches(), self.sizes.members)
         network = module.network.float()
 
         noise = round(float(network.noise), 6)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # Lightning is slow to import, and prediction has no need of 
 
 type TrainerArguments = Mapping[str, Any] | Trainer | None
 
-CHANGE_THE_RESULT = (
+_AFFECT_THE_RESULT = (
     *("max_epochs", "max_steps", "max_time", "precision", "accumulate_grad_batches"),
     *("gradient_clip_val", "gradient_clip_algorithm", "limit_train_batches", "limit_val_batches"),
     *("val_check_interval", "check_val_every_n_epoch", "overfit_batches", "fast_dev_run"),
@@ -33,15 +33,15 @@ CHANGE_THE_RESULT = (
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The usable rows of a fit. Index it with a mask.
+    """The rows of a fit. Index it with a mask.
 
     Attributes:
         features: Their photometry.
         z: Their redshifts; NaN for a star, or where there is none.
         weight: Positive.
         target: The rows that are to be predicted, if any are known.
-        z_range: The model is for low <= z < high. The other rows teach it to flag their like.
-        lower: Where p(z) is to be cut: 0, or minus infinity for a signed target.
+        z_range: The model is for low <= z < high. The other rows train a `RangeHead`.
+        lower: Where p(z) is to be cut: 0, or minus infinity if `y` can be negative.
         labels: Their classes, if they have any.
         stellar: The labels that count as stars.
     """
@@ -139,14 +139,14 @@ class FitOptions:
     def train(
         self, module: RecordedModule, data: LightningDataModule, epochs: int, facts: Iterable
     ) -> None:
-        """Train `module` in place. By the `facts`, a checkpoint knows its own fit."""
+        """Train `module` in place. `facts` identify the fit, so that it resumes no other's."""
         from photoz_torch.training import checkpoints, trainer
 
         resume = None
         if self.checkpoint is not None:
             if not isinstance(self.trainer, Mapping | None):
                 raise PhotozError("with a Trainer of your own, leave checkpoints to it as well")
-            limits = [(self.trainer or {}).get(name) for name in CHANGE_THE_RESULT]
+            limits = [(self.trainer or {}).get(name) for name in _AFFECT_THE_RESULT]
             fit = checkpoints.identify_fit(module, [epochs, limits, *facts])
             resume = checkpoints.Resume(Path(self.checkpoint), fit, epochs)
         module.stage = self.stage

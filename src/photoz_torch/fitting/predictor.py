@@ -17,7 +17,7 @@ from photoz_torch.photometry.coverage import Coverage
 
 log = logging.getLogger(__name__)
 
-_LEAST_ROWS_ACROSS = 20  # an end of the range. With fewer, there is no learning what they look like
+_LEAST_ROWS_ACROSS = 20  # outside one end of `z_range`, to train a `RangeHead`
 
 
 class Method(Protocol):
@@ -54,7 +54,7 @@ def fit_predictor(
     ranges = _range_heads(rows, method, options, old, fit)
     options.when_done.close()
     return Predictor(
-        photometry=rows.features.recipe,
+        photometry=rows.features.photometry,
         coverage=_coverage(rows, fit.simulated, options, old),
         density=fit.density,
         heads=[*ranges, *fit.heads, *kept],

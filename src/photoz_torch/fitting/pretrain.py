@@ -186,7 +186,7 @@ def _head(
     filters = simulators[0].filters
     families, counts = np.unique(drawn.family[: 10 * _SAMPLE_ROWS], return_counts=True)
     return Simulation(
-        bands=list(drawn.features.recipe.bands),
+        bands=list(drawn.features.photometry.bands),
         filters=[each.name for each in filters],
         centres=np.array([each.centre for each in filters]),
         zero_points=np.mean([each.zero_points for each in simulators], axis=0),

@@ -23,7 +23,7 @@ def fit_supervised(rows: TrainingSet, settings: EnsembleSettings, options: FitOp
 
     members = sizes.members
     if settings.members is None and len(rows) < _VERY_FEW_ROWS:
-        members *= 2  # so that every row has a say in the calibration. One of each pair is kept
+        members *= 2  # so that every row is held out once, to calibrate. Half of them are kept
     data = trainer.data(PhotometryData, features, rows.z, rows.weight, members=members)
     network = trainer.network(data, rows.z)
     module = EnsembleModule(network, sizes.learning_rate, settings.weight_decay)
@@ -32,7 +32,9 @@ def fit_supervised(rows: TrainingSet, settings: EnsembleSettings, options: FitOp
 
 
 def check_no_empty_column(features: Features) -> None:
-    recipe = features.recipe
-    for name, column in zip([*recipe.mag_columns, *recipe.extra], features.inputs.T, strict=True):
+    photometry = features.photometry
+    for name, column in zip(
+        [*photometry.mag_columns, *photometry.extra], features.inputs.T, strict=True
+    ):
         if np.isnan(column).all():
             raise PhotozError(f"the column {name!r} is missing in every training row; leave it out")

@@ -64,20 +64,23 @@ def _markers(config: Any) -> dict[str, float]:
     return {name: value for name, value in stated.items() if value is not None}
 
 
-def _with_limits(table: Any, model: Estimator, recipe: Photometry, limits: Mapping) -> Any:
+def _with_limits(table: Any, model: Estimator, photometry: Photometry, limits: Mapping) -> Any:
     """The photometry, with `limits` written beside the non-detections that lack their own."""
     if not limits:
         return table
-    has_errors = len(recipe.error_columns) == len(recipe.slots) and recipe.limit_error is not None
-    if not model.handles_missing or not has_errors or recipe.flux_zero_point is not None:
+    has_errors = (
+        len(photometry.error_columns) == len(photometry.slots)
+        and photometry.limit_error is not None
+    )
+    if not model.handles_missing or not has_errors or photometry.flux_zero_point is not None:
         raise PhotozError("mag_limits needs the mixture ensemble, and magnitudes with errors")
-    found = read_measurements(table, recipe)
-    columns = {name: np.array(numbers(table, name)) for name in recipe.columns}
-    for slot, name in enumerate(recipe.mag_columns):
-        check_number(f"mag_limits[{name!r}]", limits.get(name), *recipe.mag_range)
+    found = read_measurements(table, photometry)
+    columns = {name: np.array(numbers(table, name)) for name in photometry.columns}
+    for slot, name in enumerate(photometry.mag_columns):
+        check_number(f"mag_limits[{name!r}]", limits.get(name), *photometry.mag_range)
         rows = found.undetected[:, slot] & np.isnan(found.error[:, slot])
         columns[name][rows] = limits[name]
-        columns[recipe.error_columns[slot]][rows] = recipe.limit_error
+        columns[photometry.error_columns[slot]][rows] = photometry.limit_error
     return columns
 
 
@@ -101,7 +104,7 @@ class PhotozTorchInformer(_Stage, CatInformer):
         device=_DEVICE,
     )
 
-    def _recipe(self) -> Photometry:
+    def _photometry(self) -> Photometry:
         config = self.config
         is_stated = config.ref_band in config.bands or config.ref_band != SHARED_PARAMS["ref_band"]
         return Photometry(
@@ -112,14 +115,14 @@ class PhotozTorchInformer(_Stage, CatInformer):
         )
 
     def run(self) -> None:
-        config, table, recipe = self.config, self.get_data("input"), self._recipe()
+        config, table, photometry = self.config, self.get_data("input"), self._photometry()
         table = _in_group(table, config.hdf5_groupname)
         settings = {"random_state": config.seed, **config.settings}
-        model = build(config.kind, photometry=recipe, **settings)
+        model = build(config.kind, photometry=photometry, **settings)
         if "device" not in config.settings:
             model.set_if_known(device=config.device)
         z = numbers(table, config.redshift_col)
-        model.fit(_with_limits(table, model, recipe, config.mag_limits), z)
+        model.fit(_with_limits(table, model, photometry, config.mag_limits), z)
         self.model = to_bytes(model)
         warn_of_training_rows(model, "The model")
         self.add_data("model", self.model)
@@ -144,7 +147,7 @@ class PhotozTorchEstimator(_Stage, CatEstimator):
         device=_DEVICE,
     )
     _estimator: Estimator
-    _recipe: Photometry
+    _photometry: Photometry
 
     def open_model(self, tag: str = "model", **kwargs: Any) -> Any:
         given = kwargs.get(tag)
@@ -163,15 +166,15 @@ class PhotozTorchEstimator(_Stage, CatEstimator):
         for name, columns in (("mag", self.config.bands), ("mag_err", self.config.err_bands)):
             if columns:
                 changes[name] = ",".join(columns)
-        self._recipe = self._estimator.photometry_.respelled(**changes)
+        self._photometry = self._estimator.photometry_.respelled(**changes)
         self._check_order()
         return self.model
 
     def _check_order(self) -> None:
         trained = self._estimator.photometry_
         for old, new in (
-            (trained.mag_columns, self._recipe.mag_columns),
-            (list(trained.error_columns.values()), list(self._recipe.error_columns.values())),
+            (trained.mag_columns, self._photometry.mag_columns),
+            (list(trained.error_columns.values()), list(self._photometry.error_columns.values())),
         ):
             if sorted(old) == sorted(new) and old != new:
                 raise PhotozError(f"the model's bands are in the order {', '.join(old)}")
@@ -181,10 +184,10 @@ class PhotozTorchEstimator(_Stage, CatEstimator):
         config, handle = self.config, self.get_handle(tag, allow_missing=True)
         if handle.has_data or Path(handle.path or "None").suffix in (".hdf5", ""):
             return super().input_iterator(tag, **kwargs)
-        sources = find_photometry(handle.path, self._recipe)
-        recipe = self._estimator.reader(self._recipe).recipe_for(sources[0].names)
+        sources = find_photometry(handle.path, self._photometry)
+        photometry = self._estimator.reader(self._photometry).photometry_for(sources[0].names)
         labels = [name for name in (config.id_col, config.redshift_col) if all_have(sources, name)]
-        table = read_whole(sources, [*recipe.columns, *labels])
+        table = read_whole(sources, [*photometry.columns, *labels])
         self._input_length = len(table)
         own = row_ranges(0, len(table), config.chunk_size)[self.rank :: self.size]
         return ((start, end, table[start:end]) for start, end in own)
@@ -192,11 +195,11 @@ class PhotozTorchEstimator(_Stage, CatEstimator):
     def _process_chunk(self, start: int, end: int, data: Any, first: bool) -> None:
         config, model = self.config, self._estimator
         try:
-            model.reader(self._recipe).recipe_for(_names(data)).check_columns(_names(data))
+            model.reader(self._photometry).photometry_for(_names(data)).check_columns(_names(data))
         except PhotozError as error:
             raise PhotozError(f"{error}. In RAIL, the options are bands and err_bands") from error
-        table = _with_limits(data, model, self._recipe, config.mag_limits)
-        columns, pdf = model.predict_all(model.features(table, self._recipe))
+        table = _with_limits(data, model, self._photometry, config.mag_limits)
+        columns, pdf = model.predict_all(model.features(table, self._photometry))
         grid = np.linspace(config.zmin, config.zmax, config.nzbins)
         ancillary = grid_columns(columns, pdf, grid)
         for name in ("z_phot", "z_err", "flags"):

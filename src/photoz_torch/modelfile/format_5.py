@@ -98,9 +98,9 @@ def _class_mixture(state: Document, arrays: Arrays) -> Document:
     part |= {"classes": {"Classes": state["object_classes_"]["classes"]}, "rows": own["rows_seen_"]}
 
     by_class = {name: _density(x, arrays) for name, x in state["class_models_"]["dict"].items()}
-    recipe, band = state["photometry_"]["photometry"], None
-    if bands := recipe["bands"]:
-        band = recipe["reference_band"] or ("r" if "r" in bands else bands[len(bands) // 2])
+    photometry, band = state["photometry_"]["photometry"], None
+    if bands := photometry["bands"]:
+        band = photometry["reference_band"] or ("r" if "r" in bands else bands[len(bands) // 2])
     return {
         "classifier": {"Classifier": part},
         "by_class": {"dict": by_class},

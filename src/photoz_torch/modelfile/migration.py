@@ -25,14 +25,14 @@ def _estimator_to_format_2(estimator: Document, arrays: Arrays) -> None:
     state["z_range_"] = [{"float": "-inf"}, highest]
 
     # One zero point held for every band, also for those with a column of their own.
-    recipe = state["photometry_"]["photometry"]
-    if recipe["flux_zero_point"] is not None and recipe["band_mag"]["dict"]:
-        recipe["flux_zero_point"] = {
-            "dict": dict.fromkeys(recipe["bands"], recipe["flux_zero_point"])
+    photometry = state["photometry_"]["photometry"]
+    if photometry["flux_zero_point"] is not None and photometry["band_mag"]["dict"]:
+        photometry["flux_zero_point"] = {
+            "dict": dict.fromkeys(photometry["bands"], photometry["flux_zero_point"])
         }
 
     # The range of the extra columns was not kept, so no value counts as outside it.
-    extras = len(recipe["extra"])
+    extras = len(photometry["extra"])
     coverage = state["coverage_"]["coverage"]
     coverage["extra_low"] = add_array(arrays, np.full(extras, -np.inf))
     coverage["extra_high"] = add_array(arrays, np.full(extras, np.inf))
@@ -99,11 +99,11 @@ def _to_format_3(document: Document, arrays: Arrays) -> None:
     _estimator_to_format_3(document["estimator"], arrays, rows)
 
 
-def _recipe_to_format_4(recipe: Document, has_filters: bool) -> None:
+def _photometry_to_format_4(photometry: Document, has_filters: bool) -> None:
     """Each band gets by name what it got before, now that names and filters count for more."""
-    coefficients = recipe["extinction_coefficients"]
+    coefficients = photometry["extinction_coefficients"]
     if has_filters and isinstance(coefficients, str):  # they were SDSS's, whatever the filters
-        recipe["extinction_coefficients"] = {"dict": EXTINCTION_COEFFICIENTS[coefficients]}
+        photometry["extinction_coefficients"] = {"dict": EXTINCTION_COEFFICIENTS[coefficients]}
     for name in (
         "mag_system",
         "ab_offsets",
@@ -112,14 +112,14 @@ def _recipe_to_format_4(recipe: Document, has_filters: bool) -> None:
         "unobserved",
         "extinction_coefficients",
     ):
-        if not isinstance(recipe.get(name), dict):
+        if not isinstance(photometry.get(name), dict):
             continue
         # A key served every band of that name in any letter case.
-        given = recipe[name]["dict"]
+        given = photometry[name]["dict"]
         folded = {key.lower(): value for key, value in given.items()}
-        names = [*recipe["bands"], *(recipe["extra"] if name == "unobserved" else ())]
+        names = [*photometry["bands"], *(photometry["extra"] if name == "unobserved" else ())]
         known = [key for key in names if key.lower() in folded]
-        recipe[name] = {"dict": {key: given.get(key, folded[key.lower()]) for key in known}}
+        photometry[name] = {"dict": {key: given.get(key, folded[key.lower()]) for key in known}}
 
 
 def _estimator_to_format_4(value: Any, arrays: Arrays) -> None:
@@ -129,9 +129,9 @@ def _estimator_to_format_4(value: Any, arrays: Arrays) -> None:
     for inner in value.values():
         _estimator_to_format_4(inner, arrays)
     if "photometry_" in value:
-        recipe = value["photometry_"]["photometry"]
-        _recipe_to_format_4(recipe, has_filters=bool(value.get("simulation_")))
-        recipe["trained_units"] = []  # they were not kept
+        photometry = value["photometry_"]["photometry"]
+        _photometry_to_format_4(photometry, has_filters=bool(value.get("simulation_")))
+        photometry["trained_units"] = []  # they were not kept
     if "encoding_" in value:
         encoding = value["encoding_"]["encoding"]
         bands = len(arrays[encoding["softening"]["array"]])

@@ -46,7 +46,7 @@ class Ablation:
     """Scores with all features, without each group, and with the magnitudes alone.
 
     Attributes:
-        groups: Each one's members: features of the recipe, or else columns to add to it.
+        groups: Each one's members: features of the model, or else columns to add to them.
         repeats: The number of random splits.
     """
 
@@ -62,17 +62,19 @@ class Ablation:
                 "'ablation.groups={size:[petroR50_r,petroR90_r]}'"
             )
 
-    def extended(self, recipe: Photometry) -> Photometry:
-        """The recipe with the groups' columns."""
+    def extended(self, photometry: Photometry) -> Photometry:
+        """With the groups' columns as extras."""
         members = dict.fromkeys(str(name) for group in self.groups.values() for name in group)
-        features = FeatureSet(recipe).names
-        return replace(recipe, extra=[*recipe.extra, *(n for n in members if n not in features)])
+        features = FeatureSet(photometry).names
+        return replace(
+            photometry, extra=[*photometry.extra, *(n for n in members if n not in features)]
+        )
 
     def run(self, experiment: Experiment) -> AblationResult:
         spectra = experiment.spectra
         stellar = [] if spectra.classes is None else stellar_labels(spectra.classes, spectra.z)
         features, z = spectra.features, true_redshifts(spectra.z, spectra.classes, stellar)
-        magnitudes = [name for name in features.names if name not in features.recipe.extra]
+        magnitudes = [name for name in features.names if name not in features.photometry.extra]
         groups = {**self.groups, "magnitudes": magnitudes}
         subsets: dict[str, tuple[list[str], str | None]] = {ALL: (features.names, None)}
         for group, members in groups.items():

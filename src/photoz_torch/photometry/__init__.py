@@ -2,8 +2,8 @@
 
 from photoz_torch.photometry.features import Features, FeatureSet, read_features
 from photoz_torch.photometry.measurements import Measurements, State
+from photoz_torch.photometry.photometry import Photometry
 from photoz_torch.photometry.reading import read_measurements
-from photoz_torch.photometry.recipe import Photometry
 
 __all__ = [
     "FeatureSet",

@@ -57,8 +57,8 @@ class Augmenter:
     def of(
         cls, features: Features, typical_noise: np.ndarray, optional_errors: bool = False
     ) -> Self:
-        recipe, extra = features.recipe, features.thinned(2000).measurements.extra
-        band_of_slot = [recipe.bands.index(slot.band) for slot in recipe.slots]
+        photometry, extra = features.photometry, features.thinned(2000).measurements.extra
+        band_of_slot = [photometry.bands.index(slot.band) for slot in photometry.slots]
         return cls(band_of_slot, typical_noise, robust_scaling(extra)[1], optional_errors)
 
     @property

@@ -11,8 +11,8 @@ import numpy as np
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry.features import Features
 from photoz_torch.photometry.measurements import LARGEST_MAG_ERROR
+from photoz_torch.photometry.photometry import Photometry
 from photoz_torch.photometry.reading import read_extinction
-from photoz_torch.photometry.recipe import Photometry
 
 _BRIGHTEST_GALAXY_MAG = 5.0
 ENOUGH_ROWS = 20  # fewer say too little about a whole column
@@ -46,16 +46,16 @@ class Census:
     useless_error: np.ndarray
 
     @classmethod
-    def take(cls, features: Features, table: Any, recipe: Photometry) -> Self:
-        """Count `features`, which `recipe` read from `table`. That may be None."""
+    def take(cls, features: Features, table: Any, photometry: Photometry) -> Self:
+        """Count `features`, which `photometry` read from `table`. That may be None."""
         measurements, mags = features.measurements, features.mags
         detected, undetected = measurements.detected, measurements.undetected
         no_magnitudes = measurements.invalid.any(1)
-        if recipe.bands and recipe.mag_range == Photometry.mag_range:
+        if photometry.bands and photometry.mag_range == Photometry.mag_range:
             no_magnitudes |= np.fmax.reduce(mags, axis=1) < _BRIGHTEST_GALAXY_MAG
         rising = 0
-        if table is not None and len(recipe.extinction_columns) > 1:
-            bluest, *_, reddest = read_extinction(table, recipe).values()
+        if table is not None and len(photometry.extinction_columns) > 1:
+            bluest, *_, reddest = read_extinction(table, photometry).values()
             rising = int(np.sum(reddest > bluest))
         useful_error = features.mag_errors < LARGEST_MAG_ERROR
         return cls(
@@ -75,64 +75,66 @@ class Census:
         names = [field.name for field in fields(self)]
         return type(self)(*(getattr(self, name) + getattr(other, name) for name in names))
 
-    def by_column(self, recipe: Photometry) -> dict[str, dict[str, int]]:
+    def by_column(self, photometry: Photometry) -> dict[str, dict[str, int]]:
         """Each slot's counts, under the name of its column."""
         kinds = ("detected", "not_positive", "undetected", "with_limit", "unobserved", "invalid")
         counts = {}
-        for slot, column in enumerate(recipe.mag_columns):
+        for slot, column in enumerate(photometry.mag_columns):
             counts[column] = {kind: int(getattr(self, kind)[slot]) for kind in kinds}
         return counts
 
-    def check(self, recipe: Photometry, needs_errors: bool, for_training: bool = False) -> None:
-        """Refuse a catalogue that cannot be what `recipe` reads it as."""
+    def check(self, photometry: Photometry, needs_errors: bool, for_training: bool = False) -> None:
+        """Refuse a catalogue that cannot be what `photometry` reads it as."""
         if self.rows < ENOUGH_ROWS:
             return
         # A prediction flags bad rows one by one, but training would learn from them.
-        self._check_magnitudes(recipe, tolerated=0.1 if for_training else 0.5)
-        self._check_limits(recipe)
-        self._check_extinction(recipe)
+        self._check_magnitudes(photometry, tolerated=0.1 if for_training else 0.5)
+        self._check_limits(photometry)
+        self._check_extinction(photometry)
         if needs_errors:
-            self._check_errors(recipe)
+            self._check_errors(photometry)
 
-    def _check_limits(self, recipe: Photometry) -> None:
-        if recipe.bands and (self.with_limit > _NEARLY_ALL * self.rows).all():
+    def _check_limits(self, photometry: Photometry) -> None:
+        if photometry.bands and (self.with_limit > _NEARLY_ALL * self.rows).all():
             raise PhotozError(
-                f"nearly every value is an upper limit. If an error like {recipe.limit_error} only "
-                "means that there is none, say data.limit_error=null (--limit-error none)"
+                f"nearly every value is an upper limit. If an error like {photometry.limit_error} "
+                "only means that there is none, say data.limit_error=null (--limit-error none)"
             )
 
-    def _check_magnitudes(self, recipe: Photometry, tolerated: float) -> None:
+    def _check_magnitudes(self, photometry: Photometry, tolerated: float) -> None:
         if self.rows_without_magnitudes > tolerated * self.rows:
             remedy = "check their zero point"
-            if recipe.flux_zero_point is None:
+            if photometry.flux_zero_point is None:
                 remedy = (
                     "if they are fluxes, give their zero point (data.flux_zero_point, or "
                     "--flux-zero-point); state any marker for a gap as unobserved"
                 )
             raise PhotozError(
                 f"{self.rows_without_magnitudes:,} of {self.rows:,} rows hold values in "
-                f"{', '.join(recipe.mag_columns)} that cannot be a galaxy's magnitudes: {remedy}"
+                f"{', '.join(photometry.mag_columns)} that cannot be a galaxy's magnitudes: "
+                f"{remedy}"
             )
 
-    def _check_extinction(self, recipe: Photometry) -> None:
+    def _check_extinction(self, photometry: Photometry) -> None:
         """Refuse transmissions that were read as magnitudes, or the reverse."""
         if self.rows_with_rising_extinction > self.rows / 2:
-            kind = "mag" if recipe.has_transmissions else "transmission"
+            kind = "mag" if photometry.has_transmissions else "transmission"
             raise PhotozError(
-                f"the extinction from {recipe.extinction} rises from {recipe.bands[0]} to "
-                f"{recipe.bands[-1]}, as no dust's does: list the bands from blue to red, or say "
-                f"data.extinction_kind={kind} (--extinction-kind {kind})"
+                f"the extinction from {photometry.extinction} rises from {photometry.bands[0]} to "
+                f"{photometry.bands[-1]}, as no dust's does: list the bands from blue to red, or "
+                f"say data.extinction_kind={kind} (--extinction-kind {kind})"
             )
 
-    def _check_errors(self, recipe: Photometry) -> None:
+    def _check_errors(self, photometry: Photometry) -> None:
         """Refuse errors of which, in most bands, nearly none can be used."""
         measured = self.detected - self.not_positive
         useless = (measured >= ENOUGH_ROWS) & (self.useless_error > _NEARLY_ALL * measured)
-        slots = [slot for slot in recipe.error_columns if useless[slot]]
-        if len(slots) > len(recipe.error_columns) / 2:
-            option = "mag_ivar" if recipe.flux_zero_point is None else "flux_ivar"
+        slots = [slot for slot in photometry.error_columns if useless[slot]]
+        if len(slots) > len(photometry.error_columns) / 2:
+            option = "mag_ivar" if photometry.flux_zero_point is None else "flux_ivar"
+            columns = ", ".join(photometry.error_columns[slot] for slot in slots)
             raise PhotozError(
-                f"nearly all errors in {', '.join(recipe.error_columns[slot] for slot in slots)} "
+                f"nearly all errors in {columns} "
                 "are missing, or far larger than the flux. If they are inverse variances, say "
                 f"data.{option}=true (--{option.replace('_', '-')}); to do without errors, say "
                 "data.mag_err=null (--mag-err none)"

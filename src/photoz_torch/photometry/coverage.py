@@ -161,15 +161,15 @@ class Coverage:
             outside |= self.log_density(x) < self.threshold
         return outside
 
-    def out_of_reach(self, features: Features) -> np.ndarray:
+    def too_far_to_predict(self, features: Features) -> np.ndarray:
         """Which rows are too far from the training set to be given any redshift.
 
         One bad band is not enough: it spoils at most two colours.
         """
-        return features.once(("reach", content_key(self)), lambda: self._out_of_reach(features))
+        return features.once(("reach", content_key(self)), lambda: self._too_far(features))
 
-    def _out_of_reach(self, features: Features) -> np.ndarray:
-        if not features.recipe.bands:
+    def _too_far(self, features: Features) -> np.ndarray:
+        if not features.photometry.bands:
             return np.zeros(len(features), bool)
         x = features.colors_and_mag
         excess = np.maximum(self.low - x, x - self.high)

@@ -17,8 +17,8 @@ from photoz_torch.photometry.measurements import (
     rows_of,
     to_magnitude,
 )
+from photoz_torch.photometry.photometry import Photometry, Slot
 from photoz_torch.photometry.reading import read_measurements
-from photoz_torch.photometry.recipe import Photometry, Slot
 
 
 class Term(NamedTuple):
@@ -41,38 +41,38 @@ class FeatureSet:
     """Which features a model wants. It is fixed by the training set, whatever is read later.
 
     Args:
-        recipe: The training set's, whose `features`, `reference_band`, `extra`, `only` and
+        photometry: The training set's, whose `features`, `reference_band`, `extra`, `only` and
             `mag_system` count here.
 
     >>> FeatureSet(Photometry(bands="gri", features="colors")).names
     ['g-r', 'r-i']
     """
 
-    recipe: Photometry
+    photometry: Photometry
 
     @cached_property
     def softening(self) -> np.ndarray:
-        """Each slot's: features are magnitudes in the training set's own system."""
-        if self.recipe.read_as_pogson:
-            return np.zeros(len(self.recipe.slots))
-        return np.array([self.recipe.softening(slot.band) for slot in self.recipe.slots])
+        """The asinh softening of each magnitude column: that of the training set's system."""
+        if self.photometry.read_as_pogson:
+            return np.zeros(len(self.photometry.slots))
+        return np.array([self.photometry.softening(slot.band) for slot in self.photometry.slots])
 
     @cached_property
     def reference_slot(self) -> int:
-        return self.recipe.slots.index(Slot(0, self.recipe.reference))
+        return self.photometry.slots.index(Slot(0, self.photometry.reference))
 
     @cached_property
     def terms(self) -> dict[str, Term]:
         """Each feature, by name."""
-        recipe = self.recipe
-        kind = recipe.features or "colors+mag"
+        photometry = self.photometry
+        kind = photometry.features or "colors+mag"
         names: dict[Term, str] = {}
-        for mag_type in range(len(recipe.mag)):
+        for mag_type in range(len(photometry.mag)):
             for term, name in self._terms_of_type(mag_type, colors=kind != "mags"):
                 names.setdefault(term, name)  # a colour of two shared bands counts once
-        if kind == "colors+mag" and recipe.bands:
-            names[Term(self.reference_slot)] = recipe.reference
-        for position, name in enumerate(recipe.extra, len(recipe.slots)):
+        if kind == "colors+mag" and photometry.bands:
+            names[Term(self.reference_slot)] = photometry.reference
+        for position, name in enumerate(photometry.extra, len(photometry.slots)):
             names[Term(position)] = name
 
         terms = {name: term for term, name in names.items()}
@@ -80,21 +80,21 @@ class FeatureSet:
             raise PhotozError(
                 f"an extra column is repeated, or named like a feature: {', '.join(names.values())}"
             )
-        if recipe.only is None:
+        if photometry.only is None:
             return terms
-        for name in recipe.only:
+        for name in photometry.only:
             check_choice("a feature in `only`", name, terms)
-        return {name: term for name, term in terms.items() if name in recipe.only}
+        return {name: term for name, term in terms.items() if name in photometry.only}
 
     def _terms_of_type(self, mag_type: int, colors: bool) -> list[tuple[Term, str]]:
-        recipe, slots = self.recipe, self.recipe.slots
+        photometry, slots = self.photometry, self.photometry.slots
         suffix = ""
-        if len(recipe.mag) > 1:
-            suffix = f" ({recipe.mag[mag_type].replace('%', '').strip('_') or mag_type})"
-        position = {band: slots.index(recipe.slot(mag_type, band)) for band in recipe.bands}
+        if len(photometry.mag) > 1:
+            suffix = f" ({photometry.mag[mag_type].replace('%', '').strip('_') or mag_type})"
+        position = {band: slots.index(photometry.slot(mag_type, band)) for band in photometry.bands}
         if not colors:
-            return [(Term(position[band]), band + suffix) for band in recipe.bands]
-        pairs = pairwise(recipe.bands)
+            return [(Term(position[band]), band + suffix) for band in photometry.bands]
+        pairs = pairwise(photometry.bands)
         return [(Term(position[b], position[r]), f"{b}-{r}{suffix}") for b, r in pairs]
 
     @cached_property
@@ -103,12 +103,12 @@ class FeatureSet:
 
         Without bands, all inputs.
         """
-        recipe = self.recipe
-        if not recipe.bands:
-            return {name: Term(position) for position, name in enumerate(recipe.extra)}
-        every_feature = FeatureSet(replace(recipe, features="colors+mag", extra=(), only=None))
+        photometry = self.photometry
+        if not photometry.bands:
+            return {name: Term(position) for position, name in enumerate(photometry.extra)}
+        every_feature = FeatureSet(replace(photometry, features="colors+mag", extra=(), only=None))
         terms = every_feature.terms.items()
-        return {name: term for name, term in terms if term.first < len(recipe.bands)}
+        return {name: term for name, term in terms if term.first < len(photometry.bands)}
 
     @property
     def names(self) -> list[str]:
@@ -116,7 +116,7 @@ class FeatureSet:
 
     def from_coverage_terms(self, rows: np.ndarray, typical: np.ndarray) -> np.ndarray:
         """The features of `rows` of colours and magnitude. What is left open stays `typical`."""
-        inputs = np.eye(len(self.recipe.slots) + len(self.recipe.extra))
+        inputs = np.eye(len(self.photometry.slots) + len(self.photometry.extra))
         to_features, to_coverage = combine(inputs, self.terms), combine(inputs, self.coverage_terms)
         typical_inputs = typical @ np.linalg.pinv(to_features)
         change = (rows - typical_inputs @ to_coverage) @ np.linalg.pinv(to_coverage)
@@ -124,9 +124,11 @@ class FeatureSet:
 
     def shift(self, band_offsets: np.ndarray) -> Shift:
         """What an offset in each band's magnitudes does to all that is made of them."""
-        recipe = self.recipe
-        slots = np.array([band_offsets[recipe.bands.index(slot.band)] for slot in recipe.slots])
-        inputs = np.pad(slots, (0, len(recipe.extra)))[None]
+        photometry = self.photometry
+        slots = np.array(
+            [band_offsets[photometry.bands.index(slot.band)] for slot in photometry.slots]
+        )
+        inputs = np.pad(slots, (0, len(photometry.extra)))[None]
         return Shift(slots, combine(inputs, self.terms)[0], combine(inputs, self.coverage_terms)[0])
 
     @cached_property
@@ -193,8 +195,8 @@ class Features:
         return self[:: len(self) // most + 1]
 
     @property
-    def recipe(self) -> Photometry:
-        return self.feature_set.recipe
+    def photometry(self) -> Photometry:
+        return self.feature_set.photometry
 
     @property
     def names(self) -> list[str]:
@@ -231,7 +233,7 @@ class Features:
         """Which rows have every feature or, where gaps are allowed, any magnitude."""
         if not gaps_allowed:
             return np.isfinite(self.values).all(1)
-        return np.isfinite(self.mags if self.recipe.bands else self.inputs).any(1)
+        return np.isfinite(self.mags if self.photometry.bands else self.inputs).any(1)
 
     def slots_with_errors(self) -> list[int]:
         """The magnitudes that the features use, and that some row has an error for."""
@@ -250,7 +252,7 @@ class Features:
 
     def only(self, names: Sequence[str]) -> Self:
         """The same objects, with some of the features."""
-        return replace(self, feature_set=FeatureSet(replace(self.recipe, only=names)))
+        return replace(self, feature_set=FeatureSet(replace(self.photometry, only=names)))
 
     def fingerprints(self) -> np.ndarray:
         """A 64-bit hash of each row's magnitudes, to recognise an object that turns up again."""
@@ -258,7 +260,7 @@ class Features:
 
     def _fingerprints(self) -> np.ndarray:
         hashes = np.zeros(len(self), np.uint64)
-        for column in (self.mags if self.recipe.bands else self.inputs).T:
+        for column in (self.mags if self.photometry.bands else self.inputs).T:
             # The first rounding undoes that of the way through fluxes; adding 0 turns -0 into 0.
             rounded = np.where(np.isnan(column), 0, column).round(9).round(4) + 0.0
             hashes = (hashes ^ rounded.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
@@ -271,9 +273,9 @@ def content_key(record: Any) -> bytes:
     return b"".join(np.asarray(getattr(record, field.name)).tobytes() for field in fields(record))
 
 
-def read_features(table: Any, recipe: Photometry) -> Features:
-    """The features that a recipe makes of a table."""
-    return Features.of(read_measurements(table, recipe), FeatureSet(recipe))
+def read_features(table: Any, photometry: Photometry) -> Features:
+    """The features of a table that is written as `photometry` says."""
+    return Features.of(read_measurements(table, photometry), FeatureSet(photometry))
 
 
 def array_as_table(X: Any) -> dict[str, np.ndarray]:

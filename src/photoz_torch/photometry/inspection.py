@@ -26,19 +26,19 @@ class Inspection:
 
     census: Census
     subsample: Subsample
-    rows_out_of_reach: int
+    rows_too_far: int
     shared: np.ndarray  # as `count_shared` gives
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
             self.census + other.census,
             self.subsample + other.subsample,
-            self.rows_out_of_reach + other.rows_out_of_reach,
+            self.rows_too_far + other.rows_too_far,
             self.shared + other.shared,
         )
 
     def to_arrays(self) -> dict[str, Any]:
-        arrays: dict[str, Any] = {"out_of_reach": self.rows_out_of_reach, "shared": self.shared}
+        arrays: dict[str, Any] = {"too_far": self.rows_too_far, "shared": self.shared}
         for record in (self.census, self.subsample):
             arrays |= {field.name: getattr(record, field.name) for field in fields(record)}
         return arrays
@@ -47,7 +47,7 @@ class Inspection:
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
         census = Census(*(arrays[field.name][()] for field in fields(Census)))
         subsample = Subsample(*(arrays[field.name] for field in fields(Subsample)))
-        return cls(census, subsample, int(arrays["out_of_reach"]), arrays["shared"])
+        return cls(census, subsample, int(arrays["too_far"]), arrays["shared"])
 
 
 @dataclass(frozen=True)
@@ -73,25 +73,25 @@ class Inspector:
 
     def inspect(self, features: Features, table: pa.Table | None = None) -> Inspection:
         """Some rows of a catalogue: their features, and their table if that is still at hand."""
-        recipe, coverage = self.reader.recipe, self.reader.coverage
+        photometry, coverage = self.reader.photometry, self.reader.coverage
         return Inspection(
-            Census.take(features, table, recipe),
-            Subsample.take(features, table, recipe),
-            int(coverage.out_of_reach(features).sum()) if coverage else 0,
+            Census.take(features, table, photometry),
+            Subsample.take(features, table, photometry),
+            int(coverage.too_far_to_predict(features).sum()) if coverage else 0,
             count_shared(features, self.reader.fingerprints),
         )
 
     def check(self, census: Census) -> None:
         """Refuse rows that cannot be what they are read as."""
-        census.check(self.reader.recipe, self.reader.needs_errors)
+        census.check(self.reader.photometry, self.reader.needs_errors)
 
     def mismatches(self, subsample: Subsample, peers: float = 1) -> list[str]:
         reader = self.reader
-        found = repeated_values(subsample, reader.recipe)
+        found = repeated_values(subsample, reader.photometry)
         if reader.coverage is None:
             return found
         return found + miscalibrations(
-            subsample, reader.coverage, reader.feature_set, reader.recipe, peers
+            subsample, reader.coverage, reader.feature_set, reader.photometry, peers
         )
 
     def judge_features(self, features: Features) -> Findings:
@@ -104,7 +104,11 @@ class Inspector:
         A few of its rows might look plausible by chance, and get redshifts that mean nothing.
         An inspection without a path only counts towards the whole.
         """
-        recipe, total, first_files = self.reader.recipe, None, list[tuple[Path, Inspection]]()
+        photometry, total, first_files = (
+            self.reader.photometry,
+            None,
+            list[tuple[Path, Inspection]](),
+        )
         for path, inspection in files:
             total = inspection if total is None else total + inspection
             if path:
@@ -114,11 +118,11 @@ class Inspector:
         assert total is not None, "a job has at least one file"
         self.check(total.census)
         mismatches = self.mismatches(total.subsample)
-        rows, far = total.census.rows, total.rows_out_of_reach
+        rows, far = total.census.rows, total.rows_too_far
         if rows >= ENOUGH_ROWS and far > rows / 2:
             hint = "If they are fluxes, give their zero point (--flux-zero-point)"
             raise PhotozError(
-                f"in {far:,} of {rows:,} rows, the values of {', '.join(recipe.mag_columns)} "
+                f"in {far:,} of {rows:,} rows, the values of {', '.join(photometry.mag_columns)} "
                 f"are nothing like the training magnitudes. {' '.join(mismatches) or hint}"
             )
         by_file = {}
@@ -127,4 +131,4 @@ class Inspector:
                 by_file[path] = self.mismatches(inspection.subsample, rows / inspection.census.rows)
         if any(by_file.values()) and not (mismatches and all(by_file.values())):
             mismatches = [f"{path}: {text}" for path, found in by_file.items() for text in found]
-        return Findings(total.census.by_column(recipe), mismatches, share_of(total.shared))
+        return Findings(total.census.by_column(photometry), mismatches, share_of(total.shared))

@@ -15,7 +15,7 @@ import numpy as np
 
 from photoz_torch.photometry.coverage import ROWS_PER_COMPONENT, Coverage
 from photoz_torch.photometry.features import Features, FeatureSet, combine
-from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.photometry import Photometry
 from photoz_torch.photometry.sampling import Subsample
 from photoz_torch.photometry.scaling import column_quantiles
 from photoz_torch.photometry.systems import TYPICAL_VEGA_OFFSETS
@@ -35,10 +35,10 @@ _OFFSET_PER_MAG = 0.04  # more for each magnitude by which the catalogue is brig
 _LARGE_GAIN = 0.6  # nats a row, for a fault in several bands
 
 
-def repeated_values(subsample: Subsample, recipe: Photometry) -> list[str]:
+def repeated_values(subsample: Subsample, photometry: Photometry) -> list[str]:
     """Names any value that far more objects share than its rounding explains."""
     found = []
-    for slot, column in enumerate(recipe.mag_columns):
+    for slot, column in enumerate(photometry.mag_columns):
         written = subsample.written[~np.isnan(subsample.written[:, slot]), slot]
         values, counts = np.unique(written, return_counts=True)
         if not len(values):
@@ -51,7 +51,7 @@ def repeated_values(subsample: Subsample, recipe: Photometry) -> list[str]:
                 f"The value {values[top]:.6g} fills {counts[top] / len(subsample.mags):.1%} of "
                 f"the column {column}, and is read as a measurement. If it is a placeholder, "
                 f"state it as undetected or unobserved, as in --undetected "
-                f"{recipe.slots[slot].band}={values[top]:.7g}."
+                f"{photometry.slots[slot].band}={values[top]:.7g}."
             )
     return found
 
@@ -82,11 +82,13 @@ class _Gaussians:
     @classmethod
     def of(cls, coverage: Coverage, feature_set: FeatureSet, bands: np.ndarray) -> Self:
         # The coordinates that involve the first magnitude type alone give its magnitudes.
-        recipe = feature_set.recipe
-        from_mags = combine(np.eye(len(recipe.slots)), feature_set.coverage_terms).T
-        first_type = ~from_mags[:, len(recipe.bands) :].any(1)
+        photometry = feature_set.photometry
+        from_mags = combine(np.eye(len(photometry.slots)), feature_set.coverage_terms).T
+        first_type = ~from_mags[:, len(photometry.bands) :].any(1)
         to_mags = np.zeros((len(bands), len(from_mags)))
-        to_mags[:, first_type] = np.linalg.inv(from_mags[first_type, : len(recipe.bands)])[bands]
+        to_mags[:, first_type] = np.linalg.inv(from_mags[first_type, : len(photometry.bands)])[
+            bands
+        ]
         weights, means, from_unit = coverage.gaussians()
         spread = to_mags @ from_unit
         roots = np.linalg.inv(np.linalg.cholesky(spread @ spread.transpose(0, 2, 1)))
@@ -249,12 +251,12 @@ def _one_offset(name: str, offset: float) -> _Mismatch:
     return _Mismatch(f"{text}.", {name: offset})
 
 
-def _with_advice(mismatch: _Mismatch, recipe: Photometry) -> str:
+def _with_advice(mismatch: _Mismatch, photometry: Photometry) -> str:
     if not mismatch.offsets:
         return f"{mismatch.text} Check the columns' names and order (--mag)."
     totals = []
     for band, offset in mismatch.offsets.items():
-        totals.append(f"{band}={round(recipe.ab_offset(band) - offset, 2) + 0:.2f}")
+        totals.append(f"{band}={round(photometry.ab_offset(band) - offset, 2) + 0:.2f}")
     return (
         f"{mismatch.text} Check the calibration and the extinction: unless these are objects of "
         f"another kind, about --ab-offsets {','.join(totals)} would put it right."
@@ -272,27 +274,27 @@ def _comparable(mags: np.ndarray, coverage: Coverage) -> tuple[np.ndarray, np.nd
 
 def offsets_by_colors(features: Features, coverage: Coverage) -> np.ndarray:
     """Each band's offset from the training set's, by the colours. 0 unless it is clear."""
-    recipe, feature_set = features.recipe, features.feature_set
-    none = np.zeros(len(recipe.bands))
-    thinned = features.mags[:: len(features) // _FIT_ROWS + 1, : len(recipe.bands)]
+    photometry, feature_set = features.photometry, features.feature_set
+    none = np.zeros(len(photometry.bands))
+    thinned = features.mags[:: len(features) // _FIT_ROWS + 1, : len(photometry.bands)]
     if (comparable := _comparable(thinned, coverage)) is None:
         return none
     bands, mags = comparable
-    names = [recipe.bands[band] for band in bands.tolist()]
+    names = [photometry.bands[band] for band in bands.tolist()]
     fits = _best_of_each_kind(mags, _Gaussians.of(coverage, feature_set, bands), names)
     gain = len(mags) * (fits["offsets"].log_likelihood - fits["none"].log_likelihood)
     if gain < _SIGNIFICANT + len(bands) or fits["offsets"].strays > _MOST_STRAYS:
         return none
     found = fits["offsets"].fault.offsets
     by_band = dict(zip(names, found - np.median(found), strict=True))
-    return np.array([by_band.get(band, 0.0) for band in recipe.bands])
+    return np.array([by_band.get(band, 0.0) for band in photometry.bands])
 
 
 def miscalibrations(
     subsample: Subsample,
     coverage: Coverage,
     feature_set: FeatureSet,
-    recipe: Photometry,
+    photometry: Photometry,
     peers: float = 1,
 ) -> list[str]:
     """Names an offset band, swapped bands or Vega magnitudes, if there are the rows to tell.
@@ -300,15 +302,15 @@ def miscalibrations(
     Args:
         subsample: Of the catalogue.
         coverage, feature_set: The model's.
-        recipe: How the catalogue was read.
+        photometry: How the catalogue was read.
         peers: If it was picked as the oddest of several files, about how many those were.
     """
-    first_type = subsample.mags[:, : len(recipe.bands)]
+    first_type = subsample.mags[:, : len(photometry.bands)]
     if (comparable := _comparable(first_type, coverage)) is None:
         return []
     bands, mags = comparable
     gaussians = _Gaussians.of(coverage, feature_set, bands)
-    names = [recipe.bands[band] for band in bands.tolist()]
+    names = [photometry.bands[band] for band in bands.tolist()]
     training_rows = ROWS_PER_COMPONENT * len(coverage.centre) * len(coverage.log_height)
     effective_rows = 1 / (1 / len(mags) + 1 / training_rows)
     (noise,) = column_quantiles(subsample.mag_errors[:, bands], [0.5])
@@ -316,4 +318,4 @@ def miscalibrations(
         1 + np.log(peers) / _SIGNIFICANT
     )  # the oddest of many files looks odd by chance
     verdict = _verdict(_best_of_each_kind(mags, gaussians, names), effective_rows, names, noise)
-    return [_with_advice(verdict, recipe)] if verdict else []
+    return [_with_advice(verdict, photometry)] if verdict else []

@@ -1,6 +1,6 @@
-"""How a model reads a catalogue, and which error columns where a recipe leaves that open.
+"""How a model reads a catalogue, and how it finds error columns that nobody has named.
 
-Every model reads errors, since they mark limits. Only some need them.
+Every model reads errors, since they also encode upper limits. Only some need them.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,8 +13,8 @@ from photoz_torch.catalog.columns import has_column
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.features import Features, FeatureSet
+from photoz_torch.photometry.photometry import DEFAULT_ERRORS, Photometry
 from photoz_torch.photometry.reading import read_measurements
-from photoz_torch.photometry.recipe import DEFAULT_ERRORS, Photometry
 from photoz_torch.photometry.units import with_units
 
 type Tables = Sequence[Sequence[str]]  # the column names of each file
@@ -25,15 +25,15 @@ class Reader:
     """All that it takes to turn a catalogue's tables into a model's features, and to check them.
 
     Attributes:
-        recipe: How the catalogue is written.
+        photometry: How the catalogue is written.
         feature_set: What the model takes.
-        needs_errors: Whether the catalogue must have the recipe's errors.
+        needs_errors: Whether the catalogue must have the error columns.
         ignores_errors: Whether errors only mark limits, since the model has never seen any.
         coverage: Where the training set lies, if the model is fitted.
         fingerprints: Of its training rows, as far as they are known.
     """
 
-    recipe: Photometry
+    photometry: Photometry
     feature_set: FeatureSet
     needs_errors: bool = False
     ignores_errors: bool = False
@@ -42,19 +42,19 @@ class Reader:
 
     def for_columns(self, names: Sequence[str]) -> Self:
         """For a table with these columns. Errors that are not needed are read if they are there."""
-        if self.needs_errors or not self.recipe.bands:
+        if self.needs_errors or not self.photometry.bands:
             return self
-        return replace(self, recipe=with_available_errors(self.recipe, [names]))
+        return replace(self, photometry=with_available_errors(self.photometry, [names]))
 
-    def recipe_for(self, names: Sequence[str]) -> Photometry:
-        return self.for_columns(names).recipe
+    def photometry_for(self, names: Sequence[str]) -> Photometry:
+        return self.for_columns(names).photometry
 
     def describe(self, units: Mapping[str, str]) -> str:
         """How a table whose columns have these `units` is read, in words."""
-        return with_units(self.recipe_for(list(units)), units).describe()
+        return with_units(self.photometry_for(list(units)), units).describe()
 
     def features(self, table: Any) -> Features:
-        measurements = read_measurements(table, self.recipe)
+        measurements = read_measurements(table, self.photometry)
         if self.ignores_errors:
             measurements.error[measurements.detected] = np.nan
         return Features.of(measurements, self.feature_set)
@@ -76,47 +76,47 @@ def _is_in(column: str, tables: Tables) -> bool:
     return any(has_column(names, column) for names in tables)
 
 
-def _spellings(recipe: Photometry, tables: Tables) -> list[Photometry]:
-    """The recipe itself or, if it has the default errors and no table does, each usual spelling."""
-    own = recipe.error_columns.values()
-    if recipe.mag_err != DEFAULT_ERRORS or not own or any(_is_in(name, tables) for name in own):
-        return [recipe]
+def _spellings(photometry: Photometry, tables: Tables) -> list[Photometry]:
+    """`photometry` or, if no table has its default error columns, each usual spelling of them."""
+    own = photometry.error_columns.values()
+    if photometry.mag_err != DEFAULT_ERRORS or not own or any(_is_in(name, tables) for name in own):
+        return [photometry]
     found = []
-    for pattern in _usual_patterns(recipe.mag[0]):
-        other = replace(recipe, mag_err=pattern)
+    for pattern in _usual_patterns(photometry.mag[0]):
+        other = replace(photometry, mag_err=pattern)
         if all(_is_in(name, tables) for name in other.error_columns.values()):
             found.append(other)
     return found
 
 
-def with_needed_errors(recipe: Photometry, tables: Tables) -> Photometry:
+def with_needed_errors(photometry: Photometry, tables: Tables) -> Photometry:
     """For training a model that uses errors. If one table has them, all must."""
-    found = _spellings(recipe, tables)
+    found = _spellings(photometry, tables)
     if len(found) > 1:
         patterns = " or ".join(pattern for other in found for pattern in other.mag_err or ())
         raise PhotozError(f"the errors could be {patterns}: name them (data.mag_err), or say none")
-    return found[0] if found else replace(recipe, mag_err=None)
+    return found[0] if found else replace(photometry, mag_err=None)
 
 
-def with_available_errors(recipe: Photometry, tables: Tables) -> Photometry:
+def with_available_errors(photometry: Photometry, tables: Tables) -> Photometry:
     """For a model that can do without errors: those that some table has."""
-    found = _spellings(recipe, tables)
+    found = _spellings(photometry, tables)
     if len(found) != 1:
-        return replace(recipe, mag_err=None)
-    (recipe,) = found
-    columns = recipe.error_columns
+        return replace(photometry, mag_err=None)
+    (photometry,) = found
+    columns = photometry.error_columns
     present = {slot: name for slot, name in columns.items() if _is_in(name, tables)}
     if not present:
-        return replace(recipe, mag_err=None)
+        return replace(photometry, mag_err=None)
     if present == columns:
-        return recipe
+        return photometry
     # Each magnitude type's columns as one list, with a blank for a band that has none.
     patterns = []
-    for mag_type in range(len(recipe.mag_err or ())):
+    for mag_type in range(len(photometry.mag_err or ())):
         names = []
-        for position, slot in enumerate(recipe.slots):
-            if slot.mag_type == mag_type and slot.band not in recipe.band_mag:
+        for position, slot in enumerate(photometry.slots):
+            if slot.mag_type == mag_type and slot.band not in photometry.band_mag:
                 names.append(present.get(position, ""))
         patterns.append(",".join(names))
-    own = {band: name for band, name in recipe.band_mag_err.items() if _is_in(name, tables)}
-    return replace(recipe, mag_err=patterns, band_mag_err=own)
+    own = {band: name for band, name in photometry.band_mag_err.items() if _is_in(name, tables)}
+    return replace(photometry, mag_err=patterns, band_mag_err=own)

@@ -14,7 +14,7 @@ from photoz_torch.photometry.measurements import (
     soften,
     to_flux,
 )
-from photoz_torch.photometry.recipe import Photometry, is_nan
+from photoz_torch.photometry.photometry import Photometry, is_nan
 from photoz_torch.photometry.units import ColumnForm, column_forms, extinction_scale
 from photoz_torch.placeholders import is_blank, is_nines, is_one_of
 
@@ -29,7 +29,7 @@ _LARGEST_NOISE = 1e6  # nanomaggies, a magnitude of 7.5
 
 
 class _Band(NamedTuple):
-    """One slot of all rows, by the usual conventions."""
+    """One magnitude or flux column, converted to fluxes by the usual conventions."""
 
     flux: np.ndarray  # NaN unless measured
     error: np.ndarray
@@ -51,10 +51,10 @@ def _standard_deviation(error: np.ndarray, form: ColumnForm) -> np.ndarray:
 
 
 def _from_magnitudes(
-    mag: np.ndarray, error: np.ndarray, form: ColumnForm, recipe: Photometry, band: str
+    mag: np.ndarray, error: np.ndarray, form: ColumnForm, photometry: Photometry, band: str
 ) -> _Band:
-    softening = recipe.softening(band)
-    measured = _between(mag, recipe.mag_range)
+    softening = photometry.softening(band)
+    measured = _between(mag, photometry.mag_range)
     undetected = ~measured & _between(mag, _UNDETECTED_MAGS)
     invalid = ~measured & ~undetected & _between(mag, _INVALID_MAGS)
     flux = to_flux(np.where(measured, mag, np.nan), softening)
@@ -97,25 +97,29 @@ def _marks_limit(error: np.ndarray, marker: float, form: ColumnForm) -> np.ndarr
 
 
 def _read_band(
-    value: np.ndarray, errors: np.ndarray | None, form: ColumnForm, recipe: Photometry, band: str
+    value: np.ndarray,
+    errors: np.ndarray | None,
+    form: ColumnForm,
+    photometry: Photometry,
+    band: str,
 ) -> _Band:
-    """By the usual conventions, and then by those that the recipe states."""
+    """By the usual conventions, and then by those that `photometry` states."""
     error = np.full(len(value), np.nan) if errors is None else errors
     if form.zero_point is None:
-        usual = _from_magnitudes(value, error, form, recipe, band)
+        usual = _from_magnitudes(value, error, form, photometry, band)
     else:
         usual = _from_fluxes(value, error, form, 10 ** (0.4 * (ZERO_POINT - form.zero_point)))
     flux, flux_error, undetected, limit, invalid, capped = usual
 
-    if errors is not None and recipe.limit_error is not None:
-        is_limit = _marks_limit(error, recipe.limit_error, form) & ~np.isnan(flux)
+    if errors is not None and photometry.limit_error is not None:
+        is_limit = _marks_limit(error, photometry.limit_error, form) & ~np.isnan(flux)
         undetected |= is_limit
         limit[is_limit] = flux[is_limit]
-    if markers := recipe.undetected_values(band):
+    if markers := photometry.undetected_values(band):
         stated = is_one_of(value, markers)
         undetected |= stated
         invalid &= ~stated
-    if markers := recipe.unobserved_values(band):
+    if markers := photometry.unobserved_values(band):
         stated = is_one_of(value, markers)
         flux[stated] = np.nan
         undetected &= ~stated
@@ -123,35 +127,37 @@ def _read_band(
     return _Band(flux, flux_error, undetected, limit, invalid, capped & ~undetected)
 
 
-def read_extinction(table: Any, recipe: Photometry) -> dict[str, np.ndarray]:
+def read_extinction(table: Any, photometry: Photometry) -> dict[str, np.ndarray]:
     """Each band's extinction in magnitudes, NaN where it is missing. Empty if none is read."""
-    if recipe.extinction is None:
+    if photometry.extinction is None:
         return {}
-    first = recipe.extinction_columns[0]
-    if first == f"{recipe.extinction}[0]" and vector_width(table, first) == 1 < len(recipe.bands):
+    first = photometry.extinction_columns[0]
+    if first == f"{photometry.extinction}[0]" and vector_width(table, first) == 1 < len(
+        photometry.bands
+    ):
         raise PhotozError(
-            f"the extinction {recipe.extinction!r} is one column: give its coefficients too"
+            f"the extinction {photometry.extinction!r} is one column: give its coefficients too"
         )
-    if recipe.extinction_coefficients and "[" not in first and vector_width(table, first) > 1:
+    if photometry.extinction_coefficients and "[" not in first and vector_width(table, first) > 1:
         raise PhotozError(
             f"the extinction {first!r} has a value for each band, and so is no E(B-V): "
             "add --extinction-coefficients none"
         )
     columns = []
-    for name in recipe.extinction_columns:
-        values = numbers(table, name) * extinction_scale(recipe, column_units(table), name)
-        if recipe.has_transmissions:
+    for name in photometry.extinction_columns:
+        values = numbers(table, name) * extinction_scale(photometry, column_units(table), name)
+        if photometry.has_transmissions:
             values = -2.5 * np.log10(np.where(values > 0, values, np.nan))
         columns.append(np.where(_between(values, _EXTINCTION_RANGE), values, np.nan))
-    if recipe.extinction_coefficients is not None:
-        return {band: columns[0] * recipe.extinction_per_ebv(band) for band in recipe.bands}
-    return dict(zip(recipe.bands, columns, strict=True))
+    if photometry.extinction_coefficients is not None:
+        return {band: columns[0] * photometry.extinction_per_ebv(band) for band in photometry.bands}
+    return dict(zip(photometry.bands, columns, strict=True))
 
 
-def _check_vectors(table: Any, recipe: Photometry) -> None:
+def _check_vectors(table: Any, photometry: Photometry) -> None:
     """A vector with more values than there are bands would silently give its first few."""
-    bands = len(recipe.bands) - len(recipe.band_mag)
-    for pattern in recipe.mag:
+    bands = len(photometry.bands) - len(photometry.band_mag)
+    for pattern in photometry.mag:
         is_vector = bands and "%" not in pattern and "," not in pattern
         if is_vector and (width := vector_width(table, pattern)) > bands:
             raise PhotozError(
@@ -160,48 +166,52 @@ def _check_vectors(table: Any, recipe: Photometry) -> None:
             )
 
 
-def read_measurements(table: Any, recipe: Photometry) -> Measurements:
+def read_measurements(table: Any, photometry: Photometry) -> Measurements:
     """Read a catalogue's photometry.
 
     Args:
         table: Any table with named columns: astropy, pandas, Arrow or a dict.
-        recipe: Which columns to read, and in what form they are.
+        photometry: Which columns to read, and in what form they are.
 
     >>> table = {"g": [20.0, 99.0, -99.0], "err_g": [0.1, 25.0, 0.0]}
     >>> found = read_measurements(table, Photometry(bands="g"))
     >>> found.flux[:, 0].round(2), found.error[:, 0].round(2), found.state[:, 0].tolist()
     (array([10.,  0., nan]), array([0.92, 0.1 ,  nan]), [0, 1, 2])
     """
-    recipe.check_columns(column_names(table) or [])
-    _check_vectors(table, recipe)
-    error_columns = recipe.error_columns
-    wanted = [*recipe.mag_columns, *error_columns.values(), *recipe.extra]
+    photometry.check_columns(column_names(table) or [])
+    _check_vectors(table, photometry)
+    error_columns = photometry.error_columns
+    wanted = [*photometry.mag_columns, *error_columns.values(), *photometry.extra]
     columns = {name: numbers(table, name) for name in wanted}
-    extinction = read_extinction(table, recipe)
+    extinction = read_extinction(table, photometry)
     lengths = set(map(len, [*columns.values(), *extinction.values()]))
     if len(lengths) > 1:
         raise PhotozError("the table's columns differ in length")
     rows = lengths.pop()
 
     # Column-major, since what follows works on whole columns.
-    shape = (rows, len(recipe.slots))
+    shape = (rows, len(photometry.slots))
     found = Measurements(
         flux=np.empty(shape, order="F"),
         error=np.empty(shape, order="F"),
         state=np.zeros(shape, np.int8, order="F"),
         invalid=np.empty(shape, bool, order="F"),
-        extra=np.empty((rows, len(recipe.extra)), order="F"),
+        extra=np.empty((rows, len(photometry.extra)), order="F"),
     )
-    forms, capped = column_forms(recipe, column_units(table)), np.empty(shape, bool, order="F")
-    for position, (slot, name) in enumerate(zip(recipe.slots, recipe.mag_columns, strict=True)):
+    forms, capped = column_forms(photometry, column_units(table)), np.empty(shape, bool, order="F")
+    for position, (slot, name) in enumerate(
+        zip(photometry.slots, photometry.mag_columns, strict=True)
+    ):
         errors = columns[error_columns[position]] if position in error_columns else None
-        band = _read_band(columns[name], errors, forms[position], recipe, slot.band)
-        _store(band, found, position, recipe, extinction.get(slot.band))
+        band = _read_band(columns[name], errors, forms[position], photometry, slot.band)
+        _store(band, found, position, photometry, extinction.get(slot.band))
         capped[:, position] = band.capped
-    if recipe.bands:
+    if photometry.bands:
         _drop_uninformative(found, capped)
-    for position, name in enumerate(recipe.extra):
-        missing = is_blank(columns[name]) | is_one_of(columns[name], recipe.unobserved_values(name))
+    for position, name in enumerate(photometry.extra):
+        missing = is_blank(columns[name]) | is_one_of(
+            columns[name], photometry.unobserved_values(name)
+        )
         found.extra[:, position] = np.where(missing, np.nan, columns[name])
     return found
 
@@ -210,20 +220,20 @@ def _store(
     band: _Band,
     found: Measurements,
     position: int,
-    recipe: Photometry,
+    photometry: Photometry,
     extinction: np.ndarray | None,
 ) -> None:
     """Put a band into its column of `found`, on the AB scale and corrected for extinction."""
-    name = recipe.slots[position].band
+    name = photometry.slots[position].band
     flux, error, undetected, limit, invalid, _ = band
-    if recipe.read_as_pogson and (softening := recipe.softening(name)):
+    if photometry.read_as_pogson and (softening := photometry.softening(name)):
         mag_error = error / flux_per_magnitude(flux, softening)
         flux, limit = soften(flux, softening), soften(limit, softening)
         error = mag_error * flux_per_magnitude(flux)
     flux[undetected] = 0
     error[undetected] = np.where(limit[undetected] > 0, limit[undetected], np.nan)
-    if recipe.ab_offset(name) or extinction is not None:
-        brightening = -recipe.ab_offset(name) + (0 if extinction is None else extinction)
+    if photometry.ab_offset(name) or extinction is not None:
+        brightening = -photometry.ab_offset(name) + (0 if extinction is None else extinction)
         gain = 10 ** (0.4 * brightening)
         flux, error = flux * gain, error * gain
     unobserved = np.isnan(flux)
@@ -237,11 +247,11 @@ def _store(
 
 
 def _drop_uninformative(found: Measurements, capped: np.ndarray) -> None:
-    """Make a gap of each measurement that allows any flux which its object could have.
+    """Mark a band as unobserved if its error is too large to constrain the object's flux.
 
     Catalogues write gaps as 0 +- 1e12, -9.999e9 +- 9.999e9 and in many more such ways. What they
     share is an error, a limit or a negative flux far beyond the rest of the row. A `capped` error
-    may only be a missing one, but is meant as it stands if its flux is lost in the row's noise.
+    is usually a placeholder for a missing one. It counts as huge only if the flux is noise too.
     """
     flux, error = found.flux, found.error
     is_noise, least_error = flux < _WELL_DETECTED * error, np.fmin.reduce(error, axis=1)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from photoz_torch.catalog.columns import numbers
 from photoz_torch.photometry.features import Features
-from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.photometry import Photometry
 
 _SLACK = 1.25  # times the sample's size may be held, so that thinning is rare
 ROWS = 4000
@@ -110,15 +110,15 @@ class Subsample:
     written: np.ndarray
 
     @classmethod
-    def take(cls, features: Features, table: pa.Table | None, recipe: Photometry) -> Self:
-        """For the `features` that `recipe` read from an Arrow `table`, if that is still at hand."""
+    def take(cls, features: Features, table: pa.Table | None, photometry: Photometry) -> Self:
+        """For `features` read from an Arrow `table`, if that is still at hand."""
         fingerprints = features.fingerprints()
         rows = smallest_keys(fingerprints, ROWS)
         chosen = features[rows]
         written = np.full(chosen.mags.shape, np.nan)
         if table is not None:
             chosen_table = table.take(rows)
-            for slot, name in enumerate(recipe.mag_columns):
+            for slot, name in enumerate(photometry.mag_columns):
                 written[:, slot] = numbers(chosen_table, name)
             written[~chosen.measurements.detected] = np.nan
         return cls(fingerprints[rows], chosen.mags, chosen.mag_errors, written)

@@ -28,48 +28,51 @@ from photoz_torch.errors import PhotozError, check_choice
 from photoz_torch.photometry.census import ENOUGH_ROWS, Census
 from photoz_torch.photometry.features import Features
 from photoz_torch.photometry.inspection import Findings, Inspection, Inspector
+from photoz_torch.photometry.photometry import Photometry, find_band
 from photoz_torch.photometry.reader import Reader
-from photoz_torch.photometry.recipe import Photometry, find_band
 from photoz_torch.photometry.units import column_forms
 from photoz_torch.threads import map_in_order
 
 
-def _slots_of(recipe: Photometry, bands: Sequence[str]) -> list[int]:
-    absent = {find_band(band, recipe.bands) or band for band in bands}
+def _slots_of(photometry: Photometry, bands: Sequence[str]) -> list[int]:
+    absent = {find_band(band, photometry.bands) or band for band in bands}
     for band in absent:
-        check_choice("an absent band", band, recipe.bands)
-    if absent and absent == {*recipe.bands}:
+        check_choice("an absent band", band, photometry.bands)
+    if absent and absent == {*photometry.bands}:
         raise PhotozError("every band is declared absent")
-    return [position for position, slot in enumerate(recipe.slots) if slot.band in absent]
+    return [position for position, slot in enumerate(photometry.slots) if slot.band in absent]
 
 
-def with_absent_bands(source: Source, recipe: Photometry, bands: Sequence[str]) -> Source:
+def with_absent_bands(source: Source, photometry: Photometry, bands: Sequence[str]) -> Source:
     """With empty columns for whichever of these bands the table lacks."""
-    slots, errors = _slots_of(recipe, bands), recipe.error_columns
-    gaps = [recipe.mag_columns[position] for position in slots]
+    slots, errors = _slots_of(photometry, bands), photometry.error_columns
+    gaps = [photometry.mag_columns[position] for position in slots]
     if any(has_column(source.names, name) for name in errors.values()):
         gaps += [errors[position] for position in slots if position in errors]
-    if len(recipe.extinction_columns) == len(recipe.bands):
-        by_band = dict(zip(recipe.bands, recipe.extinction_columns, strict=True))
-        gaps += [by_band[recipe.slots[position].band] for position in slots]
+    if len(photometry.extinction_columns) == len(photometry.bands):
+        by_band = dict(zip(photometry.bands, photometry.extinction_columns, strict=True))
+        gaps += [by_band[photometry.slots[position].band] for position in slots]
     return source.with_gaps(gaps)
 
 
 def find_photometry(
-    paths: Paths, recipe: Photometry, options: FileOptions | None = None, absent: Sequence[str] = ()
+    paths: Paths,
+    photometry: Photometry,
+    options: FileOptions | None = None,
+    absent: Sequence[str] = (),
 ) -> list[Source]:
-    """The tables at `paths` that have the recipe's magnitudes.
+    """The tables at `paths` that have the magnitude columns.
 
     Args:
         paths: Files, globs or folders.
-        recipe: Names the columns.
+        photometry: Names the columns.
         options: What text files fail to say of themselves.
         absent: Bands that a file may lack. They are then unobserved in all its rows.
     """
-    slots = _slots_of(recipe, absent)
-    needs = [name for position, name in enumerate(recipe.mag_columns) if position not in slots]
+    slots = _slots_of(photometry, absent)
+    needs = [name for position, name in enumerate(photometry.mag_columns) if position not in slots]
     sources = find_sources(paths, needs, options)
-    return [with_absent_bands(each, recipe, absent) for each in sources] if absent else sources
+    return [with_absent_bands(each, photometry, absent) for each in sources] if absent else sources
 
 
 class Chunk(NamedTuple):
@@ -89,15 +92,18 @@ class Chunk(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """A chunk before the work that another thread can do: tables by the number of their span."""
+    """Raw rows, which `apply` turns into a `Chunk`, perhaps on another thread.
+
+    Its `tables` are keyed by their place in `spans`.
+    """
 
     reader: Reader
     spans: Sequence[Span]
     tables: dict[int, pa.Table]
 
-    def _photometry(self) -> pa.Table:
+    def _numbers(self) -> pa.Table:
         """The columns that the model reads. Decimal marks differ, so each file is parsed alone."""
-        names, tables = stored_names(self.spans[0].source, self.reader.recipe.columns), []
+        names, tables = stored_names(self.spans[0].source, self.reader.photometry.columns), []
         for span, table in self.tables.items():
             with name_file_in_errors(self.spans[span].source.path):
                 tables.append(with_floats(table, names))
@@ -105,23 +111,23 @@ class Piece(NamedTuple):
 
     def apply[Result](self, function: Callable[[Chunk], Result]) -> Result:
         """`function` of these rows, once they are read and inspected. Errors name the file."""
-        source, photometry = self.spans[min(self.tables)].source, self._photometry()
+        source, numbers = self.spans[min(self.tables)].source, self._numbers()
         with name_file_in_errors(source.path):
-            features = self.reader.features(photometry)
-            inspection = Inspector(self.reader).inspect(features, photometry)
+            features = self.reader.features(numbers)
+            inspection = Inspector(self.reader).inspect(features, numbers)
         if len(self.spans) > 1:
-            self._check_each_file(features, photometry)
+            self._check_each_file(features, numbers)
         with name_file_in_errors(source.path):
             table = pa.concat_tables(self.tables.values())
             return function(Chunk(table, features, source, inspection))
 
-    def _check_each_file(self, features: Features, photometry: pa.Table) -> None:
+    def _check_each_file(self, features: Features, numbers: pa.Table) -> None:
         """Small files share one inspection, in which a single bad one would not show."""
         start = 0
         for span, table in self.tables.items():
             rows, start = slice(start, start + len(table)), start + len(table)
             if len(table) >= ENOUGH_ROWS:
-                census = Census.take(features[rows], photometry[rows], self.reader.recipe)
+                census = Census.take(features[rows], numbers[rows], self.reader.photometry)
                 with name_file_in_errors(self.spans[span].source.path):
                     Inspector(self.reader).check(census)
 
@@ -131,7 +137,7 @@ def read_pieces(
 ) -> Iterator[Piece]:
     """Of one span, at most so many `rows` at a time; or of several small files with one header."""
     reader = reader.for_columns(spans[0].source.names)
-    columns = [*reader.recipe.columns, *others]
+    columns = [*reader.photometry.columns, *others]
     if len(spans) == 1:
         source, start, stop = spans[0]
         for table in read_chunks(source, columns, start, stop):
@@ -147,7 +153,7 @@ class Stream:
     """Files that a model is to read. Making it refuses those whose headers will not do.
 
     Args:
-        reader: The model's.
+        reader: How the model reads them.
         sources: The files.
         others: Further columns, which every file must have.
 
@@ -162,10 +168,10 @@ class Stream:
     ) -> None:
         self.reader, self.sources, self.others = reader, sources, others
         for source in distinct(sources):
-            recipe = reader.for_columns(source.names).recipe
+            photometry = reader.for_columns(source.names).photometry
             with name_file_in_errors(source.path):
-                recipe.check_columns(source.names)
-                column_forms(recipe, source.column_units)
+                photometry.check_columns(source.names)
+                column_forms(photometry, source.column_units)
             stored_names(source, others)
 
     def map[Result](

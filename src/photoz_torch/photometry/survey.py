@@ -16,7 +16,7 @@ from photoz_torch.photometry.measurements import (
     to_flux,
     to_magnitude,
 )
-from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.photometry import Photometry
 from photoz_torch.photometry.scaling import column_quantiles
 
 AS_FLUXES: dict[str, Any] = {
@@ -91,13 +91,13 @@ class Survey:
     @classmethod
     def of_depths(cls, depths: Mapping[str, float], anchor: str, magnitudes: np.ndarray) -> Self:
         """An even survey in fluxes, with each band's 5-sigma depth, of objects this bright."""
-        recipe = Photometry(bands=list(depths), reference_band=anchor, **AS_FLUXES)
+        photometry = Photometry(bands=list(depths), reference_band=anchor, **AS_FLUXES)
         shape, bands = (len(magnitudes), len(depths)), np.ones(len(depths))
         flux = to_flux(magnitudes)[:, None] * bands
         error = np.broadcast_to(to_flux(np.array([*depths.values()], float)) / 5, shape)
         state, invalid = np.full(shape, State.DETECTED, np.int8), np.zeros(shape, bool)
         real = Measurements(flux, error, state, invalid, np.empty((len(magnitudes), 0)))
-        rows = Features.of(real, FeatureSet(recipe))
+        rows = Features.of(real, FeatureSet(photometry))
         return cls(
             rows=rows,
             anchor=rows.feature_set.reference_slot,
@@ -135,7 +135,7 @@ class Survey:
         error = np.where(state == State.UNDETECTED, self.limit * error, error)
 
         # Other magnitude types keep the donor's ratio to the first, and so say nothing more.
-        band = [self.rows.recipe.bands.index(slot.band) for slot in self.rows.recipe.slots]
+        band = [self.rows.photometry.bands.index(slot.band) for slot in self.rows.photometry.slots]
         if len(band) > bands:
             softened = soften(real.flux, typical_noise(self.rows.measurements))
             ratio = np.nan_to_num(softened / softened[:, band], nan=1.0)
@@ -151,7 +151,7 @@ class Survey:
 
 def first_type(rows: Features) -> Measurements:
     """The measurements of the first magnitude type, one a band."""
-    every, first = rows.measurements, np.s_[:, : len(rows.recipe.bands)]
+    every, first = rows.measurements, np.s_[:, : len(rows.photometry.bands)]
     return Measurements(
         every.flux[first], every.error[first], every.state[first], every.invalid[first], every.extra
     )

@@ -12,7 +12,7 @@ from astropy import units
 from photoz_torch.catalog.columns import locate
 from photoz_torch.errors import PhotozError
 from photoz_torch.photometry.measurements import ZERO_POINT
-from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.photometry import Photometry
 
 _NANOMAGGY = (ZERO_POINT * units.ABmag).to(units.Jy)
 _UNDERSTOOD = (units.mag, units.mag**-2, units.Jy, units.Jy**-2)
@@ -55,16 +55,16 @@ def _unit(column_units: Mapping[str, str], column: str | None) -> tuple[Any, str
 
 
 def _check_understood(
-    recipe: Photometry, column: str | None, column_units: Mapping[str, str]
+    photometry: Photometry, column: str | None, column_units: Mapping[str, str]
 ) -> None:
     """The training set's zero point says nothing of a unit that the training set did not have."""
-    if column is None or recipe.trained_units is None:
+    if column is None or photometry.trained_units is None:
         return
     text = column_units[locate(list(column_units), column)[0]]
-    if text in recipe.trained_units or re.fullmatch(_NO_UNIT, text):
+    if text in photometry.trained_units or re.fullmatch(_NO_UNIT, text):
         return
     unit, about = _unit(column_units, column)
-    if unit is None and recipe.flux_zero_point is None and "mag" in text.lower():
+    if unit is None and photometry.flux_zero_point is None and "mag" in text.lower():
         return
     if unit is None or not any(map(unit.is_equivalent, _UNDERSTOOD)):
         raise PhotozError(
@@ -75,17 +75,17 @@ def _check_understood(
 
 
 def form_by_units(
-    recipe: Photometry, position: int, column_units: Mapping[str, str]
+    photometry: Photometry, position: int, column_units: Mapping[str, str]
 ) -> tuple[float | None, bool, float]:
-    """The values of one slot's `ColumnForm`. Where the units are silent, the recipe decides."""
-    for column in (recipe.mag_columns[position], recipe.error_columns.get(position)):
-        _check_understood(recipe, column, column_units)
-    zero_point = recipe.zero_point(recipe.slots[position].band)
-    unit, about = _unit(column_units, recipe.mag_columns[position])
+    """The values of one slot's `ColumnForm`. Where the units are silent, `photometry` decides."""
+    for column in (photometry.mag_columns[position], photometry.error_columns.get(position)):
+        _check_understood(photometry, column, column_units)
+    zero_point = photometry.zero_point(photometry.slots[position].band)
+    unit, about = _unit(column_units, photometry.mag_columns[position])
     if unit == units.mag:
         zero_point = None
     elif unit is not None and unit.is_equivalent(units.Jy):
-        if zero_point is None and recipe.ab_offset(recipe.slots[position].band):
+        if zero_point is None and photometry.ab_offset(photometry.slots[position].band):
             raise PhotozError(
                 f"{about}, but the AB offsets were given for magnitudes; state the fluxes' zero "
                 "point (--flux-zero-point), and the model's own offsets are dropped"
@@ -94,9 +94,9 @@ def form_by_units(
     elif unit is not None and zero_point is None:
         raise PhotozError(f"{about}, which is no magnitude; if it is a flux, give its zero point")
 
-    error_unit, about = _unit(column_units, recipe.error_columns.get(position))
+    error_unit, about = _unit(column_units, photometry.error_columns.get(position))
     if error_unit is None:
-        return zero_point, recipe.has_inverse_variances(zero_point), 1.0
+        return zero_point, photometry.has_inverse_variances(zero_point), 1.0
     if zero_point is None:
         unit = units.mag
     elif unit is None:
@@ -107,7 +107,7 @@ def form_by_units(
         return zero_point, True, float(error_unit.to(unit**-2)) ** -0.5
     raise PhotozError(
         f"{about}, which does not go with the {'magnitudes' if zero_point is None else 'fluxes'} "
-        f"in {recipe.mag_columns[position]!r}; name their own errors, or say none"
+        f"in {photometry.mag_columns[position]!r}; name their own errors, or say none"
     )
 
 

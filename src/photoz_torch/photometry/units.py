@@ -7,7 +7,7 @@ from typing import Any
 
 from photoz_torch.catalog.columns import locate
 from photoz_torch.errors import PhotozError
-from photoz_torch.photometry.recipe import Photometry
+from photoz_torch.photometry.photometry import Photometry
 
 STATED = ("flux_zero_point", "flux_ivar", "mag_ivar", "mag_err")  # what `check_stated` checks
 
@@ -29,43 +29,43 @@ class ColumnForm:
     error_scale: float = 1.0
 
 
-def _has_units(recipe: Photometry, column_units: Mapping[str, str]) -> bool:
-    return recipe.use_units and any(column_units.values())
+def _has_units(photometry: Photometry, column_units: Mapping[str, str]) -> bool:
+    return photometry.use_units and any(column_units.values())
 
 
-def column_forms(recipe: Photometry, column_units: Mapping[str, str]) -> list[ColumnForm]:
-    """Each slot's form: as the table's units say, and where they are silent, as the recipe does.
+def column_forms(photometry: Photometry, column_units: Mapping[str, str]) -> list[ColumnForm]:
+    """Each slot's form: as the table's units say, and where they are silent, as `photometry` does.
 
     Args:
-        recipe: The columns to read.
+        photometry: The columns to read.
         column_units: The unit of every column of the table, empty where it has none.
     """
-    if _has_units(recipe, column_units):
+    if _has_units(photometry, column_units):
         from photoz_torch.photometry.unit_parsing import form_by_units  # late: astropy is slow
 
-        slots = range(len(recipe.slots))
-        return [ColumnForm(*form_by_units(recipe, slot, column_units)) for slot in slots]
-    zero_points = (recipe.zero_point(slot.band) for slot in recipe.slots)
-    return [ColumnForm(each, recipe.has_inverse_variances(each)) for each in zero_points]
+        slots = range(len(photometry.slots))
+        return [ColumnForm(*form_by_units(photometry, slot, column_units)) for slot in slots]
+    zero_points = (photometry.zero_point(slot.band) for slot in photometry.slots)
+    return [ColumnForm(each, photometry.has_inverse_variances(each)) for each in zero_points]
 
 
 def check_stated(
-    recipe: Photometry, column_units: Mapping[str, str], stated: Mapping[str, Any]
+    photometry: Photometry, column_units: Mapping[str, str], stated: Mapping[str, Any]
 ) -> None:
     """Refuse settings that the table's units contradict.
 
     Args:
-        recipe: The columns to read.
+        photometry: The columns to read.
         column_units: The table's units.
         stated: The settings that the user gave for this table, rather than a model's defaults.
     """
     remedy = "drop that option or, if the file is wrong, ignore its units"
     remedy += " (data.use_units=false, or --no-use-units)"
-    forms = column_forms(recipe, column_units)
-    for position, (slot, form) in enumerate(zip(recipe.slots, forms, strict=True)):
-        column = recipe.mag_columns[position]
+    forms = column_forms(photometry, column_units)
+    for position, (slot, form) in enumerate(zip(photometry.slots, forms, strict=True)):
+        column = photometry.mag_columns[position]
         is_flux = form.zero_point is not None
-        given = recipe.zero_point(slot.band)
+        given = photometry.zero_point(slot.band)
         if "flux_zero_point" in stated and not _same_zero_point(given, form.zero_point):
             meaning = f"a zero point of {form.zero_point:.2f}" if is_flux else "magnitudes"
             unit = column_units[locate(list(column_units), column)[0]]
@@ -74,7 +74,7 @@ def check_stated(
                 f"{about}, which means {meaning}, but the zero point was given as {given}; {remedy}"
             )
         option, other = ("flux_ivar", "mag_ivar") if is_flux else ("mag_ivar", "flux_ivar")
-        error_column = recipe.error_columns.get(position, "")
+        error_column = photometry.error_columns.get(position, "")
         is_named = "mag_err" in stated or option in stated
         if is_named and re.search(r"(?i)ivar|inv_?var", error_column) and not form.inverse_variance:
             raise PhotozError(
@@ -83,7 +83,7 @@ def check_stated(
             )
         if option in stated and stated[option] != form.inverse_variance:
             raise PhotozError(f"the unit of the errors of {column!r} belies {option}; {remedy}")
-        if stated.get(other) and not form.inverse_variance and slot.band not in recipe.band_mag:
+        if stated.get(other) and not form.inverse_variance and slot.band not in photometry.band_mag:
             hint = "" if is_flux else "; if they are fluxes, give their zero point"
             raise PhotozError(
                 f"{column!r} holds {'fluxes' if is_flux else 'magnitudes'}, whose inverse "
@@ -97,28 +97,28 @@ def _same_zero_point(first: float | None, second: float | None) -> bool:
     return abs(first - second) < _ZERO_POINT_TOLERANCE
 
 
-def with_units(recipe: Photometry, column_units: Mapping[str, str]) -> Photometry:
-    """The recipe that reads the same columns in the same way from a table without units."""
-    forms = column_forms(recipe, column_units)
-    columns = [*recipe.mag_columns, *recipe.error_columns.values()] if column_units else []
+def with_units(photometry: Photometry, column_units: Mapping[str, str]) -> Photometry:
+    """With the units stated, so that a table without units is read in the same way."""
+    forms = column_forms(photometry, column_units)
+    columns = [*photometry.mag_columns, *photometry.error_columns.values()] if column_units else []
     units = {column_units[locate(list(column_units), name)[0]] for name in columns}
     zero_points: dict[str, float | None] = {}
     settings: dict[str, Any] = {"trained_units": sorted(units - {""})}
-    for slot, form in zip(recipe.slots, forms, strict=True):
+    for slot, form in zip(photometry.slots, forms, strict=True):
         is_flux = form.zero_point is not None
         zero_points[slot.band] = round(form.zero_point or 0, 9) if is_flux else None
-        if form.inverse_variance or slot.band not in recipe.band_mag:
+        if form.inverse_variance or slot.band not in photometry.band_mag:
             settings["flux_ivar" if is_flux else "mag_ivar"] = form.inverse_variance
-    for zero_point in (recipe.flux_zero_point, *set(zero_points.values()), zero_points):
-        simplest = replace(recipe, flux_zero_point=zero_point, **settings)
+    for zero_point in (photometry.flux_zero_point, *set(zero_points.values()), zero_points):
+        simplest = replace(photometry, flux_zero_point=zero_point, **settings)
         if all(simplest.zero_point(band) == found for band, found in zero_points.items()):
             break
     return simplest
 
 
-def extinction_scale(recipe: Photometry, column_units: Mapping[str, str], column: str) -> float:
+def extinction_scale(photometry: Photometry, column_units: Mapping[str, str], column: str) -> float:
     """The magnitudes in one unit of an extinction column."""
-    if not _has_units(recipe, column_units):
+    if not _has_units(photometry, column_units):
         return 1.0
     from photoz_torch.photometry.unit_parsing import in_magnitudes
 

@@ -15,7 +15,7 @@ from photoz_torch.catalog.qp import write_qp
 from photoz_torch.catalog.write import check_free, is_csv, write_chunks
 from photoz_torch.errors import PhotozError
 from photoz_torch.predict.chunk import GRID_COLUMNS, Request
-from photoz_torch.predict.parts import Part, read_back, schemas_of
+from photoz_torch.predict.parts import JobPart, read_back, schemas_of
 
 _STRIPE_FILE = re.compile(r"stripe_(\d+|none)\.fits")
 _GROUP_ROWS = 1 << 16
@@ -72,7 +72,7 @@ def _write_stripes(
 
 
 def assemble(
-    parts: Sequence[Part],
+    parts: Sequence[JobPart],
     output: Path,
     pdf: Path | None,
     request: Request,

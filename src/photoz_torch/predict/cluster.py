@@ -11,7 +11,7 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.saving import load
 from photoz_torch.files import atomic
 from photoz_torch.predict.chunk import Request
-from photoz_torch.predict.parts import Part, run_parts
+from photoz_torch.predict.parts import JobPart, run_parts
 
 # By default a worker hands each freed array back to the system at once, and is three times slower.
 _KEEP_FREED_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
@@ -22,7 +22,7 @@ def _model(path: Path, device: str) -> Estimator:
     return load(path, device)
 
 
-def _work(part: Part, model: Path, device: str, request: Request, copied: Sequence[str]) -> int:
+def _work(part: JobPart, model: Path, device: str, request: Request, copied: Sequence[str]) -> int:
     path = part.spans[0].source.path
     if not model.exists() or not path.exists():
         raise PhotozError(
@@ -33,7 +33,7 @@ def _work(part: Part, model: Path, device: str, request: Request, copied: Sequen
     return sum(counts)
 
 
-def _with_full_paths(part: Part) -> Part:
+def _with_full_paths(part: JobPart) -> JobPart:
     """Workers have their own working directories."""
     spans = []
     for span in part.spans:
@@ -42,7 +42,7 @@ def _with_full_paths(part: Part) -> Part:
 
 
 def run_on_cluster(
-    parts: Sequence[Part],
+    parts: Sequence[JobPart],
     model_file: Path,
     model_bytes: bytes,
     device: str,

@@ -40,7 +40,7 @@ from photoz_torch.predict.chunk import (
     predict_chunk,
 )
 from photoz_torch.predict.cluster import run_on_cluster
-from photoz_torch.predict.parts import Part, Record, piece_rows, plan, run_parts
+from photoz_torch.predict.parts import JobPart, Record, piece_rows, plan, run_parts
 from photoz_torch.threads import chunk_threads
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Summary:
     seen_in_training: float = 0.0
 
 
-def _summary(parts: Sequence[Part]) -> Summary:
+def _summary(parts: Sequence[JobPart]) -> Summary:
     counts: Counter[str] = Counter()
     ruined = None
     for part in parts:
@@ -80,8 +80,8 @@ def _summary(parts: Sequence[Part]) -> Summary:
     return Summary(rows, clean, counts, ruined_id=ruined)
 
 
-def _inspections(parts: Sequence[Part]) -> Iterator[tuple[Path | None, Inspection]]:
-    """Of each input file. Small files that share a part have no path, and are checked already."""
+def _inspections(parts: Sequence[JobPart]) -> Iterator[tuple[Path | None, Inspection]]:
+    """One for each file. Small files that share a part have no path, and are checked already."""
     for path, own in groupby(
         parts, lambda x: x.spans[0].source.path if len(x.spans) == 1 else None
     ):
@@ -101,7 +101,7 @@ def with_trained_id(model: Estimator, sources: Sequence[Source]) -> tuple[list[S
 
 
 def _copied_columns(model: Estimator, sources: Sequence[Source], request: Request) -> list[str]:
-    """As the first file spells them."""
+    """The names of the columns to copy, as the first file spells them."""
     copied = stored_names(sources[0], request.copied)
     if len({copied_name(model, name).lower() for name in copied}) < len(copied):
         raise PhotozError(f"two of the copied columns would get one name: {', '.join(copied)}")
@@ -134,19 +134,19 @@ def _try_format(
     model: Estimator, source: Source, request: Request, copied: Sequence[str], file: Path
 ) -> None:
     """Write no rows in the output's format, so that a column which it cannot hold shows now."""
-    recipe = model.reader(request.photometry).recipe_for(source.names)
-    empty = next(read_chunks(source, [*recipe.columns, *copied], 0, 0)).slice(0, 0)
-    features = model.features(empty, recipe)
+    photometry = model.reader(request.photometry).photometry_for(source.names)
+    empty = next(read_chunks(source, [*photometry.columns, *copied], 0, 0)).slice(0, 0)
+    features = model.features(empty, photometry)
     write_table(file, predict_chunk(model, empty, features, replace(request, grid=None), copied))
     file.unlink()
 
 
-def _provenance(model: Estimator, recipe: Photometry, digest: str) -> dict[str, Any]:
+def _provenance(model: Estimator, photometry: Photometry, digest: str) -> dict[str, Any]:
     return {
         "photoz-torch": __version__,
         "model": model.kind,
         "model_sha256": digest,
-        "inputs": recipe.columns,
+        "inputs": photometry.columns,
         "training": model.provenance_,
     }
 
@@ -179,10 +179,10 @@ def predict_files(
     output, pdf_path = Path(output).absolute(), Path(pdf) if pdf else None
     request = request or Request()
     request = replace(request, grid=(request.grid or default_grid(model)) if pdf else None)
-    model.check_can_lack(request.absent)
+    model.check_absent_bands(request.absent)
     written_as = request.photometry or model.photometry_
     sources = find_photometry(inputs, written_as, request.files, request.absent)
-    recipe = model.reader(request.photometry).recipe_for(sources[0].names)
+    photometry = model.reader(request.photometry).photometry_for(sources[0].names)
     if not request.id:
         sources, trained_id = with_trained_id(model, sources)
         request = replace(request, id=trained_id)
@@ -232,7 +232,7 @@ def predict_files(
         summary.measurements = findings.measurements
         summary.mismatches = findings.mismatches
         summary.seen_in_training = findings.seen_in_training
-        provenance = _provenance(model, recipe, digest) | {"mismatches": summary.mismatches}
+        provenance = _provenance(model, photometry, digest) | {"mismatches": summary.mismatches}
         described = descriptions((*model.predictor_.columns, *MIXTURE_COLUMNS, STRIPE))
         assemble(parts, output, pdf_path, request, described, provenance)
         return summary

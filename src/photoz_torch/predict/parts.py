@@ -30,7 +30,7 @@ PART_BYTES = 1 << 27  # of delimited text
 _BYTES_A_ROW = 50  # a guess, for files whose rows can only be counted by reading them
 
 
-class Part(NamedTuple):
+class JobPart(NamedTuple):
     """A unit of work: one span, or several whole files with the same columns; and its file."""
 
     spans: tuple[Span, ...]
@@ -41,28 +41,30 @@ class Part(NamedTuple):
         return self.file.with_suffix(".npz")
 
 
-def plan(sources: Sequence[Source], folder: Path, piece_rows: int) -> list[Part]:
+def plan(sources: Sequence[Source], folder: Path, piece_rows: int) -> list[JobPart]:
     """Many small files are taken together, up to `piece_rows`, since each step has a fixed cost."""
     parts = []
-    for run in _runs(sources, piece_rows if len(sources) > FEW_FILES else -1):
-        if len(run) > 1:
-            parts.append(_part([Span(source) for source in run], folder))
+    groups = _groups(sources, piece_rows) if len(sources) > FEW_FILES else [[x] for x in sources]
+    for group in groups:
+        if len(group) > 1:
+            parts.append(_part([Span(source) for source in group], folder))
         else:
-            parts += [_part([span], folder) for span in _spans(run[0])]
+            parts += [_part([span], folder) for span in _spans(group[0])]
     return parts
 
 
-def _runs(sources: Sequence[Source], most_rows: int) -> Iterator[list[Source]]:
-    run: list[Source] = []
+def _groups(sources: Sequence[Source], most_rows: int) -> Iterator[list[Source]]:
+    """Consecutive files with the same header."""
+    group: list[Source] = []
     total = 0
     for source in sources:
         rows = source.path.stat().st_size // _BYTES_A_ROW if source.rows is None else source.rows
-        if run and (total + rows > most_rows or source.header != run[0].header):
-            yield run
-            run, total = [], 0
-        run.append(source)
+        if group and (total + rows > most_rows or source.header != group[0].header):
+            yield group
+            group, total = [], 0
+        group.append(source)
         total += rows
-    yield run
+    yield group
 
 
 def _spans(source: Source) -> list[Span]:
@@ -73,14 +75,14 @@ def _spans(source: Source) -> list[Span]:
     return [Span(source, start, stop) for start, stop in row_ranges(0, source.rows, rows)]
 
 
-def _part(spans: Sequence[Span], folder: Path) -> Part:
+def _part(spans: Sequence[Span], folder: Path) -> JobPart:
     """Its file is named after what it is made from, so that a changed input is done again."""
     origin = hashlib.sha256()
     for source, start, stop in spans:
         status = source.path.stat()
         file = str(source.path.resolve()), status.st_size, status.st_mtime_ns
         origin.update(repr((file, source.part, source.stretch, start, stop)).encode())
-    return Part(tuple(spans), folder / f"part-{origin.hexdigest()[:20]}")
+    return JobPart(tuple(spans), folder / f"part-{origin.hexdigest()[:20]}")
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ def _predict(
     flags = result["flags"].to_numpy()
     counts = count_flags(flags) | {"rows": len(flags), "clean": int(np.sum(flags == 0))}
     example = None
-    if request.id:  # the first rows of each file tell
+    if request.id:  # IDs that were rounded show in the first rows of each file
         ids = [own[locate(own.column_names, request.id)[0]][:1000] for own in piece.tables.values()]
         example = ruined_id(
             pa.chunked_array([chunk for each in ids for chunk in each.chunks], ids[0].type)
@@ -141,7 +143,7 @@ def _predict(
 
 
 def write_part(
-    part: Part, results: Iterable[tuple[pa.Table, Record]], advance: Callable[[int], None]
+    part: JobPart, results: Iterable[tuple[pa.Table, Record]], advance: Callable[[int], None]
 ) -> None:
     """As Arrow streams, one after the other: a new one begins where the types change."""
     record: Record | None = None
@@ -157,7 +159,7 @@ def write_part(
 
 
 def run_parts(
-    parts: Sequence[Part],
+    parts: Sequence[JobPart],
     model: Estimator,
     request: Request,
     copied: Sequence[str],
@@ -190,7 +192,7 @@ def read_back(file: Path) -> Iterator[pa.Table]:
             yield from map(pa.table, reader)
 
 
-def schemas_of(part: Part) -> list[pa.Schema]:
+def schemas_of(part: JobPart) -> list[pa.Schema]:
     if len(part.spans) == 1:
         return [next(read_back(part.file)).schema]
     return [chunk.schema for chunk in read_back(part.file) if not len(chunk)]

@@ -16,7 +16,7 @@ _COLUMNS, _MOST_PANELS, _COLOR_POINTS = 3, 12, 2000
 def redshifts(features: Features, z: np.ndarray, lrg: np.ndarray | None) -> Plot:
     known = is_redshift(z)
     features, z, lrg = features[known], z[known], None if lrg is None else lrg[known]
-    figure, axes = panels(2 if features.recipe.bands else 1)
+    figure, axes = panels(2 if features.photometry.bands else 1)
     edges = np.linspace(*span(z), 51)
     axes[0].stairs(np.histogram(z, edges)[0], edges, color="black", label="all")
     groups = [("all", BLUE, np.ones(len(z), bool))]
@@ -28,7 +28,7 @@ def redshifts(features: Features, z: np.ndarray, lrg: np.ndarray | None) -> Plot
             )
         axes[0].legend()
     axes[0].set(xlabel=Z_SPEC, ylabel="objects a bin")
-    if features.recipe.bands:
+    if features.photometry.bands:
         shown = np.random.default_rng(0).random(len(z)) < POINTS / len(z)
         mag = features.reference_mag
         for label, color, rows in groups:
@@ -43,7 +43,7 @@ def redshifts(features: Features, z: np.ndarray, lrg: np.ndarray | None) -> Plot
                 label=label,
             )
         axes[1].set(
-            xlabel=f"{literal(features.recipe.reference)} (mag)", ylabel=Z_SPEC, ylim=span(z)
+            xlabel=f"{literal(features.photometry.reference)} (mag)", ylabel=Z_SPEC, ylim=span(z)
         )
         if lrg is not None:
             axes[1].legend(markerscale=5, loc="upper left")
@@ -56,7 +56,7 @@ def redshifts(features: Features, z: np.ndarray, lrg: np.ndarray | None) -> Plot
 
 def predictions(features: Features, z: np.ndarray) -> Plot:
     figure, (counted, by_mag) = panels(2)
-    band = literal(features.recipe.reference)
+    band = literal(features.photometry.reference)
     counted.stairs(*np.histogram(z[np.isfinite(z)], np.linspace(*span(z), 51)), color="black")
     counted.set(xlabel=Z_PHOT, ylabel="objects a bin")
     by_mag.plot(features.reference_mag, z, ".", ms=2, mew=0, alpha=0.6, color=BLUE)

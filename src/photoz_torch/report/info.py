@@ -41,7 +41,7 @@ def facts(model: Estimator) -> dict[str, Any]:
 
 
 def description(model: Estimator) -> list[str]:
-    training, recipe, own = model.provenance_, model.photometry_, model.describe()
+    training, photometry, own = model.provenance_, model.photometry_, model.describe()
     lines = [f"Model: {model.kind}."]
     if what := training.get("description"):
         rows = f" ({training['rows']:,} rows)" if training.get("rows") else ""
@@ -51,14 +51,14 @@ def description(model: Estimator) -> list[str]:
     if earlier := training.get("init_from"):
         lines.append(f"Fine-tuned from a model of: {earlier}.")
     lines += [*own.summary, *own.caveats]
-    lines.append(f"Reads: {recipe.describe()}.")
+    lines.append(f"Reads: {photometry.describe()}.")
     if model.predictor_.optional_errors:
         lines.append("The errors may be left out.")
     lines.append(f"Features: {', '.join(model.predictor_.feature_set.names)}.")
     if magnitudes := _magnitudes(model):
         low, high = magnitudes
         lines.append(
-            f"Magnitudes that it learned from: {recipe.reference} from {low:.1f} to {high:.1f}."
+            f"Magnitudes that it learned from: {photometry.reference} from {low:.1f} to {high:.1f}."
         )
     low, high = model.z_quantiles_[[0, -1]]
     lines.append(f"Redshifts that it learned from: {low:.3g} to {high:.3g}.")

@@ -33,7 +33,7 @@ def calibration(rows: Rows, score: Score) -> Plot:
     if bins:
         centres = [part.median for part in bins]
         sizes = np.array([part.figures["rows"] for part in bins])
-        band = score.features.recipe.reference
+        band = score.features.photometry.reference
         for name, level, color, marker in (("68", ONE_SIGMA, BLUE, "o"), ("95", 0.95, RED, "s")):
             measured = [part.figures[f"coverage_{name}"] for part in bins]
             error = np.sqrt(level * (1 - level) / sizes)

@@ -37,8 +37,8 @@ def _residual_plots(results: ScoredRun, rows: Rows, known: np.ndarray) -> list[P
         return plots
     plots.append(point_plots.residual_slices(rows))
     features, near_far = results.score.features, results.near_far
-    if features.recipe.bands:
-        mag, band = features.reference_mag[known], features.recipe.reference
+    if features.photometry.bands:
+        mag, band = features.reference_mag[known], features.photometry.reference
         divide = float(np.nanmedian(mag))
         if near_far and band == "r" and 0.02 < np.mean(mag < MAIN_SAMPLE_LIMIT) < 0.999:
             divide = MAIN_SAMPLE_LIMIT

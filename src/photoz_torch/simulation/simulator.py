@@ -53,8 +53,8 @@ class Simulated:
     @property
     def photometry(self) -> Photometry:
         """How `table` is written."""
-        recipe = self.features.recipe
-        return Photometry(bands=recipe.bands, reference_band=recipe.reference, **AS_FLUXES)
+        photometry = self.features.photometry
+        return Photometry(bands=photometry.bands, reference_band=photometry.reference, **AS_FLUXES)
 
     def table(self) -> pa.Table:
         """`redshift`, `family`, `flux_%` and `flux_err_%`. An error of -1 marks an upper limit."""
@@ -63,7 +63,7 @@ class Simulated:
         flux = np.where(rows.undetected, limit, rows.flux)
         error = np.where(rows.undetected, Photometry.limit_error or 0, rows.error)
         columns = {"redshift": self.z, "family": self.family}
-        for place, band in enumerate(self.features.recipe.bands):
+        for place, band in enumerate(self.features.photometry.bands):
             columns |= {f"flux_{band}": flux[:, place], f"flux_err_{band}": error[:, place]}
         return pa.table(columns)
 
@@ -99,7 +99,7 @@ class Simulator:
     ) -> None:
         if not isinstance(like, Features | Survey):
             raise PhotozError("like must be features, as from read_features(table, photometry)")
-        bands = (like if isinstance(like, Features) else like.rows).recipe.bands
+        bands = (like if isinstance(like, Features) else like.rows).photometry.bands
         check_count("with filters, the number of bands", len(bands), 2, MOST_BANDS)
         for family in families or ["none"]:
             check_choice("a family", family, FAMILIES)
@@ -173,7 +173,7 @@ class Simulator:
     def fitted_to_colors(self, seed: int = 0) -> Self:
         """A copy whose zero points, spectra, numbers and noise fit the real rows' photometry."""
         self._check_wavelengths(seed)
-        self.calibrator(seed).check_order(self.survey.rows.recipe.bands)
+        self.calibrator(seed).check_order(self.survey.rows.photometry.bands)
         usual = self._copy()
         usual.calibrator(seed).fit(STEPS_ON_COLORS)
         if np.abs(usual.zero_points).max() < _SUSPECT_OFFSET:

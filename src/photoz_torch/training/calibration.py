@@ -24,7 +24,7 @@ _STRAY_SHARE = 1e-3  # of a flat p(z), so that one wrong spectrum cannot decide 
 
 
 def with_teams(batch: Batch) -> Batch:
-    """With the first axis, and with weights."""
+    """Add an axis for the teams, and unit weights, where the batch has none."""
     x, z, weight, *conditions = batch
     weight = torch.ones_like(z) if weight is None else weight
     if x.ndim < 3:
