@@ -317,12 +317,18 @@ def test_the_class_network_against_torchs_own_losses():
     torch.testing.assert_close(ours.divergence_to(other), kl_divergence(first, second))
 
 
+def test_rows_without_weight_do_not_make_a_class_stars(model, new):
+    labels, z = np.where(np.arange(2000) < 1000, "x", "y"), np.linspace(0.1, 1, 2000)
+    z[:700] = 0
+    fitted = clone(model).set_params(epochs=1).fit(new.table, z, z > 0, classes=labels)
+    assert "z_phot_x" in fitted.predict_columns(new.table)
+
+
 def test_every_fold_knows_a_rare_class_and_none_scores_its_rows(model, new):
     labels = np.array(new.table["Class"], object)
     labels[:3] = "rare"
-    rows = FitArguments(
-        model.features(new.table), new.z, labels, np.ones(len(labels)), np.arange(len(labels))
-    )
+    same_object = np.arange(len(labels)).clip(3)  # with a repeat of another class
+    rows = FitArguments(model.features(new.table), new.z, labels, np.ones(len(labels)), same_object)
     folds = rows.fit_folds(clone(model).set_params(epochs=1), 2)
-    assert (folds.number[:3] == -1).all() and set(folds.number[3:]) == {0, 1}
+    assert (folds.number[:4] == -1).all() and set(folds.number[4:]) == {0, 1}
     assert all("p_rare" in each.predict_columns(new.table) for each in folds.models)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from photoz_torch import Flag, PhotozError, load, modelfile, save
+from photoz_torch import Flag, MixtureEnsemble, PhotozError, load, modelfile, save
 from photoz_torch.catalog import read_table
 
 SAVED = Path(__file__).parent / "saved_models"
@@ -35,6 +35,12 @@ def test_released_model_files_still_give_their_predictions(file, tmp_path):
 def test_every_format_has_saved_models():
     for number in range(1, modelfile.archive.FORMAT + 1):
         assert len(list(SAVED.glob(f"format_{number}/*.photoz"))) >= 6
+
+
+def test_fine_tuning_an_early_file_does_not_make_its_errors_optional(galaxies):
+    model, old = MixtureEnsemble(epochs=1, optional_errors=True), "format_2/mixture_ensemble.photoz"
+    model.fit(galaxies.test, galaxies.z_test, init_from=SAVED / old)
+    assert model.reader().needs_errors
 
 
 def test_a_format_1_ensemble_takes_a_non_detection_for_a_gap(galaxies):

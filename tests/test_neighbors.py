@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from photoz_torch import NeighborsRegressor, PhotozError
+from photoz_torch import NeighborsRegressor, PhotozError, load, save
 from photoz_torch.neighbors import NeighborSearch
 
 METHODS = ["tree", "faiss", "torch"]
@@ -75,6 +75,13 @@ def test_the_estimate_agrees_with_scikit_learn(points, scaling, scaler):
     assert_allclose(
         NeighborsRegressor(22, 4, scaling=scaling).fit(x, z).predict(queries), peer.predict(queries)
     )
+
+
+def test_a_fitted_model_follows_k_and_p(points, tmp_path):
+    x, z, queries, _ = points
+    save(NeighborsRegressor(22, 4).fit(x, z).set_params(k=3, p=1), tmp_path / "knn")
+    expected = NeighborsRegressor(3, 1).fit(x, z).predict(queries)
+    assert_allclose(load(tmp_path / "knn").predict(queries), expected)
 
 
 def test_neighbours_at_no_distance_share_the_weight():

@@ -1,4 +1,4 @@
-"""CONTRIBUTING's example, added to a copy of the project in the three places that it names."""
+"""An estimator of one's own."""
 
 import json
 import os
@@ -6,17 +6,47 @@ import re
 import shutil
 import subprocess
 import sys
+from copy import copy
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from conftest import ROOT
 
 from photoz_torch.catalog import read_table
 from photoz_torch.datasets.named import SAMPLE
+from photoz_torch.estimators.base import Regressor
+from photoz_torch.pdf import Mixture
+
+
+class Constant(Regressor):
+    """It keeps a private attribute, and uses a setting when it predicts."""
+
+    kind = "constant"
+
+    def __init__(self, factor=1, photometry=None, outside_fraction=0.01, random_state=0):
+        self.factor, self.photometry = factor, photometry
+        self.outside_fraction, self.random_state = outside_fraction, random_state
+
+    def _fit(self, features, z, weight):
+        self._mean = z.mean()
+
+    def _estimate(self, features):
+        z = np.full((len(features), 1), self.factor * self._mean)
+        return Mixture(np.ones_like(z), z, z, self.lower_), {"z_phot": z[:, 0]}
+
+
+def test_a_copy_keeps_its_fit_and_follows_its_own_settings(galaxies):
+    model = Constant().fit(galaxies.train, galaxies.z)
+    kept, mean = copy(model), model.predict(galaxies.test)[0]
+    assert model.fit(galaxies.train, 2 * galaxies.z).predict(galaxies.test)[0] > 1.9 * mean
+    assert kept.predict(galaxies.test)[0] == mean
+    assert kept.set_params(factor=3).predict(galaxies.test)[0] == 3 * mean
 
 
 @pytest.mark.slow
 def test_the_example_gets_everything(tmp_path):
+    """CONTRIBUTING's, added to a copy of the project in the three places that it names."""
     for folder in ("src", "conf", "tests"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)

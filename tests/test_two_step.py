@@ -1,3 +1,4 @@
+from copy import copy
 from itertools import pairwise
 
 import numpy as np
@@ -26,6 +27,23 @@ def test_each_network_sees_only_its_range(fitted):
             low <= stage.z_quantiles_[0] < low + 0.02
             and high - 0.01 < stage.z_quantiles_[-1] <= high
         )
+
+
+def test_a_stage_says_what_it_is(fitted, galaxies):
+    old = fitted["two_step"]
+    model = TwoStepRegressor().fit(galaxies.test, galaxies.z_test, init_from=old)
+    assert (model.near_.hidden, model.classifier_.hidden) == (
+        old.near.hidden,
+        old.classifier.hidden,
+    )
+    assert list(model.beyond_.z_range_) == [-np.inf, np.inf]
+
+
+def test_a_fitted_model_follows_its_reliable_range(fitted, galaxies):
+    columns = (
+        copy(fitted["two_step"]).set_params(reliable_range=(0, 0.1)).predict_columns(galaxies.test)
+    )
+    assert np.array_equal(columns["flags"] & Flag.OUTSIDE_RANGE != 0, columns["z_phot"] > 0.1)
 
 
 def test_distant_galaxies_are_recognised_and_flagged(fitted, galaxies):

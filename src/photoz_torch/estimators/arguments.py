@@ -11,7 +11,7 @@ import pyarrow as pa
 from sklearn.exceptions import DataConversionWarning
 
 from photoz_torch.catalog.columns import column_names, has_column, numbers
-from photoz_torch.catalog.labels import NO_LABEL, read_labels, stellar_labels
+from photoz_torch.catalog.labels import NO_LABEL, stellar_labels
 from photoz_torch.errors import PhotozError
 from photoz_torch.fitted.classes import Classes
 from photoz_torch.fitting.inputs import TrainingSet
@@ -122,12 +122,14 @@ def target_rows(target: Any, training: Features) -> Features:
     return rows[np.isfinite(rows.colors_and_mag).any(1)]
 
 
-def with_labels(rows: TrainingSet, classes: Any, z: np.ndarray, known: Classes) -> TrainingSet:
+def with_labels(
+    rows: TrainingSet, labels: np.ndarray, z: np.ndarray, known: Classes
+) -> TrainingSet:
     """The rows that have a class. Their redshifts as listed, `z`, help to tell which are stars."""
-    labels = read_labels(classes)
     if len(labels) != len(rows):
         raise PhotozError(f"classes must have one value for each of the {len(rows)} rows")
-    stellar = known.stellar if known.labels else stellar_labels(labels, z)
+    usable = rows.features.has_inputs(True) & (rows.weight > 0)
+    stellar = known.stellar if known.labels else stellar_labels(labels[usable], z[usable])
     z = np.where(np.isin(labels, stellar), np.nan, rows.z)
     return replace(rows, z=z, labels=labels, stellar=stellar)[labels != NO_LABEL]
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
 from os import PathLike
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -137,6 +138,10 @@ class Estimator(BaseEstimator):
 
         return fit_near_or_far(rows, z, FOR_CLASSIFIERS, options, old)
 
+    def with_settings(self, density: Any) -> Density:
+        """The fitted density, with any settings of its own that may change after the fit."""
+        return density
+
     def check_settings(self) -> None:
         """Refuse bad constructor arguments, as far as can be told without the data."""
         check_count("random_state", self.random_state, 0, 2**32 - 1)
@@ -186,6 +191,15 @@ class Estimator(BaseEstimator):
         """Become the fitted model that a fit has made, or that a file holds."""
         self.predictor_ = saved.predictor
         self.provenance_, self.fingerprints_ = saved.provenance, saved.fingerprints
+        return self._follow_settings()
+
+    def set_params(self, **settings: Any) -> Self:
+        super().set_params(**settings)
+        return self._follow_settings() if self.__sklearn_is_fitted__() else self
+
+    def _follow_settings(self) -> Self:
+        density = self.with_settings(self.predictor_.density)
+        self.predictor_ = replace(self.predictor_, density=density)
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -341,7 +355,6 @@ class Estimator(BaseEstimator):
         with archive.naming(init_from):
             old.predictor.self_test(Options())
 
-        # A file lacks the settings that came after its release.
         self.set_params(**{name: x for name, x in old.settings.items() if name in self.inherited})
         trained, simulation = old.predictor.photometry, old.predictor.simulation
         if self.photometry is None and old.settings["photometry"] is not None:
@@ -473,19 +486,25 @@ class Regressor(RegressorMixin, Estimator):
 
     def fit_parts(self, rows: TrainingSet, options: FitOptions, old: Predictor | None) -> Fit:
         rows = rows.inside()
-        model: Regressor = clone(self)
-        model._fit(rows.features, rows.z, rows.weight)
-        state = {name: value for name, value in vars(model).items() if name.endswith("_")}
+        self._fit(rows.features, rows.z, rows.weight)
+        own = vars(self).keys() - {"predictor_", "provenance_", "fingerprints_"}
+        state = {name: vars(self)[name] for name in sorted(own) if name.endswith("_")}
         return Fit(SimpleDensity(rows.redshifts(), state))
 
     def adopt(self, saved: SavedModel) -> Self:
         if isinstance(density := saved.predictor.density, SimpleDensity):
-            self.__dict__.update(
-                {name: x for name, x in density.state.items() if name.endswith("_")}
-            )
-            density = replace(density, method=self, function=self._estimate)
-            saved = replace(saved, predictor=replace(saved.predictor, density=density))
+            for name, value in density.state.items():
+                if name.endswith("_"):  # whatever a file says
+                    setattr(self, name, value)
         return super().adopt(saved)
+
+    def with_settings(self, density: Any) -> Density:
+        is_simple = isinstance(density, SimpleDensity)
+        return replace(density, method=copy(self)) if is_simple else density
+
+    def estimate(self, features: Features) -> tuple[Mixture, Columns]:
+        """`_estimate`, for a `SimpleDensity`."""
+        return self._estimate(features)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2 on the rows that have both a prediction and a valid redshift."""
@@ -499,11 +518,10 @@ class Regressor(RegressorMixin, Estimator):
 
 @dataclass(frozen=True)
 class SimpleDensity(Density):
-    """What a simple method's `_fit` learned. Its estimator, `method`, lends the code."""
+    """What a simple method's `_fit` learned. `method`, a copy of its estimator, lends the code."""
 
     state: dict[str, Any]
     method: Any = field(default=None, metadata=NOT_SAVED)
-    function: Any = field(default=None, metadata=NOT_SAVED)
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -514,4 +532,4 @@ class SimpleDensity(Density):
         return self.method.handles_missing
 
     def estimate(self, features: Features, options: Options) -> tuple[Mixture, Columns]:
-        return self.function(features)
+        return self.method.estimate(features)

@@ -212,8 +212,9 @@ class MixtureEnsemble(Regressor):
         if classes is None:
             known.check_priors(self.priors)
         else:
-            rows = with_labels(given, classes, z, known)
-            unlabelled &= read_labels(classes) == NO_LABEL
+            labels = read_labels(classes)
+            rows = with_labels(given, labels, z, known)
+            unlabelled &= labels == NO_LABEL
         if self.filters is not None and has_spectra:
             more = target_rows(features[unlabelled], features)
             rows = replace(rows, target=Features.concatenate([rows.target, more]))

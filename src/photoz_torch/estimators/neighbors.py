@@ -1,7 +1,7 @@
 """The distance-weighted nearest neighbours of Ball et al. (2007)."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from photoz_torch.errors import check_choice, check_count, check_number
 from photoz_torch.estimators.base import Regressor, explain_shared_arguments, learned
 from photoz_torch.estimators.diagnostics import Diagnostics
-from photoz_torch.fitted import Predictor
+from photoz_torch.fitted import Density, Predictor
 from photoz_torch.fitting.inputs import Fit, FitOptions, TrainingSet
 from photoz_torch.fitting.neighbors import NeighborsSettings, fit_neighbors
 from photoz_torch.neighbors import METHODS
@@ -80,6 +80,9 @@ class NeighborsRegressor(Regressor):
 
     def fit_parts(self, rows: TrainingSet, options: FitOptions, old: Predictor | None) -> Fit:
         return Fit(fit_neighbors(rows, self.settings_as(NeighborsSettings), options))
+
+    def with_settings(self, density: Any) -> Density:
+        return replace(density, k=self.k, p=self.p)
 
     def variance_surface(self, X: Any, z: np.ndarray, powers: Sequence[float]) -> np.ndarray:
         """var(dz) for every k up to the model's and each power, from one search.

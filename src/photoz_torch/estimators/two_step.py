@@ -44,7 +44,7 @@ class TwoStepRegressor(Regressor):
         checkpoint: An existing folder to keep the training state in, so that a stopped fit resumes.
 
     Attributes:
-        classifier_, near_, far_: The fitted stages.
+        classifier_, near_, far_: The fitted stages. They share the whole model's coverage.
         beyond_: Likewise, or None if too few training rows lay above `far_range`.
 
     Example:
@@ -126,6 +126,9 @@ class TwoStepRegressor(Regressor):
         settings = self._unfitted("beyond").settings_as(BayesianSettings)
         return fit_near_or_far(rows, z, settings, options, old)
 
+    def with_settings(self, density: Any) -> Density:
+        return replace(density, reliable_range=self.reliable_range)
+
     def _unfitted(self, name: str) -> Any:
         """A fresh copy of the stage that was given, or else of the default one."""
         default: Estimator = BayesianMLPClassifier()
@@ -142,7 +145,8 @@ class TwoStepRegressor(Regressor):
     def _fitted(self, name: str, density: Any) -> Any:
         """A stage as an estimator of its own."""
         stage = self._unfitted(name).set_if_known(threshold=getattr(density, "boundary", None))
-        predictor = replace(self.predictor_, density=density, heads=[])
+        stage.set_params(hidden=density.network.hidden, ard=len(density.network.alpha) > 1)
+        predictor = replace(self.predictor_, density=density, heads=[], z_range=TrainingSet.z_range)
         return stage.adopt(replace(self.snapshot(), predictor=predictor))
 
     @property

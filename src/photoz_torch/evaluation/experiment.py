@@ -21,7 +21,7 @@ from photoz_torch.evaluation.score import (
     target_shares,
 )
 from photoz_torch.evaluation.selection import Spectra, describe_cuts
-from photoz_torch.evaluation.splits import Fold, Split, check_fractions, fold_numbers, split_objects
+from photoz_torch.evaluation.splits import Fold, Split, check_fractions, split_objects
 from photoz_torch.evaluation.weights import TargetOverlap, even_weights
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.inspection import Inspector
@@ -225,7 +225,8 @@ class Experiment:
         if self.plan.folds is None:
             return [(split.train, split.validation)]
         rows, number = self._with_cut_rows(split.fitted), np.zeros(len(split.fitted), int)
-        number[rows] = fold_numbers(self.spectra.objects[rows], self.plan.folds, self.plan.seed)
+        arguments = self.arguments(self.spectra.features, rows)
+        number[rows] = arguments.fold_numbers(self.plan.folds, self.plan.seed)
         held_out = (split.fitted & (number == fold) for fold in range(self.plan.folds))
         return [(split.fitted & ~own, own) for own in held_out]
 

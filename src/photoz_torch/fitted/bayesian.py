@@ -52,6 +52,11 @@ class TanhMLP(Part):
     gamma: float
     history: dict[str, np.ndarray]
 
+    @property
+    def hidden(self) -> int:
+        """The number of tanh units."""
+        return (len(self.weights) - 1) // (len(self.centre) + 2)
+
     def outputs(self, values: np.ndarray, device: str, variance: bool = False) -> np.ndarray:
         """The output, or its variance g' A^-1 g from the uncertainty of the weights."""
         x = torch.from_numpy(standardised(values, self.centre, self.scale)).to(pick_device(device))

@@ -31,7 +31,7 @@ class EnsembleSettings:
 
     members: int | None = None
     components: int | None = None
-    layers: int = 4
+    layers: int | None = None
     hidden: int | None = None
     epochs: int | None = None
     batch_size: int | None = None
@@ -69,7 +69,7 @@ class Sizes:
     batch_size: int
     epochs: int
     learning_rate: float
-    layers: int = EnsembleSettings.layers
+    layers: int = 4
 
     @classmethod
     def for_rows(cls, rows: float) -> Self:

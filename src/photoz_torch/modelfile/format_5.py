@@ -157,6 +157,8 @@ def _heads(state: Document, arrays: Arrays) -> list[Document]:
 def to_format_5(document: Document, arrays: Arrays) -> None:
     estimator = document["estimator"]
     state, settings = estimator["state"], estimator["settings"]
+    if estimator["kind"] == "mixture_ensemble":  # early formats lack what fine-tuning inherits
+        settings.update({"optional_errors": False, "network": None} | settings)
     predictor = _taken(state, "photometry", "coverage", "z_range", "error_slots") | {
         "density": _density(estimator, arrays),
         "heads": _heads(state, arrays),

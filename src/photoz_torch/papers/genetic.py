@@ -121,7 +121,7 @@ class GeneticSearch:
         def cost(bits: Bits) -> float:
             subset, variances = features.only(list(compress(names, bits))), []
             for train, validation, weight in folds:
-                fitted = clone(model).set_params(outside_fraction=0)
+                fitted = clone(model).set_if_known(outside_fraction=0, checkpoint=None)
                 fitted.fit(subset[train], z[train], weight)
                 dz = fitted.predict_redshift(subset[validation]) - z[validation]
                 variances.append(np.nanvar(dz))
