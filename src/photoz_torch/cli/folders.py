@@ -13,7 +13,7 @@ from photoz_torch.errors import PhotozError
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.selection import DataSummary
 from photoz_torch.files import write_text
-from photoz_torch.fitting.inputs import _AFFECT_THE_RESULT
+from photoz_torch.fitting.inputs import RESULT_CHANGING_ARGUMENTS
 from photoz_torch.report import classes, nz, prose, tables
 from photoz_torch.report.board import write_board
 from photoz_torch.report.page import measurements_table
@@ -68,7 +68,9 @@ def config_text(config: dict[str, Any]) -> str:
 
 def _identity(config: dict[str, Any]) -> str:
     """A run may be resumed with other callbacks or devices, which leave its result as it is."""
-    trainer = {name: x for name, x in config["trainer"].items() if name in _AFFECT_THE_RESULT}
+    trainer = {
+        name: x for name, x in config["trainer"].items() if name in RESULT_CHANGING_ARGUMENTS
+    }
     return config_text(config | {"trainer": trainer})
 
 

@@ -135,7 +135,7 @@ class EnsembleTrainer:
     def train_and_calibrate(self, module: EnsembleModule, data: PhotometryData) -> Ensemble:
         history = self.train(module, data)
         before = module.network.calibration.clone()
-        module.calibrate(data.held_out_batches(), self.sizes.members)
+        module.calibrate(data.calibration_batches(), self.sizes.members)
         network = module.network.float()
 
         noise = round(float(network.noise), 6)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # Lightning is slow to import, and prediction has no need of 
 
 type TrainerArguments = Mapping[str, Any] | Trainer | None
 
-_AFFECT_THE_RESULT = (
+RESULT_CHANGING_ARGUMENTS = (
     *("max_epochs", "max_steps", "max_time", "precision", "accumulate_grad_batches"),
     *("gradient_clip_val", "gradient_clip_algorithm", "limit_train_batches", "limit_val_batches"),
     *("val_check_interval", "check_val_every_n_epoch", "overfit_batches", "fast_dev_run"),
@@ -146,7 +146,7 @@ class FitOptions:
         if self.checkpoint is not None:
             if not isinstance(self.trainer, Mapping | None):
                 raise PhotozError("with a Trainer of your own, leave checkpoints to it as well")
-            limits = [(self.trainer or {}).get(name) for name in _AFFECT_THE_RESULT]
+            limits = [(self.trainer or {}).get(name) for name in RESULT_CHANGING_ARGUMENTS]
             fit = checkpoints.identify_fit(module, [epochs, limits, *facts])
             resume = checkpoints.Resume(Path(self.checkpoint), fit, epochs)
         module.stage = self.stage

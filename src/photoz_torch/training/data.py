@@ -283,7 +283,7 @@ class PhotometryData(LightningDataModule):
             Batch(x, z, weight, _tensor(level), _tensor(self.trust)) for level in self.noise_levels
         ]
 
-    def held_out_batches(self) -> list[Batch]:
+    def calibration_batches(self) -> list[Batch]:
         """The folds, once for each condition that the fit may end by choosing."""
         return self.held_out()
 
@@ -379,6 +379,6 @@ class SimulatedData(PhotometryData):
     def facts(self) -> list[np.ndarray]:
         return [*super().facts(), *(rows.features.measurements.flux for rows in self.simulated)]
 
-    def held_out_batches(self) -> list[Batch]:
+    def calibration_batches(self) -> list[Batch]:
         folds = self.held_out()
         return [fold._replace(trust=torch.tensor(trust)) for trust in TRUSTS for fold in folds]
