@@ -31,7 +31,7 @@ class Luminosity(Head):
     columns = (Column("abs_mag", "a rough absolute magnitude"),)
 
     def predict(self, features, pdf, options):
-        mag = features.reference_mag - 25 - 5 * np.log10(self.hubble_distance * pdf.mean())
+        mag = features.reference_mag - 25 - 5 * np.log10(self.hubble_distance * pdf.median())
         return {"abs_mag": mag, "flags": flag_where(mag < self.brightest, Flag.OUTSIDE_RANGE)}
 
     def describe(self, options):
@@ -61,7 +61,7 @@ def test_any_model_gains_its_column_and_its_flag(kind, fitted, galaxies):
     table = galaxies.test | {b: np.append(np.nan, galaxies.test[b][1:]) for b in "ugriz"}
     before, pdf = fitted[kind].predict_all(table)
     columns = with_head(fitted[kind]).predict_columns(table)
-    expected = table["r"] - 5 * np.log10(4283e6 * pdf.mean() / 10)
+    expected = table["r"] - 5 * np.log10(4283e6 * pdf.median() / 10)
     assert list(columns) == [*before, "abs_mag"] and np.isnan(columns["abs_mag"][0])
     assert_allclose(columns["abs_mag"], expected, atol=1e-4)
     bright = Flag.OUTSIDE_RANGE * (columns["abs_mag"] < -22)
