@@ -1,7 +1,8 @@
 """Working on several chunks of a catalogue at once."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 _MOST_THREADS = 4  # each holds a chunk; larger machines give each several torch threads
@@ -27,6 +28,25 @@ def chunk_threads() -> Iterator[int]:
 def map_in_order[Chunk, Result](
     function: Callable[[Chunk], Result], chunks: Iterable[Chunk], threads: int
 ) -> Generator[Result]:
-    """It reads only a little ahead, so that memory stays flat."""
+    """Like `Executor.map` with a `buffersize`, which loses results when a later read fails."""
     with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(function, chunks, buffersize=threads + 1)
+        running: deque[Future[Result]] = deque()
+        for future in _submitted(pool, function, chunks):
+            running.append(future)
+            if len(running) > threads + 1:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def _submitted[Chunk, Result](
+    pool: ThreadPoolExecutor, function: Callable[[Chunk], Result], chunks: Iterable[Chunk]
+) -> Iterator[Future[Result]]:
+    """A failure to make a chunk takes its turn, so that the results before it are not lost."""
+    try:
+        for chunk in chunks:
+            yield pool.submit(function, chunk)
+    except Exception as error:
+        failure: Future[Result] = Future()
+        failure.set_exception(error)
+        yield failure
