@@ -98,3 +98,11 @@ def test_the_example_gets_everything(tmp_path):
     assert "before it is held" in str(
         pq.read_schema(tmp_path / "out.parquet").field("z_linear").metadata
     )
+
+    # A file of this estimator from before models had parts.
+    old = ROOT / "tests" / "saved_models" / "own_estimator" / "format_3.photoz"
+    python("photoz_torch", "predict", old, old.parents[1] / "inputs.parquet", "-o", "old.parquet")
+    found, expected = read_table(tmp_path / "old.parquet"), read_table(old.with_suffix(".parquet"))
+    assert found.column_names == expected.column_names
+    for name in found.column_names:
+        np.testing.assert_allclose(found[name], expected[name], rtol=1e-4, atol=1e-6)
