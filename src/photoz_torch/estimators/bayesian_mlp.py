@@ -223,7 +223,6 @@ class BayesianMLPClassifier(ClassifierMixin, BayesianNetwork):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the usable rows that have a label. `y` is as in `fit`."""
-
         p = self.predict_proba(X)[:, 1]
         if self.threshold is None:
             truth = per_row("y", _class_numbers(y, self.classes_), len(p))

@@ -207,8 +207,11 @@ def control(model: Estimator, z: np.ndarray) -> Figures:
     return measure(model, rows)
 
 
-def _by_magnitude(rows: Rows, mag: np.ndarray) -> list[MagnitudeBin]:
+def _by_magnitude(rows: Rows, features: Features) -> list[MagnitudeBin]:
     """In up to six bins of equal numbers."""
+    if not features.photometry.bands:
+        return []
+    mag = features.reference_mag
     known = np.isfinite(mag) & has_both_redshifts(rows)
     if not known.any():
         return []
@@ -288,9 +291,7 @@ def score(
         control=control(model, z[known]),
         clean=metrics.all_metrics(rows, rows["flags"] == 0),
         estimates={name: metrics.point_metrics(rows[name], z) for name in estimates},
-        by_magnitude=_by_magnitude(rows, features.reference_mag)
-        if features.photometry.bands
-        else [],
+        by_magnitude=_by_magnitude(rows, features),
         confusions={boundary.name: Confusion.of(boundary, rows) for boundary in boundaries},
         flags=count_flags(rows["flags"]),
         row_count=len(z),

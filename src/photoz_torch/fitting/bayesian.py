@@ -174,7 +174,7 @@ def _run(
 def _prior_root(old: TanhMLP, rows: float) -> Tensor:
     """The posterior's root, loosened so that new rows can revive what was switched off."""
     inputs, has_groups = len(old.centre), len(old.alpha) > 1
-    groups = relevance_groups(inputs, len(old.weights) // (inputs + 2)).numpy() * has_groups
+    groups = relevance_groups(inputs, old.hidden).numpy() * has_groups
     slack = (old.alpha[groups] > rows) / np.sqrt(rows)
     stacked = torch.tensor(np.vstack([old.root, np.diag(slack)]))
     return torch.linalg.qr(stacked.flip(1), mode="r")[1].flip(0, 1)  # lower triangular again

@@ -69,11 +69,8 @@ def fit_classes(
     for networks in by_class.values():
         redshifts = redshifts.including(networks.redshifts.quantiles, 0)
     by_class = {label: by_class[label] for label in labels}
-    fit = Fit(
-        ClassMixture(
-            redshifts, classifier, by_class, photometry.reference if photometry.bands else None
-        )
-    )
+    band = photometry.reference if photometry.bands else None
+    fit = Fit(ClassMixture(redshifts, classifier, by_class, band))
     if settings.filters is None:
         return fit
     return _with_simulations(fit, fits, SpectraRegion(options.coverage_of(rows.features)))

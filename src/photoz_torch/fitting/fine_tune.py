@@ -43,9 +43,8 @@ def train_on(
 ) -> Ensemble:
     """Teach the `network` of an `old` ensemble the rows' redshifts or classes, `y`."""
     sizes = replace(settings.sizes(rows.weight), **{name: old.settings[name] for name in _SHAPE})
-    if (
-        settings.noise is None and len(rows) < FEW_ROWS
-    ):  # the old rows chose better than these could
+    if settings.noise is None and len(rows) < FEW_ROWS:
+        # So few rows could not choose as well as the old ones did.
         settings = replace(settings, noise=old.settings["noise"])
     trainer = EnsembleTrainer(settings, sizes, options, old.encoding)
     trust = 1.0 if network.trust is None else float(network.trust)
