@@ -200,6 +200,7 @@ def _assess(
 ) -> ScoredRun:
     spectra, score = experiment.spectra, experiment.test(trained)
     selected, lrg = spectra.selected, spectra.lrg
+    features = spectra.features[selected]
     chose_features = trained.search is not None and trained.search["kind"] == "genetic"
     origin = {"init_from": str(settings.config["init_from"])} if settings.init_from else {}
     return ScoredRun(
@@ -214,11 +215,9 @@ def _assess(
             *experiment.target_mismatches(trained),
             *concerns(trained.model, spectra.summary, score),
         ],
-        selected=Objects(
-            spectra.features[selected], spectra.z[selected], None if lrg is None else lrg[selected]
-        ),
+        selected=Objects(features, spectra.z[selected], None if lrg is None else lrg[selected]),
         tested_lrg=None if lrg is None else lrg[trained.split.test],
-        catalogue=experiment.target or spectra.features[selected],
+        catalogue=experiment.target or features,
         search=trained.search,
         gain=gain_over_all_features(experiment, trained) if chose_features else None,
         repeats=experiment.repeat(),

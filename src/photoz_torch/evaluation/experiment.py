@@ -10,7 +10,7 @@ import numpy as np
 
 from photoz_torch.errors import PhotozError, check_choice, check_count
 from photoz_torch.estimators import Estimator
-from photoz_torch.evaluation.folds import NEVER_HELD_OUT, FitArguments, Folds, quietly
+from photoz_torch.evaluation.folds import FitArguments, Folds, quietly
 from photoz_torch.evaluation.metrics import LOG_EVIDENCE, Figures, Spread, bootstrap
 from photoz_torch.evaluation.score import (
     Confusion,
@@ -21,7 +21,14 @@ from photoz_torch.evaluation.score import (
     target_shares,
 )
 from photoz_torch.evaluation.selection import Spectra, describe_cuts
-from photoz_torch.evaluation.splits import Fold, Split, check_fractions, split_objects
+from photoz_torch.evaluation.splits import (
+    NEVER_HELD_OUT,
+    Fold,
+    Split,
+    check_fractions,
+    fold_numbers,
+    split_objects,
+)
 from photoz_torch.evaluation.weights import TargetOverlap, even_weights
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.inspection import Inspector
@@ -225,8 +232,8 @@ class Experiment:
         if self.plan.folds is None:
             return [(split.train, split.validation)]
         rows, number = self._with_cut_rows(split.fitted), np.zeros(len(split.fitted), int)
-        arguments = self.arguments(self.spectra.features, rows)
-        number[rows] = arguments.fold_numbers(self.plan.folds, self.plan.seed)
+        objects, classes = self.spectra.objects[rows], self.spectra.classes_of(rows)
+        number[rows] = fold_numbers(objects, self.plan.folds, self.plan.seed, classes)
         held_out = (split.fitted & (number == fold) for fold in range(self.plan.folds))
         return [(split.fitted & ~own, own) for own in held_out]
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from photoz_torch.catalog.labels import LEAST_ROWS
 from photoz_torch.errors import check_count
 from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.splits import fold_numbers
@@ -17,7 +16,6 @@ from photoz_torch.photometry import Features
 
 log = logging.getLogger(__name__)
 
-NEVER_HELD_OUT = -1
 _PROGRESS = ("estimators", "fitting", "training")  # the loggers of a fit
 _FOLDS, _FOLDS_WITH_FILTERS = 5, 3  # each of those takes a minute
 
@@ -56,21 +54,12 @@ class FitArguments:
         model.fit(self.features[rows], z, *arguments, **more)
         return model.set_if_known(checkpoint=None, trainer=None)
 
-    def fold_numbers(self, count: int, seed: int) -> np.ndarray:
-        """Each row's fold. Some fold would not know a rare class, so that is `NEVER_HELD_OUT`."""
-        number = fold_numbers(self.objects, count, seed)
-        for label in np.unique(self.classes) if self.classes is not None else ():
-            own = self.classes == label
-            if own.sum() < LEAST_ROWS or np.ptp(number[own]) == 0:
-                number[np.isin(self.objects, self.objects[own])] = NEVER_HELD_OUT
-        return number
-
     def fit_folds(self, model: Estimator, count: int | None = None, seed: int = 0) -> Folds:
         """A copy of `model` for each fold, fitted to the others."""
         if count is None:
             count = _FOLDS_WITH_FILTERS if model.learns_without_spectra else _FOLDS
         check_count("folds", count, 2, 100)
-        number, models = self.fold_numbers(count, seed), []
+        number, models = fold_numbers(self.objects, count, seed, self.classes), []
         for fold in range(count):
             log.info("fitting the model again, without fold %d of %d", fold + 1, count)
             # Seeds of their own show the model's variance. A student would cost more than it saves.

@@ -11,12 +11,14 @@ from scipy.sparse.csgraph import connected_components
 
 from photoz_torch.catalog.column_types import NULL_WORDS, ArrowColumn, ruined_id
 from photoz_torch.catalog.columns import has_column, locate
+from photoz_torch.catalog.labels import LEAST_ROWS
 from photoz_torch.catalog.sky import degrees, same_place
 from photoz_torch.datasets import Dataset
 from photoz_torch.errors import PhotozError, check_number
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.scaling import robust_scaling
 
+NEVER_HELD_OUT = -1  # in place of a fold's number
 _SAME_PLACE_ARCSEC = 1.0
 _PLACEHOLDER_IDS = (*NULL_WORDS, "nan", "0", "-1", "-9", "-99", "-999", "-9999", "-99999")
 _CHANCE_AGREEMENT_BANDS = 4  # with fewer, different objects share their rounded magnitudes
@@ -134,9 +136,19 @@ def split_objects(
     return Split(~fixed & ~held, ~fixed & held, fixed)
 
 
-def fold_numbers(objects: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. An object's rows share one."""
-    return (_ranks(objects, seed) * folds).astype(int)
+def fold_numbers(
+    objects: np.ndarray, folds: int, seed: int, classes: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's fold. An object's rows share one.
+
+    Some fold would not know a rare class, so its objects are `NEVER_HELD_OUT`.
+    """
+    number = (_ranks(objects, seed) * folds).astype(int)
+    for label in np.unique(classes) if classes is not None else ():
+        own = classes == label
+        if own.sum() < LEAST_ROWS or np.ptp(number[own]) == 0:
+            number[np.isin(objects, objects[own])] = NEVER_HELD_OUT
+    return number
 
 
 def number_objects(
