@@ -13,6 +13,7 @@ from photoz_torch.errors import PhotozError
 from photoz_torch.placeholders import STAR_REDSHIFT, is_redshift
 
 NO_LABEL = ""
+GALAXY, QUASAR, STAR = "galaxy", "qso", "star"
 MOST_CLASSES = 20
 LEAST_ROWS = 5  # of a class, to give it a p(z) of its own or to fine-tune it
 _QUASAR_WORDS = {"qso", "qsos", "quasar", "quasars", "agn", "agns", "blagn"}
@@ -52,7 +53,7 @@ def labels_by_redshift(z: np.ndarray) -> np.ndarray:
     ['galaxy', 'star', '']
     """
     conditions = [is_redshift(z), np.abs(z) < STAR_REDSHIFT]
-    return np.select(conditions, ["galaxy", "star"], NO_LABEL).astype(object)
+    return np.select(conditions, [GALAXY, STAR], NO_LABEL).astype(object)
 
 
 def stellar_labels(labels: np.ndarray, z: np.ndarray) -> list[str]:

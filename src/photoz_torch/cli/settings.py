@@ -20,7 +20,6 @@ from photoz_torch.evaluation.experiment import Search, SplitPlan
 from photoz_torch.evaluation.grid import GridSearch
 from photoz_torch.evaluation.selection import Labels, Selection
 from photoz_torch.evaluation.sweep import choose_objective
-from photoz_torch.fitted.classes import NO_CLASSES
 from photoz_torch.papers.ablation import Ablation
 from photoz_torch.papers.genetic import GeneticSearch
 from photoz_torch.photometry import Photometry
@@ -227,7 +226,7 @@ def _check_filters(
 
 def _check_classes(config: Config, model: Estimator, init_from: Estimator | None) -> None:
     if config["data"]["classes"] in (None, "none"):
-        known = init_from.predictor_.classes if init_from else NO_CLASSES
+        known = model.classes_without_labels(init_from and init_from.predictor_)
         known.check_priors(config["model"].get("priors"))
     elif not model.learns_classes:
         raise PhotozError(

@@ -19,6 +19,7 @@ from photoz_torch.errors import PhotozError, check_count, check_number, check_ra
 from photoz_torch.estimators import arguments
 from photoz_torch.estimators.diagnostics import Diagnostics
 from photoz_torch.fitted import Density, Options, Predictor
+from photoz_torch.fitted.classes import NO_CLASSES, SIMULATED_CLASSES, Classes
 from photoz_torch.fitting.inputs import Fit, FitOptions, TrainingSet
 from photoz_torch.fitting.predictor import fit_predictor
 from photoz_torch.modelfile import archive
@@ -156,6 +157,12 @@ class Estimator(BaseEstimator):
     def learns_without_spectra(self) -> bool:
         """Whether it has a use for rows that have no redshift."""
         return False
+
+    def classes_without_labels(self, old: Predictor | None) -> Classes:
+        """Those that it would have after a fit without labels, going on from any `old` model."""
+        if old:
+            return old.classes
+        return SIMULATED_CLASSES if self.learns_without_spectra else NO_CLASSES
 
     # Settings and state
 

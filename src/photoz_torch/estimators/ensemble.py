@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from os import PathLike
 from typing import Any, Self
 
@@ -12,7 +13,8 @@ from photoz_torch.errors import PhotozError, check_choice, check_count, check_nu
 from photoz_torch.estimators.arguments import per_row, target_rows, with_labels
 from photoz_torch.estimators.base import Estimator, Regressor, explain_shared_arguments, learned
 from photoz_torch.fitted import Density, Predictor
-from photoz_torch.fitted.classes import NO_CLASSES, ClassMixture
+from photoz_torch.fitted.by_class import ClassMixture
+from photoz_torch.fitted.classes import NO_CLASSES
 from photoz_torch.fitted.networks import PDF_COLUMNS, NetworkDensity, Student
 from photoz_torch.fitting.inputs import Fit, FitOptions, TrainerArguments, TrainingSet
 from photoz_torch.nn import MixtureNetwork
@@ -108,10 +110,10 @@ class MixtureEnsemble(Regressor):
     learns_classes = True
     inherited = ("members", "components", "layers", "hidden", "network", "optional_errors")
 
-    chosen_ = learned("density.ensemble.chosen")
-    history_ = learned("density.ensemble.history")
-    encoding_ = learned("density.ensemble.encoding")
-    gaussians_ = learned("density.gaussians")
+    chosen_ = learned("networks.ensemble.chosen")
+    history_ = learned("networks.ensemble.history")
+    encoding_ = learned("networks.ensemble.encoding")
+    gaussians_ = learned("networks.gaussians")
     simulation_ = learned("simulation")
     classifier_ = learned("density.classifier")
     class_models_ = learned("density.by_class")
@@ -145,7 +147,7 @@ class MixtureEnsemble(Regressor):
 
     @property
     def student_(self) -> Student | None:
-        return getattr(self.predictor_.density, "student", None)
+        return getattr(self.predictor_.networks, "student", None)
 
     @property
     def mismatch_(self) -> float | None:
@@ -207,52 +209,45 @@ class MixtureEnsemble(Regressor):
         z = per_row("y", y, len(features)) if has_spectra else np.full(len(features), np.nan)
         given = self._training_set(features, z, sample_weight, z_range, old, target)
 
-        rows, known = given, old.predictor.classes if old else NO_CLASSES
-        unlabelled = ~is_redshift(z) & ~is_star(z)
+        rows, unlabelled = given, ~is_redshift(z) & ~is_star(z)
         if classes is None:
-            known.check_priors(self.priors)
+            self.classes_without_labels(old and old.predictor).check_priors(self.priors)
         else:
-            labels = read_labels(classes)
+            labels, density = read_labels(classes), old and old.predictor.density
+            known = density.classes if isinstance(density, ClassMixture) else NO_CLASSES
             rows = with_labels(given, labels, z, known)
             unlabelled &= labels == NO_LABEL
         if self.filters is not None and has_spectra:
             more = target_rows(features[unlabelled], features)
-            rows = replace(rows, target=Features.concatenate([rows.target, more]))
+            stars = target_rows(features[is_star(z)], features) if classes is None else None
+            rows = replace(rows, target=Features.concatenate([rows.target, more]), stars=stars)
         return self._fit_rows(rows, old, has_spectra)
 
     # The recipes are imported late, since they load Lightning.
 
     def fit_parts(self, rows: TrainingSet, options: FitOptions, old: Predictor | None) -> Fit:
-        from photoz_torch.fitting.classes import fit_classes
+        from photoz_torch.fitting.choice import fit_ensemble
         from photoz_torch.fitting.ensemble import EnsembleSettings
-        from photoz_torch.fitting.networks import fit_networks
 
-        settings = self.settings_as(EnsembleSettings)
         before: Any = old and old.density
-        if rows.labels is None and not isinstance(before, ClassMixture):
-            return fit_networks(rows, settings, options, before)
-        if not isinstance(self.trainer, Mapping | None):
-            raise PhotozError(
-                "a Trainer serves one network; with classes, give its arguments as a dict"
-            )
-        return fit_classes(rows, settings, options, before)
+        return fit_ensemble(rows, self.settings_as(EnsembleSettings), options, before)
 
     def fit_range(
         self, rows: TrainingSet, z: float, options: FitOptions, old: Predictor | None, main: Density
     ) -> Density:
         from photoz_torch.fitting.ensemble import EnsembleSettings
-        from photoz_torch.fitting.networks import fit_networks
+        from photoz_torch.fitting.fine_tune import fit_networks
 
         assert isinstance(main, NetworkDensity)
         settings = EnsembleSettings(
             **_FOR_RANGE, optional_errors=self.optional_errors, bands=main.bands
         )
         before: Any = old and old.density
-        return fit_networks(rows, settings, options, before).density
+        return fit_networks(rows, settings, options, before)
 
     def fitted_network(self) -> MixtureNetwork:
         """A copy of the trained networks, which take the inputs that `encoding_` makes."""
-        return self._density.ensemble.weights.build(MixtureNetwork)
+        return self.predictor_.networks.ensemble.weights.build(MixtureNetwork)
 
     def predict_pdf(self, X: Any, given: str | None = None) -> Mixture:
         """p(z) for every row of `X`; with classes, perhaps `given` that it is of one of them."""
@@ -261,4 +256,4 @@ class MixtureEnsemble(Regressor):
         density, classes = self._density, self.predictor_.classes
         classes.require("this model has no classes")
         label = classes.find("given", given, classes.with_redshifts)
-        return self._on_usable(X, density.by_class[label].pdf)
+        return self._on_usable(X, partial(density.pdf_given, label))

@@ -1,4 +1,4 @@
-"""A model with classes, such as galaxies, quasars and stars: a classifier, and a p(z) for each."""
+"""The classes of a model, such as galaxies, quasars and stars, and what tells them apart."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -8,16 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from photoz_torch.catalog.labels import as_label
+from photoz_torch.catalog.labels import GALAXY, QUASAR, STAR, as_label
 from photoz_torch.description import Description, Stage
 from photoz_torch.errors import PhotozError, check_choice, check_number
-from photoz_torch.fitted.networks import GAUSSIANS, PDF_COLUMNS, Ensemble, NetworkDensity, Networks
+from photoz_torch.fitted.networks import Ensemble
 from photoz_torch.fitted.parts import Options, Part
 from photoz_torch.nn.ensemble import ClassNetwork
 from photoz_torch.outputs import Column, Columns, Flag, flag_where
-from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
-from photoz_torch.photometry.encoding import BandEncoding
 from photoz_torch.photometry.features import Shift
 from photoz_torch.tensors import map_blocks
 
@@ -50,6 +48,10 @@ class Classes(Part):
         """A mask over the labels."""
         return np.isin(self.labels, self.with_redshifts)
 
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(map(probability_column, self.labels))
+
     def require(self, message: str) -> None:
         """Refuse what only makes sense with classes, if there are none."""
         if not self.labels:
@@ -76,7 +78,9 @@ class Classes(Part):
         """
         if priors is None:
             return self.shares
-        self.require("priors are those of classes, and this model has none: give data.classes")
+        self.require(
+            "priors are those of classes, and this model has none: give data.classes or data.filters"
+        )
         if not isinstance(priors, Mapping):
             raise PhotozError(f"priors must give shares by class, as {{star: 0.1}}; got {priors!r}")
         shares, is_open = self.shares.copy(), np.ones(len(self.labels), bool)
@@ -122,6 +126,8 @@ class Classes(Part):
 
 
 NO_CLASSES = Classes([], np.empty(0), [], [])
+# Those of any model with filters. A fit finds their shares.
+SIMULATED_CLASSES = Classes([GALAXY, QUASAR, STAR], np.full(3, 1 / 3), [STAR], [GALAXY, QUASAR])
 
 
 def probability_column(label: str) -> Column:
@@ -148,6 +154,7 @@ class Classifier(Part):
         slice_classes: The number of each slice's class.
         slice_floors: The redshift at which each begins.
         rows: The number that it has learned from.
+        taught_shares: The classes' shares among those. Simulated rows make rare classes commoner.
     """
 
     classes: Classes
@@ -155,103 +162,54 @@ class Classifier(Part):
     slice_classes: np.ndarray
     slice_floors: np.ndarray
     rows: float
+    taught_shares: np.ndarray
+
+    def log_slices(self, features: Features, options: Options) -> np.ndarray:
+        """(rows, slices) for the classes' own shares, up to a constant for each row."""
+        change = np.log(self.classes.shares / self.taught_shares)[self.slice_classes]
+        return self._log_sums(features, options, [1] * len(change)) + change
 
     def log_probabilities(self, features: Features, options: Options) -> np.ndarray:
         """(rows, classes) under the priors of the options, up to a constant for each row."""
+        with np.errstate(divide="ignore"):
+            change = np.log(self.classes.mix(options.priors) / self.taught_shares)
+        return self._log_sums(features, options, np.bincount(self.slice_classes).tolist()) + change
+
+    def _log_sums(self, features: Features, options: Options, sizes: list[int]) -> np.ndarray:
+        """The log probability of each run of so many slices."""
         x = self.ensemble.inputs(features, options)
         network = self.ensemble.weights.on(x.device, ClassNetwork)
-        slices = np.bincount(self.slice_classes).tolist()
 
         def on_block(block: Tensor) -> list[Tensor]:
             shares = network(block.T).logits.softmax(1).mean(0)
-            return [torch.stack([own.sum(0) for own in shares.split(slices)]).clamp(_TINY).log()]
+            return [torch.stack([own.sum(0) for own in shares.split(sizes)]).clamp(_TINY).log()]
 
-        with np.errstate(divide="ignore"):
-            change = np.log(self.classes.mix(options.priors) / self.classes.shares)
-        return map_blocks(on_block, [x], _NETWORK_ROWS)[0].cpu().numpy().T + change
+        return map_blocks(on_block, [x], _NETWORK_ROWS)[0].cpu().numpy().T
+
+    def columns(self, log_p: np.ndarray) -> Columns:
+        """The probabilities and the flag, from the result of `log_probabilities`."""
+        p, names = normalised(log_p), (column.name for column in self.classes.columns)
+        is_star = p[:, self.classes.has_redshifts].sum(1) < 0.5
+        return dict(zip(names, p.T, strict=True)) | {"flags": flag_where(is_star, Flag.LIKELY_STAR)}
+
+    def describe(self, options: Options) -> Description:
+        classes = self.classes
+        mix = zip(classes.labels, classes.mix(options.priors), strict=True)
+        concern = (
+            "The probabilities of the classes hold for this mix: "
+            f"{', '.join(f'{label} {share:.1%}' for label, share in mix)}. For a catalogue with "
+            "another, give --priors."
+        )
+        return Description(
+            concerns=[concern],
+            stages={"classes": Stage("epoch", self.ensemble.history)},
+            record={"classes": asdict(classes)},
+            facts={"classes": dict(zip(classes.labels, classes.shares.tolist(), strict=True))},
+        )
 
     def shifted(self, shift: Shift) -> Self:
         return replace(self, ensemble=self.ensemble.shifted(shift))
 
 
-@dataclass(frozen=True)
-class ClassMixture(NetworkDensity):
-    """The mean of the classes' p(z) by their probabilities, given that the object has a redshift.
-
-    It gives the classes' columns too, since p(z) needs them anyway.
-
-    Attributes:
-        classifier: Gives the probabilities.
-        by_class: The networks of each class that has redshifts, the commonest first.
-        reference_band: That of the classes' `star_limit`.
-    """
-
-    classifier: Classifier
-    by_class: dict[str, Networks]
-    reference_band: str | None
-
-    @property
-    def classes(self) -> Classes:
-        return self.classifier.classes
-
-    @property
-    def bands(self) -> BandEncoding:
-        return self.classifier.ensemble.encoding.bands
-
-    @property
-    def columns(self) -> tuple[Column, ...]:
-        columns = [*PDF_COLUMNS, *map(probability_column, self.classes.labels)]
-        if len(self.by_class) > 1:
-            for label in self.by_class:
-                columns += redshift_columns(label)
-        return tuple(columns)
-
-    def estimate(self, features: Features, options: Options) -> tuple[Mixture, Columns]:
-        classes, log_p = self.classes, self.classifier.log_probabilities(features, options)
-        p, columns = _normalised(log_p), {}
-        for label, values in zip(classes.labels, p.T, strict=True):
-            columns[probability_column(label).name] = values
-        columns["flags"] = flag_where(p[:, classes.has_redshifts].sum(1) < 0.5, Flag.LIKELY_STAR)
-
-        pdfs = [networks.pdf(features, options) for networks in self.by_class.values()]
-        if len(pdfs) == 1:
-            return pdfs[0], columns
-        for label, pdf in zip(self.by_class, pdfs, strict=True):
-            z_phot, z_err = redshift_columns(label)
-            columns |= {z_phot.name: pdf.median(), z_err.name: pdf.std()}
-        shares = _normalised(log_p[:, classes.has_redshifts])
-        return Mixture.blend(pdfs, shares, GAUSSIANS if options.tolerance else None), columns
-
-    def shifted(self, shift: Shift) -> Self:
-        by_class = {label: networks.shifted(shift) for label, networks in self.by_class.items()}
-        return replace(self, classifier=self.classifier.shifted(shift), by_class=by_class)
-
-    def describe(self, options: Options) -> Description:
-        classes = self.classes
-        mix = zip(classes.labels, classes.mix(options.priors), strict=True)
-        concerns = [
-            "The probabilities of the classes hold for this mix: "
-            f"{', '.join(f'{label} {share:.1%}' for label, share in mix)}. For a catalogue with "
-            "another, give --priors."
-        ]
-        if classes.star_limit:
-            concerns.append(
-                f"Nine in ten of the training stars are brighter than {self.reference_band} = "
-                f"{classes.star_limit:.1f}. Much fainter ones will seldom be flagged."
-            )
-        whole = Description(
-            concerns=concerns,
-            stages={"classes": Stage("epoch", self.classifier.ensemble.history)},
-            record={"classes": asdict(classes)},
-            facts={"classes": dict(zip(classes.labels, classes.shares.tolist(), strict=True))},
-            settings=self.by_class[classes.with_redshifts[0]].ensemble.settings,
-        )
-        for label, networks in self.by_class.items():
-            own = networks.describe(options)
-            summary = [f"For the class {label}: {' '.join(own.summary)}"]
-            whole += Description(summary=summary, stages=own.stages_within(f"z_{label}"))
-        return whole
-
-
-def _normalised(log_p: np.ndarray) -> np.ndarray:
+def normalised(log_p: np.ndarray) -> np.ndarray:
     return torch.from_numpy(log_p).softmax(1).numpy()

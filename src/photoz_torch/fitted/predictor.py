@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from photoz_torch.description import Description
 from photoz_torch.errors import PhotozError
-from photoz_torch.fitted.classes import NO_CLASSES, Classes, ClassMixture
+from photoz_torch.fitted.by_class import ClassDensity, SimulatedClasses
+from photoz_torch.fitted.classes import NO_CLASSES, Classes
+from photoz_torch.fitted.fit_check import FitCheck
 from photoz_torch.fitted.parts import Density, Head, Options, Part
 from photoz_torch.fitted.redshift_range import RangeHead
 from photoz_torch.fitted.simulation import Simulation
@@ -57,11 +59,20 @@ class Predictor(Part):
     @property
     def classes(self) -> Classes:
         """Those that it tells apart. `NO_CLASSES` has all the same methods."""
-        return self.density.classes if isinstance(self.density, ClassMixture) else NO_CLASSES
+        return self.density.classes if isinstance(self.density, ClassDensity) else NO_CLASSES
+
+    @property
+    def networks(self) -> Any:
+        """The density, without any simulated classes around it."""
+        return self.density.networks if isinstance(self.density, SimulatedClasses) else self.density
 
     @property
     def simulation(self) -> Simulation | None:
         return next((head for head in self.heads if isinstance(head, Simulation)), None)
+
+    @property
+    def fit_check(self) -> FitCheck | None:
+        return next((head for head in self.heads if isinstance(head, FitCheck)), None)
 
     @property
     def range_heads(self) -> list[RangeHead]:

@@ -1,24 +1,27 @@
 """A model with classes: a classifier, and then networks for each class that has redshifts."""
 
 import logging
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from photoz_torch.catalog.labels import LEAST_ROWS, NO_LABEL, is_quasar
-from photoz_torch.fitted import Options
-from photoz_torch.fitted.classes import Classifier, ClassMixture
+from photoz_torch.catalog.labels import GALAXY, LEAST_ROWS, NO_LABEL, QUASAR
+from photoz_torch.errors import PhotozError
+from photoz_torch.fitted import Density, Options
+from photoz_torch.fitted.by_class import ClassMixture
+from photoz_torch.fitted.classes import Classes, Classifier
 from photoz_torch.fitted.networks import Networks
-from photoz_torch.fitted.simulation import Simulation, SpectraRegion
-from photoz_torch.fitting.classifier import fine_tune_classifier, fit_classifier
+from photoz_torch.fitted.simulation import SpectraRegion
+from photoz_torch.fitting.classifier import find_classes, fine_tune_classifier, fit_classifier
 from photoz_torch.fitting.ensemble import EnsembleSettings
+from photoz_torch.fitting.fine_tune import fit_networks
 from photoz_torch.fitting.inputs import Fit, FitOptions, TrainingSet
-from photoz_torch.fitting.networks import fit_networks
+from photoz_torch.fitting.pretrain import fit_with_spectra
+from photoz_torch.fitting.simulated_classes import stand_ins, with_simulated_rows, with_stars
+from photoz_torch.fitting.simulator import fit_simulator, padded, with_simulation
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.encoding import BandEncoding
-from photoz_torch.simulation.kinds import FAMILIES
 
 log = logging.getLogger(__name__)
 
@@ -34,53 +37,83 @@ def fit_classes(
     old: ClassMixture | Networks | None,
 ) -> Fit:
     """The rows need labels, unless the `old` model has classes."""
+    if not isinstance(options.trainer, Mapping | None):
+        raise PhotozError(
+            "a Trainer serves one network; with classes, give its arguments as a dict"
+        )
     exact = Options(options.device, priors=settings.priors)
     if isinstance(old, ClassMixture):
         settings = replace(settings, bands=old.bands)
-        classifier = fine_tune_classifier(
-            rows, settings, options.for_part("classes"), old.classifier
-        )
-        by_class = dict(old.by_class)
+        for_classes = options.for_part("classes")
+        classifier = fine_tune_classifier(rows, settings, for_classes, old.classifier)
         if rows.labels is None:
             rows = replace(rows, labels=_likeliest_labels(old, rows, exact))
-    else:
-        # With filters, the networks must suit the target's depth too.
-        like = [rows.features, rows.target] if settings.filters is not None else [rows.features]
-        settings = replace(
-            settings, bands=BandEncoding.fit(Features.concatenate(like), _WEAK_ERROR)
-        )
-        classifier = fit_classifier(rows, settings, options.for_part("classes"))
-        by_class = {_class_of(old, classifier, rows.inside(), exact): old} if old else {}
+        return Fit(_mixture(rows, classifier, settings, options, old.by_class, old))
 
-    fits, labels = [], classifier.classes.with_redshifts
+    # With filters, the networks must suit the target's depth too.
+    like = [rows.features, rows.target] if settings.filters is not None else [rows.features]
+    settings = replace(settings, bands=BandEncoding.fit(Features.concatenate(like), _WEAK_ERROR))
+    if settings.filters is not None:
+        return _with_filters(rows, settings, options)
+    classifier = fit_classifier(rows, find_classes(rows), settings, options.for_part("classes"))
+    by_class = {_class_of(old, classifier, rows.inside(), exact): old} if old else {}
+    return Fit(_mixture(rows, classifier, settings, options, by_class, old))
+
+
+def _with_filters(rows: TrainingSet, settings: EnsembleSettings, options: FitOptions) -> Fit:
+    """One simulation of all classes helps the classifier. Each class's p(z) has one of its own."""
+    assert rows.labels is not None
+    classes = find_classes(rows)
+    ruled_out = {name: ~np.isin(rows.labels, own) for name, own in stand_ins(classes).items()}
+    simulator = fit_simulator(rows, settings, options, ruled_out)
+    simulator = simulator.fitted_to_spectra(padded(rows.z, len(simulator.survey), np.nan))
+    classes = replace(with_stars(classes, simulator), star_limit=None)
+    region = SpectraRegion(options.coverage_of(rows.features))
+    taught = with_simulated_rows(rows, classes, simulator, region, settings, options.seed)
+    classifier = fit_classifier(taught, classes, settings, options.for_part("classes"))
+    density = _mixture(rows, classifier, settings, options, {}, None)
+    return with_simulation(density, simulator, rows, region, settings, options)
+
+
+def _mixture(
+    rows: TrainingSet,
+    classifier: Classifier,
+    settings: EnsembleSettings,
+    options: FitOptions,
+    before: Mapping[str, Networks],
+    old: Density | None,
+) -> ClassMixture:
+    """Networks for each class that has redshifts, going on from any that it had `before`."""
+    by_class, classes = dict(before), classifier.classes
+    exact = Options(options.device, priors=settings.priors)
     target_labels = _drawn_labels(classifier, rows.target, exact, options.seed)
-    for label in labels:
+    for label in classes.with_redshifts:
         own = rows[rows.in_range & (rows.labels == label)]
-        if len(own) >= LEAST_ROWS:
-            log.info("learning the redshifts of the %s rows of class %s", f"{len(own):,}", label)
-            own = replace(own, target=rows.target[target_labels == label])
-            for_class = replace(settings, families=_families(label, labels))
-            fit = fit_networks(own, for_class, options.for_part(f"z_{label}"), by_class.get(label))
-            assert isinstance(fit.density, Networks)
-            by_class[label] = fit.density
-            fits.append(fit)
+        if len(own) < LEAST_ROWS:
+            continue
+        log.info("learning the redshifts of the %s rows of class %s", f"{len(own):,}", label)
+        own, part = replace(own, target=rows.target[target_labels == label]), f"z_{label}"
+        if settings.filters is None:
+            by_class[label] = fit_networks(own, settings, options.for_part(part), before.get(label))
+        else:
+            for_class = replace(settings, families=_families(label, classes))
+            simulator = fit_simulator(own, for_class, options)
+            by_class[label] = fit_with_spectra(own, simulator, settings, options.for_part(part))[0]
 
     redshifts, photometry = rows.inside().redshifts(old), rows.features.photometry
     for networks in by_class.values():
         redshifts = redshifts.including(networks.redshifts.quantiles, 0)
-    by_class = {label: by_class[label] for label in labels}
+    by_class = {label: by_class[label] for label in classes.with_redshifts}
     band = photometry.reference if photometry.bands else None
-    fit = Fit(ClassMixture(redshifts, classifier, by_class, band))
-    if settings.filters is None:
-        return fit
-    return _with_simulations(fit, fits, SpectraRegion(options.coverage_of(rows.features)))
+    return ClassMixture(redshifts, classifier, by_class, band)
 
 
-def _families(label: str, labels: Sequence[str]) -> Sequence[str]:
+def _families(label: str, classes: Classes) -> Sequence[str]:
     """Those of the simulated objects that stand for a class."""
-    if is_quasar(label):
-        return ["quasar"]
-    return ["passive", "star-forming"] if any(map(is_quasar, labels)) else FAMILIES
+    labels = stand_ins(classes)
+    return ["passive", "star-forming"] * (label in labels[GALAXY]) + ["quasar"] * (
+        label in labels[QUASAR]
+    )
 
 
 def _class_of(old: Networks, classifier: Classifier, rows: TrainingSet, options: Options) -> str:
@@ -108,24 +141,3 @@ def _drawn_labels(
     log_p = classifier.log_probabilities(target, options)
     noise = np.random.default_rng(seed).gumbel(size=log_p.shape)
     return np.array(classifier.classes.labels, object)[(log_p + noise).argmax(1)]
-
-
-def _with_simulations(whole: Fit, fits: Sequence[Fit], region: SpectraRegion) -> Fit:
-    """The classes' simulations as one, in proportion to their spectra.
-
-    The zero points are those of the commonest class.
-    """
-    heads = [head for fit in fits for head in fit.heads if isinstance(head, Simulation)]
-    spectra = sum(head.spectra for head in heads)
-    families: Counter[str] = Counter()
-    samples, simulated = [], []
-    for head, fit in zip(heads, fits, strict=True):
-        share, (rows,) = head.spectra / spectra, fit.simulated
-        families.update({name: share * part for name, part in head.families.items()})
-        samples.append(head.sample[: round(share * len(head.sample))])
-        simulated.append(rows[np.arange(len(rows)) < max(share * len(rows), len(head.sample))])
-    sample = np.random.default_rng(0).permutation(np.concatenate(samples))
-    head = replace(
-        heads[0], spectra=spectra, spectra_region=region, families=dict(families), sample=sample
-    )
-    return Fit(whole.density, [head], simulated)

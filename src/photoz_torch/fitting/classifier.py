@@ -5,6 +5,7 @@ pipeline writes them, and people scale them and add floors.
 """
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,24 +30,34 @@ _LARGEST_REWEIGHTING = 10  # of a class's new rows, to give them the old model's
 
 
 def fit_classifier(
-    rows: TrainingSet, settings: EnsembleSettings, options: FitOptions
+    rows: TrainingSet, classes: Classes, settings: EnsembleSettings, options: FitOptions
 ) -> Classifier:
-    classes = _find_classes(rows)
     classes.check_priors(settings.priors)
     log.info("learning to tell %s apart", ", ".join(classes.labels))
     check_no_empty_column(rows.features)
-    numbers = classes.numbers(_labels(rows))
-    slice_classes, floors = _slices(numbers, rows.z)
-    slices = _slice_numbers(numbers, rows.z, slice_classes, floors, options.seed)
+    floors = _slice_floors(classes.numbers(_labels(rows)), rows.z)
+    return train_classifier(rows, classes, floors, _own_settings(settings, len(rows)), options)
 
-    settings = _own_settings(settings, len(rows))
+
+def train_classifier(
+    rows: TrainingSet,
+    classes: Classes,
+    floors: Sequence[Sequence[float]],
+    settings: EnsembleSettings,
+    options: FitOptions,
+) -> Classifier:
+    """`floors` has, for each class, the lowest redshift of each of its slices."""
+    slice_classes = np.repeat(np.arange(len(floors)), [len(own) for own in floors])
+    numbers, slice_floors = classes.numbers(_labels(rows)), np.concatenate(floors)
+    slices = _slice_numbers(numbers, rows.z, slice_classes, slice_floors, options.seed)
     encoding = Encoding.fit(rows.features, [], settings.bands)
     trainer = EnsembleTrainer(settings, settings.sizes(rows.weight), options, encoding)
     data = trainer.data(PhotometryData, rows.features, slices, rows.weight)
-    network = ClassNetwork(outputs=len(floors), **trainer.shape(data))
+    network = ClassNetwork(outputs=len(slice_floors), **trainer.shape(data))
     module = EnsembleModule(network, trainer.sizes.learning_rate)
     ensemble = trainer.train_and_calibrate(module, data)
-    return Classifier(classes, ensemble, slice_classes, floors, len(rows))
+    taught = np.bincount(numbers, rows.weight, len(floors)) / rows.weight.sum()
+    return Classifier(classes, ensemble, slice_classes, slice_floors, len(rows), taught)
 
 
 def fine_tune_classifier(
@@ -64,7 +75,7 @@ def fine_tune_classifier(
         return old
 
     shares = np.bincount(numbers, rows.weight) / rows.weight.sum()
-    factors = np.clip(classes.shares / shares, 1 / _LARGEST_REWEIGHTING, _LARGEST_REWEIGHTING)
+    factors = np.clip(old.taught_shares / shares, 1 / _LARGEST_REWEIGHTING, _LARGEST_REWEIGHTING)
     rows = replace(rows, weight=rows.weight * factors[numbers])
     slices = _slice_numbers(numbers, rows.z, old.slice_classes, old.slice_floors, options.seed)
     network, settings = old.ensemble.weights.build(ClassNetwork), _own_settings(settings, len(rows))
@@ -87,7 +98,7 @@ def _own_settings(given: EnsembleSettings, rows: int) -> EnsembleSettings:
     )
 
 
-def _find_classes(rows: TrainingSet) -> Classes:
+def find_classes(rows: TrainingSet) -> Classes:
     names, numbers = np.unique(_labels(rows), return_inverse=True)
     if not 2 <= len(names) <= MOST_CLASSES:
         raise PhotozError(
@@ -108,16 +119,14 @@ def _find_classes(rows: TrainingSet) -> Classes:
     return Classes(names[order].tolist(), shares[order], list(rows.stellar), with_redshifts, limit)
 
 
-def _slices(numbers: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each slice's class and its lowest redshift. A class's slices hold equally many rows."""
-    classes, floors = [], []
-    most = min(_MOST_SLICES_A_CLASS, _MOST_SLICES // (numbers.max() + 1))
+def _slice_floors(numbers: np.ndarray, z: np.ndarray) -> list[list[float]]:
+    """A class's slices hold equally many rows."""
+    floors, most = [], min(_MOST_SLICES_A_CLASS, _MOST_SLICES // (numbers.max() + 1))
     for number in range(numbers.max() + 1):
         own = z[(numbers == number) & ~np.isnan(z)]
         count = int(np.clip(len(own) // _ROWS_A_SLICE, 1, most))
-        classes += [number] * count
-        floors += [0.0, *(np.quantile(own, place / count) for place in range(1, count))]
-    return np.array(classes), np.array(floors)
+        floors.append([0.0, *(np.quantile(own, place / count) for place in range(1, count))])
+    return floors
 
 
 def _slice_numbers(

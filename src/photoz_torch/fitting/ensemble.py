@@ -13,7 +13,7 @@ from photoz_torch.nn.ensemble import NetworkFactory
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.encoding import WEAK_INPUTS, BandEncoding, Encoding
 from photoz_torch.photometry.filters import FilterLike
-from photoz_torch.simulation.kinds import FAMILIES
+from photoz_torch.simulation.populations import WITH_STARS
 from photoz_torch.training import EnsembleModule, PhotometryData
 from photoz_torch.training.data import NOISE_LEVELS
 
@@ -44,7 +44,7 @@ class EnsembleSettings:
     filters: Sequence[FilterLike] | str | None = None
     simulated_rows: int = 0
     network: NetworkFactory | None = None
-    families: Sequence[str] = FAMILIES
+    families: Sequence[str] = WITH_STARS
     bands: BandEncoding | None = None
 
     def sizes(self, weight: np.ndarray) -> Sizes:

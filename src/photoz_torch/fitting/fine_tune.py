@@ -8,12 +8,22 @@ from photoz_torch.fitted.networks import Ensemble, Networks
 from photoz_torch.fitting.distil import distil
 from photoz_torch.fitting.ensemble import FEW_ROWS, EnsembleSettings, EnsembleTrainer
 from photoz_torch.fitting.inputs import FitOptions, TrainingSet, effective_rows
+from photoz_torch.fitting.supervised import fit_supervised
 from photoz_torch.nn import MixtureNetwork
 from photoz_torch.nn.ensemble import EnsembleNetwork
 from photoz_torch.training import FineTuningModule, PhotometryData
 
 _HELD_OUT = 0.25  # an old model needs fewer rows to learn from, and more to be judged on
 _SHAPE = ("members", "components", "layers", "hidden")
+
+
+def fit_networks(
+    rows: TrainingSet, settings: EnsembleSettings, options: FitOptions, old: Networks | None
+) -> Networks:
+    """From spectra alone: anew, or going on from `old` networks."""
+    return (
+        fine_tune(rows, settings, options, old) if old else fit_supervised(rows, settings, options)
+    )
 
 
 def fine_tune(

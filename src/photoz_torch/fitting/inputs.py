@@ -44,6 +44,7 @@ class TrainingSet:
         lower: Where p(z) is to be cut: 0, or minus infinity if `y` can be negative.
         labels: Their classes, if they have any.
         stellar: The labels that count as stars.
+        stars: Without labels, further rows that their spectra show to be stars.
     """
 
     features: Features
@@ -54,6 +55,7 @@ class TrainingSet:
     lower: float = 0.0
     labels: np.ndarray | None = None
     stellar: Sequence[str] = ()
+    stars: Features | None = None
 
     def __len__(self) -> int:
         return len(self.z)
@@ -85,12 +87,12 @@ class Fit(NamedTuple):
 
     Attributes:
         density, heads: The fitted parts.
-        simulated: Samples of any simulated objects that they learned from, at all redshifts.
+        simulated: A sample of any simulation that they learned from, at all redshifts.
     """
 
     density: Density
     heads: Sequence[Head] = ()
-    simulated: Sequence[TrainingSet] = ()
+    simulated: TrainingSet | None = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The steps of every fit, around those of its method: from a `TrainingSet` to a `Predictor`."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -66,10 +65,12 @@ def fit_predictor(
 
 
 def _coverage(
-    rows: TrainingSet, simulated: Sequence[TrainingSet], options: FitOptions, old: Predictor | None
+    rows: TrainingSet, simulated: TrainingSet | None, options: FitOptions, old: Predictor | None
 ) -> Coverage:
     """Where all that the model has learned from lies."""
-    samples = [each.inside().features for each in (rows, *simulated) if each.in_range.any()]
+    samples = [rows.inside().features] if rows.in_range.any() else []
+    if simulated:
+        samples.append(simulated.features[simulated.in_range | np.isnan(simulated.z)])
     if rows.labels is not None:  # stars too
         samples.append(rows.features)
     if old:
@@ -100,7 +101,7 @@ def _range_heads(
     """One for each end of the range that enough rows lie across, or that the old model had."""
     everything = replace(rows[~np.isnan(rows.z)], z_range=TrainingSet.z_range)
     if fit.simulated:  # spectra alone cannot show what faint and distant objects are like
-        samples = [everything, *fit.simulated]
+        samples = [everything, fit.simulated[~np.isnan(fit.simulated.z)]]
         z = np.concatenate([sample.z for sample in samples])
         features = Features.concatenate([sample.features for sample in samples])
         everything = TrainingSet(features, z, np.ones(len(z)), rows.target)

@@ -1,30 +1,30 @@
-"""The recipes with filters: networks that learn from simulated objects, and from any spectra."""
+"""Networks for p(z) that learn from simulated objects, and from any spectra."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from photoz_torch.errors import PhotozError
+from photoz_torch.catalog.labels import STAR
 from photoz_torch.fitted.networks import Networks
-from photoz_torch.fitted.simulation import Simulation, SpectraRegion
+from photoz_torch.fitted.simulation import SpectraRegion
 from photoz_torch.fitting.distil import distil
 from photoz_torch.fitting.ensemble import FEW_ROWS, EnsembleSettings, EnsembleTrainer
-from photoz_torch.fitting.inputs import Fit, FitOptions, TrainingSet, effective_rows
-from photoz_torch.fitting.supervised import check_no_empty_column, fit_supervised
+from photoz_torch.fitting.inputs import FitOptions, TrainingSet, effective_rows
+from photoz_torch.fitting.simulator import SAMPLE_ROWS, as_rows, padded
+from photoz_torch.fitting.supervised import fit_supervised
 from photoz_torch.nn import MixtureNetwork
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.encoding import Encoding
-from photoz_torch.simulation import Simulated, Simulator
+from photoz_torch.simulation import Simulator
 from photoz_torch.training import EnsembleModule, PhotometryData
 from photoz_torch.training.data import SimulatedData, SimulatedRows
 
 log = logging.getLogger(__name__)
 
 # Simulated rows are plentiful, so one network cannot overfit, and an ensemble would add nothing.
-_ON_SIMULATION: dict[str, Any] = {
+ON_SIMULATION: dict[str, Any] = {
     "members": 1,
     "epochs": 10,
     "batch_size": 1024,
@@ -34,51 +34,52 @@ _MEMBERS, _COMPONENTS, _HIDDEN = 4, 12, 64
 _LEAST_STEPS = 20  # about so many in an epoch, however few the spectra
 _REACH = 0.999  # the quantile of the simulated redshifts that a grid for p(z) must cover
 _FULL_PACE_ROWS, _SLOWEST_PACE = 3000, 0.25  # few spectra must not undo the pretraining
-_LEAST_TARGET_ROWS, _MOST_TARGET_ROWS = 200, 50_000  # a smaller target gets less than half
-_SAMPLE_ROWS = 3000
 _WORTH_IN_SPECTRA = 1000  # of the simulation, should the model be fine-tuned
 
 
-def fit_without_spectra(rows: TrainingSet, settings: EnsembleSettings, options: FitOptions) -> Fit:
-    """A supervised fit to objects that are simulated to look like the rows and the target."""
-    simulator = _simulator(rows.features, rows.weight, rows.target, settings, options)
-    drawn = simulator.draw(settings.simulated_rows, options.seed)
-    simulated = _as_rows(drawn, rows)
-    log.info("learning from %s simulated objects", f"{len(drawn.z):,}")
+def _with_redshifts(simulator: Simulator, count: int, seed: int, like: TrainingSet) -> TrainingSet:
+    """Simulated galaxies and quasars, in the range of the rows `like`."""
+    return as_rows(simulator.draw(count, seed, {STAR: 0}), like).inside()
 
-    defaults = _ON_SIMULATION | {"components": _COMPONENTS, "hidden": _HIDDEN, "noise": 0}
+
+def fit_without_spectra(
+    rows: TrainingSet, simulator: Simulator, settings: EnsembleSettings, options: FitOptions
+) -> Networks:
+    """A supervised fit to simulated objects."""
+    simulated = _with_redshifts(simulator, settings.simulated_rows, options.seed, rows)
+    log.info("learning from %s simulated objects", f"{len(simulated):,}")
+
+    defaults = ON_SIMULATION | {"components": _COMPONENTS, "hidden": _HIDDEN, "noise": 0}
     left_open: dict[str, Any] = {
         name: x for name, x in defaults.items() if getattr(settings, name) is None
     }
     networks = fit_supervised(simulated, replace(settings, **left_open), options)
-    quantiles = np.append(networks.redshifts.quantiles[:-1], _ends(simulated.inside().z)[1])
-    networks = replace(
+    quantiles = np.append(networks.redshifts.quantiles[:-1], _ends(simulated.z)[1])
+    return replace(
         networks,
         redshifts=replace(networks.redshifts, quantiles=quantiles, rows=_WORTH_IN_SPECTRA),
         ensemble=replace(networks.ensemble, chosen={}),  # no spectrum had a say in that
         spectra_region=SpectraRegion(),
     )
-    return Fit(networks, [_head([simulator], drawn, 0, SpectraRegion())], [simulated])
 
 
-def fit_with_spectra(rows: TrainingSet, settings: EnsembleSettings, options: FitOptions) -> Fit:
-    """Pretrain one network. Its copies then learn from spectra and simulated rows together."""
+def fit_with_spectra(
+    rows: TrainingSet, base: Simulator, settings: EnsembleSettings, options: FitOptions
+) -> tuple[Networks, Simulator]:
+    """Pretrain one network. Its copies then learn from spectra and simulated rows together.
+
+    Also gives the simulator `base`, as it was fitted to most of the spectra.
+    """
     seed, inside = options.seed, rows.inside()
-    cut = rows[~rows.in_range & ~np.isnan(rows.z)]  # they help to fit the simulation
-    spectra = Features.concatenate([inside.features, cut.features])
-    weight = np.append(inside.weight, np.ones(len(cut)))
-    base = _simulator(spectra, weight, rows.target, settings, options)
-    first = _as_rows(base.draw(settings.simulated_rows, seed), rows).inside()
-
-    like = Features.concatenate([base.survey.rows, first.features[:_SAMPLE_ROWS]])
+    first = _with_redshifts(base, settings.simulated_rows, seed, rows)
+    like = Features.concatenate([base.survey.rows, first.features[:SAMPLE_ROWS]])
     encoding = Encoding.fit(like, inside.features.slots_with_errors(), settings.bands)
     trainer, data = _spectra_data(inside, settings, options, encoding)
     network, history = _pretrain(first, trainer)
 
-    simulators = _team_simulators(base, data, cut.z)
+    simulators = _team_simulators(base, data, rows)
     each = -(-settings.simulated_rows // len(simulators))
-    drawn = [simulator.draw(each, seed + 1 + team) for team, simulator in enumerate(simulators)]
-    by_team = [_as_rows(objects, rows).inside() for objects in drawn]
+    by_team = [_with_redshifts(x, each, seed + 1 + team, rows) for team, x in enumerate(simulators)]
     region = SpectraRegion(options.coverage_of(inside.features))
     data.simulated = [SimulatedRows(x.features, x.z, ~region.outside(x.features)) for x in by_team]
 
@@ -93,47 +94,7 @@ def fit_with_spectra(rows: TrainingSet, settings: EnsembleSettings, options: Fit
     redshifts = inside.redshifts().including(_ends(by_team[0].z), _WORTH_IN_SPECTRA)
     networks = Networks(redshifts, ensemble, spectra_region=region, pretraining=history)
     samples = [inside.features, rows.target, by_team[0].features]
-    head = _head(simulators, drawn[0], len(inside), region)
-    return Fit(distil(networks, samples, settings, options), [head], [_as_rows(drawn[0], rows)])
-
-
-def _simulator(
-    features: Features,
-    weight: np.ndarray,
-    target: Features,
-    settings: EnsembleSettings,
-    options: FitOptions,
-) -> Simulator:
-    """Fitted to the colours of the `features`, which come first in its rows, and the target's."""
-    assert settings.filters is not None
-    target = target.thinned(_MOST_TARGET_ROWS)
-    rows = Features.concatenate([features, target])
-    if not len(features):
-        raise PhotozError("no row has any usable photometry")
-    check_no_empty_column(rows)
-    if len(target) and features.slots_with_errors() and not target.slots_with_errors():
-        raise PhotozError(
-            "the target has no errors, from which to simulate its noise: give it the same error "
-            "columns as the training set, or train without errors (data.mag_err=null)"
-        )
-    weight = weight / weight.mean()
-    if len(target):  # many spectra must not crowd it out
-        weight *= min(1, max(len(target), _LEAST_TARGET_ROWS) / len(features))
-    weight = np.concatenate([weight, np.ones(len(target))])
-    log.info("fitting a simulated population to the colours of %s objects", f"{len(rows):,}")
-    simulator = Simulator(settings.filters, rows, settings.families, weight)
-    return simulator.fitted_to_colors(options.seed)
-
-
-def _as_rows(drawn: Simulated, like: TrainingSet) -> TrainingSet:
-    features, (low, high) = drawn.features, like.z_range
-    rows = TrainingSet(features, drawn.z, np.ones(len(drawn.z)), features[:0], like.z_range)
-    if rows.in_range.mean() < 0.01:
-        raise PhotozError(
-            f"hardly any simulated object lies at {low:g} <= z < {high:g}: widen the range, or "
-            "leave out the filters"
-        )
-    return rows
+    return distil(networks, samples, settings, options), simulators[0]
 
 
 def _ends(simulated_z: np.ndarray) -> np.ndarray:
@@ -161,39 +122,19 @@ def _spectra_data(
 def _pretrain(rows: TrainingSet, main: EnsembleTrainer) -> tuple[MixtureNetwork, dict]:
     """One network that has learned these simulated rows, and its history."""
     log.info("learning from %s simulated objects", f"{len(rows):,}")
-    sizes = replace(main.sizes, **_ON_SIMULATION)
+    sizes = replace(main.sizes, **ON_SIMULATION)
     trainer = replace(main, sizes=sizes, options=main.options.for_part("pretraining"))
     data = trainer.data(PhotometryData, rows.features, rows.z, None, noise_levels=[0], trust=0)
     network = trainer.network(data, rows.z, takes_trust=True)
     return network, trainer.train(EnsembleModule(network, sizes.learning_rate), data)
 
 
-def _team_simulators(base: Simulator, data: SimulatedData, cut_z: np.ndarray) -> list[Simulator]:
+def _team_simulators(base: Simulator, data: SimulatedData, rows: TrainingSet) -> list[Simulator]:
     """Each is fitted without its team's fold, so that the fold stays a fair test."""
     log.info("fitting the simulation to the %s spectra", f"{len(data.z):,}")
-    z = np.full(len(base.survey), np.nan)
-    z[: len(data.z) + len(cut_z)] = np.concatenate([data.z.numpy(), cut_z])
-    simulators = []
-    for team, weight in enumerate(data.training_weights):
-        weight = np.pad(weight, (0, len(z) - len(weight)), constant_values=1)
+    z, simulators = padded(rows.z, len(base.survey), np.nan), []
+    for team, own in enumerate(data.training_weights):
+        weight = np.ones(len(z))  # rows outside the range help too
+        weight[np.flatnonzero(rows.in_range)] = own
         simulators.append(base.fitted_to_spectra(z, weight, data.seed + team))
     return simulators
-
-
-def _head(
-    simulators: Sequence[Simulator], drawn: Simulated, spectra: int, region: SpectraRegion
-) -> Simulation:
-    filters = simulators[0].filters
-    families, counts = np.unique(drawn.family[: 10 * _SAMPLE_ROWS], return_counts=True)
-    return Simulation(
-        bands=list(drawn.features.photometry.bands),
-        filters=[each.name for each in filters],
-        centres=np.array([each.centre for each in filters]),
-        zero_points=np.mean([each.zero_points for each in simulators], axis=0),
-        error_scales=np.mean([each.error_scales for each in simulators], axis=0),
-        families=dict(zip(families, (counts / counts.sum()).tolist(), strict=True)),
-        real_rows=len(simulators[0].survey),
-        spectra=spectra,
-        spectra_region=region,
-        sample=drawn.features[:_SAMPLE_ROWS].colors_and_mag.astype(np.float32),
-    )

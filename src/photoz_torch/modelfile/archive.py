@@ -23,7 +23,7 @@ from photoz_torch.modelfile.migration import STEPS
 from photoz_torch.nn.ensemble import NetworkFactory
 from photoz_torch.run_folder import MODEL
 
-FORMAT = 5
+FORMAT = 6
 SHIPPED = {"sdss": Path(__file__).with_name("sdss.photoz")}
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_JSON_BYTES = 16 << 20

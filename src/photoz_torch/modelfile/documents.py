@@ -17,6 +17,7 @@ from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.encoding import BandEncoding, Encoding
 from photoz_torch.photometry.filters import Filter
+from photoz_torch.photometry.survey import Noise
 
 type Arrays = dict[str, np.ndarray]  # by file name
 
@@ -28,6 +29,7 @@ _RECORDS: dict[type, str] = {
     BandEncoding: "bands",
     Encoding: "encoding",
     Filter: "filter",
+    Noise: "noise",
 }
 
 

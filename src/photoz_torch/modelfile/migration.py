@@ -143,10 +143,25 @@ def _to_format_4(document: Document, arrays: Arrays) -> None:
     _estimator_to_format_4(document["estimator"], arrays)
 
 
+def _classifiers_to_format_6(value: Any, arrays: Arrays) -> None:
+    """For every one in `value`, however deep: it was taught with its classes' own shares."""
+    if isinstance(value, dict) and "Classifier" in value:
+        shares = value["Classifier"]["classes"]["Classes"]["shares"]["array"]
+        value["Classifier"]["taught_shares"] = add_array(arrays, arrays[shares])
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            _classifiers_to_format_6(inner, arrays)
+
+
+def _to_format_6(document: Document, arrays: Arrays) -> None:
+    _classifiers_to_format_6(document["estimator"]["state"], arrays)
+
+
 # Each step, by the format that it starts from.
 STEPS: dict[int, Callable[[Document, Arrays], None]] = {
     1: _to_format_2,
     2: _to_format_3,
     3: _to_format_4,
     4: to_format_5,
+    5: _to_format_6,
 }

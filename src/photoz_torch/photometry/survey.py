@@ -1,7 +1,7 @@
 """How a catalogue sees the sky: its magnitudes, its noise, its limits and its gaps."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -29,64 +29,103 @@ _USUAL_FLOOR = 0.01
 _LOWEST = 0.02  # a quantile for the least that a band's errors or detections come to
 _WELL_DETECTED, _HIGHEST_THRESHOLD = 3.0, 5.0  # signal to noise
 _NEARLY_ALL = 0.9
+_TAKES_OVER, _HEAVIEST = 3.0, 0.99  # how much brighter another band must be; only the anchor has 1
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What all rows of a catalogue share. Arrays are over the bands of the first magnitude type.
+
+    A flux's variance is taken to be `sky + gain * flux + (floor * flux)**2`.
+
+    Attributes:
+        typical, typical_mags: The error of a faint flux, and the median magnitude.
+        gain, floor: As above.
+        threshold: The signal to noise below which the catalogue gives no flux.
+        unseen: The `State` that it gives then.
+        limit: Its upper limits in units of the error. NaN if it gives none.
+        weights: An object's brightness is the largest of its fluxes times these. The anchor band's
+            is 1, and another band counts only for an object that nearly vanishes in that one.
+    """
+
+    typical: np.ndarray
+    typical_mags: np.ndarray
+    gain: np.ndarray
+    floor: np.ndarray
+    threshold: np.ndarray
+    unseen: np.ndarray
+    limit: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Features) -> Self:
+        real = first_type(rows)
+        typical = typical_noise(real)
+        typical[typical <= 0] = 1.0  # a band that no row has
+        error = np.where(real.error > 0, real.error, typical)
+        gain, floor = _growth_with_flux(real.flux, error)
+        (mags,) = column_quantiles(to_magnitude(real.flux, error), [0.5])
+
+        anchor = _anchor(real.flux / error, rows.feature_set.reference_slot)
+        # The smaller ratio, so that neither a shallow band nor a usual colour takes over.
+        weights = np.minimum(typical[anchor] / typical, to_flux(mags[anchor]) / to_flux(mags))
+        weights = np.minimum(weights / _TAKES_OVER, _HEAVIEST)
+        weights[anchor] = 1
+
+        threshold, unseen = _detection_rule(real, error)
+        noise = cls(typical, mags, gain, floor, threshold, unseen, np.nan * mags, weights)
+        # A limit is several errors, and must not pass for one.
+        sky = np.sqrt(noise.sky(real))
+        limit = _medians(real.error, real.undetected) / _medians(sky, real.detected)
+        return replace(noise, limit=limit.clip(1, _HIGHEST_THRESHOLD))
+
+    def errors(self, real: Measurements) -> np.ndarray:
+        return np.where(real.error > 0, real.error, self.typical)
+
+    def sky(self, real: Measurements) -> np.ndarray:
+        """(rows, bands)."""
+        error, source = self.errors(real), np.nan_to_num(real.flux).clip(0)
+        sky = error**2 - self.gain * source - (self.floor * source) ** 2
+        sky = np.maximum(sky, np.minimum(error, self.typical) ** 2 / 2)  # the difference is rough
+        is_limit = real.undetected & (real.error > 0)
+        return np.where(is_limit, sky / np.nan_to_num(self.limit, nan=1) ** 2, sky)
+
+    def variance(self, sky: np.ndarray, flux: np.ndarray) -> np.ndarray:
+        """Without the floor, which stands for systematic errors."""
+        return sky + self.gain * flux.clip(0)
+
+    def magnitudes(self, real: Measurements) -> np.ndarray:
+        """Of each row's brightness. Where the anchor band is missing, the others give a guess."""
+        error, anchor = self.errors(real), self.weights.argmax()
+        offsets = to_magnitude(real.flux, error) - self.typical_mags
+        guess = np.ma.masked_invalid(offsets).mean(1).filled(0)
+        offset = np.where(real.unobserved[:, anchor], guess, offsets[:, anchor])
+        surely = self.weights * np.nan_to_num(real.flux - 2 * error)
+        return np.fmin(self.typical_mags[anchor] + offset, to_magnitude(surely.max(1)))
 
 
 @dataclass(frozen=True)
 class Survey:
     """Real rows, which lend their brightness, depth and gaps to simulated objects.
 
-    A flux's variance is taken to be `sky + gain * flux + (floor * flux)**2`. Arrays are over the N
-    rows and the B bands of the first magnitude type.
-
     Attributes:
-        rows: The real rows.
-        anchor: The band in which a simulated object is as bright as a real one.
-        magnitude: (N,), in that band, softened, and guessed from other bands where it is missing.
+        rows: The N real rows.
+        noise: What they share.
+        magnitude, sky: (N,) and (N, bands), as the `noise` gives them.
         share: (N,), each row's chance of being drawn.
-        sky: (N, B).
-        gain, floor: (B,).
-        threshold: (B,), the signal to noise below which the catalogue gives no flux.
-        unseen: (B,), the `State` that it gives then.
-        limit: (B,), its upper limits in units of the error. NaN if it gives none.
     """
 
     rows: Features
-    anchor: int
+    noise: Noise
     magnitude: np.ndarray
-    share: np.ndarray
     sky: np.ndarray
-    gain: np.ndarray
-    floor: np.ndarray
-    threshold: np.ndarray
-    unseen: np.ndarray
-    limit: np.ndarray
+    share: np.ndarray
 
     @classmethod
     def of(cls, rows: Features, weight: np.ndarray | None = None) -> Self:
-        real = first_type(rows)
-        noise = typical_noise(real)
-        noise[noise <= 0] = 1.0  # a band that no row has
-        error = np.where(real.error > 0, real.error, noise)
-        gain, floor = _growth_with_flux(real.flux, error)
-        source = np.nan_to_num(real.flux).clip(0)
-        sky = error**2 - gain * source - (floor * source) ** 2
-        sky = np.maximum(sky, np.minimum(error, noise) ** 2 / 2)  # the difference is rough
-
-        # A limit is several errors, and must not pass for one.
-        limit = _medians(real.error, real.undetected) / _medians(np.sqrt(sky), real.detected)
-        limit = limit.clip(1, _HIGHEST_THRESHOLD)
-        sky = np.where(
-            real.undetected & (real.error > 0), sky / np.nan_to_num(limit, nan=1) ** 2, sky
-        )
-        threshold, unseen = _detection_rule(real, error)
-
-        anchor = _anchor(real.flux / error, rows.feature_set.reference_slot)
-        mags = to_magnitude(real.flux, error)
-        (typical,) = column_quantiles(mags, [0.5])
-        guess = np.ma.masked_invalid(mags - typical).mean(1).filled(0) + typical[anchor]
-        magnitude = np.where(real.unobserved[:, anchor], guess, mags[:, anchor])
-        share = np.full(len(rows), 1 / len(rows)) if weight is None else weight / weight.sum()
-        return cls(rows, anchor, magnitude, share, sky, gain, floor, threshold, unseen, limit)
+        real, noise = first_type(rows), Noise.of(rows)
+        weight = np.ones(len(rows)) if weight is None else weight
+        return cls(rows, noise, noise.magnitudes(real), noise.sky(real), weight / weight.sum())
 
     @classmethod
     def of_depths(cls, depths: Mapping[str, float], anchor: str, magnitudes: np.ndarray) -> Self:
@@ -98,25 +137,20 @@ class Survey:
         state, invalid = np.full(shape, State.DETECTED, np.int8), np.zeros(shape, bool)
         real = Measurements(flux, error, state, invalid, np.empty((len(magnitudes), 0)))
         rows = Features.of(real, FeatureSet(photometry))
-        return cls(
-            rows=rows,
-            anchor=rows.feature_set.reference_slot,
-            magnitude=magnitudes,
-            share=np.full(len(rows), 1 / len(rows)),
-            sky=error**2,
+        noise = Noise(
+            typical=error[0],
+            typical_mags=np.median(magnitudes) * bands,
             gain=0 * bands,
             floor=_USUAL_FLOOR * bands,
             threshold=-np.inf * bands,
             unseen=np.full(len(depths), State.UNDETECTED),
             limit=np.nan * bands,
+            weights=np.eye(len(depths))[rows.feature_set.reference_slot],
         )
+        return cls(rows, noise, magnitudes, error**2, np.full(len(rows), 1 / len(rows)))
 
     def __len__(self) -> int:
         return len(self.magnitude)
-
-    def random_variance(self, flux: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-        """Without the floor, which stands for systematic errors."""
-        return self.sky[rows] + self.gain * flux.clip(0)
 
     def measure(self, flux: np.ndarray, deviation: np.ndarray, donors: np.ndarray) -> Measurements:
         """What the catalogue would hold for objects observed as the rows `donors` were.
@@ -126,13 +160,13 @@ class Survey:
             deviation: (n, B), the noise in units of its standard deviation.
             donors: (n,), numbers of real rows.
         """
-        real, bands = self.rows.measurements[donors], flux.shape[1]
-        flux = flux + deviation * np.sqrt(self.random_variance(flux, donors))
+        real, bands, noise = self.rows.measurements[donors], flux.shape[1], self.noise
+        flux = flux + deviation * np.sqrt(noise.variance(self.sky[donors], flux))
         # Of the measured flux: an error that followed the true one would betray it.
-        error = np.sqrt(self.random_variance(flux, donors) + (self.floor * flux.clip(0)) ** 2)
-        state = np.where(flux < self.threshold * error, self.unseen, State.DETECTED)
+        error = np.sqrt(noise.variance(self.sky[donors], flux) + (noise.floor * flux.clip(0)) ** 2)
+        state = np.where(flux < noise.threshold * error, noise.unseen, State.DETECTED)
         state[real.unobserved[:, :bands]] = State.UNOBSERVED
-        error = np.where(state == State.UNDETECTED, self.limit * error, error)
+        error = np.where(state == State.UNDETECTED, noise.limit * error, error)
 
         # Other magnitude types keep the donor's ratio to the first, and so say nothing more.
         band = [self.rows.photometry.bands.index(slot.band) for slot in self.rows.photometry.slots]

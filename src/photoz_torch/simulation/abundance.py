@@ -1,16 +1,19 @@
-"""How common each kind of object is at each redshift and magnitude, before any calibration."""
+"""How common each kind of galaxy and quasar is, before any calibration."""
 
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from astropy.cosmology import Planck18
 from torch import Tensor
 
 from photoz_torch.photometry.measurements import MAG_PER_LN
-from photoz_torch.simulation.kinds import FAMILIES, KINDS, rest_spectra
+from photoz_torch.simulation.kinds import Kinds, rest_spectra
+from photoz_torch.simulation.population import STEPS
 from photoz_torch.simulation.spectra import at
+
+Z_STEP = 0.006  # in ln(1 + z)
+REDSHIFTS = (Z_STEP * (torch.arange(STEPS) + 0.5)).expm1()  # up to z = 15
 
 
 class LuminosityFunction(NamedTuple):
@@ -61,53 +64,65 @@ _SPREAD, _SPREAD_BY_Z = 0.28, 0.08
 _FAINTEST = -12.0  # absolute magnitude: fainter galaxies are too diffuse to be catalogued
 
 
-@cache
-def ultraviolet_colors() -> Tensor:
+def ultraviolet_colors(kinds: Kinds) -> Tensor:
     """Each kind's NUV - V, on a scale on which those of star-forming galaxies are Gaussian."""
-    return (0.7 - MAG_PER_LN * at(rest_spectra(), 2300).log()).log()
+    return (0.7 - MAG_PER_LN * at(rest_spectra(kinds), 2300).log()).log()
 
 
-def in_family(name: str) -> Tensor:
-    return torch.tensor([kind.family == name for kind in KINDS])
+def _in_family(kinds: Kinds, name: str) -> Tensor:
+    return torch.tensor([kind.family == name for kind in kinds])
 
 
-def _log_shares(absolute: Tensor, z: Tensor) -> Tensor:
+def _log_shares(kinds: Kinds, absolute: Tensor, z: Tensor) -> Tensor:
     """Each kind's share of its family. Faint and distant galaxies are bluer."""
-    color = ultraviolet_colors()
-    forming = in_family("star-forming")
+    latest = torch.tensor([kind.latest_z for kind in kinds])[:, None]
+    unusual = torch.tensor([kind.lines > 1 or kind.reddening >= 0.3 for kind in kinds])[:, None]
+    log_share = torch.zeros_like(absolute) - ((z / latest) ** 4).log1p() - 1.0 * unusual
+
+    forming = _in_family(kinds, "star-forming")
+    color = ultraviolet_colors(kinds)[forming, None]
     # Kinds of nearly one colour divide its share among them.
-    crowding = (-0.5 * ((color[:, None] - color[forming]) / 0.2) ** 2).exp().sum(1, keepdim=True)
-    typical = _COLOR + _COLOR_BY_MAG * (absolute.clamp(-24, -16) + 20) + _COLOR_BY_Z * z.log1p()
-    deviation = (color[:, None] - typical) / (_SPREAD + _SPREAD_BY_Z * z.log1p())
-    by_color = -3 * (deviation**2 / 5).log1p() - crowding.log()  # Student's t
-    latest = torch.tensor([kind.latest_z for kind in KINDS])[:, None]
-    unusual = torch.tensor([kind.lines > 1 or kind.reddening >= 0.3 for kind in KINDS])[:, None]
-    log_share = by_color * forming[:, None] - ((z / latest) ** 4).log1p() - 1.0 * unusual
-    for family in map(in_family, FAMILIES):
+    crowding = (-0.5 * ((color - color.T) / 0.2) ** 2).exp().sum(1, keepdim=True)
+    typical = _COLOR_BY_MAG * (absolute[:, forming].clamp(-24, -16) + 20) + _COLOR_BY_Z * z.log1p()
+    deviation = (color - _COLOR - typical) / (_SPREAD + _SPREAD_BY_Z * z.log1p())
+    log_share[:, forming] -= 3 * (deviation**2 / 5).log1p() + crowding.log()  # Student's t
+    for name in _FUNCTIONS:
+        family = _in_family(kinds, name)
         log_share[:, family] = log_share[:, family].log_softmax(1)
     return log_share
 
 
-def log_counts(magnitudes: Tensor, z: Tensor, log_flux: Tensor) -> Tensor:
-    """(magnitudes, kinds, redshifts): the log number for each magnitude and unit of ln(1 + z).
+@cache
+def _cosmology() -> tuple[Tensor, Tensor]:
+    """At each of `REDSHIFTS`: the log volume of its step in a steradian, and the dimming."""
+    from astropy.cosmology import Planck18  # late: prediction has no need of it
+
+    z = REDSHIFTS.double().numpy()
+    volume = Planck18.differential_comoving_volume(z).value * (1 + z) * Z_STEP
+    dimming = Planck18.distmod(z).value - 2.5 * np.log10(1 + z)
+    return torch.from_numpy(np.log(volume)).float(), torch.from_numpy(dimming).float()
+
+
+def absolute_magnitudes(magnitudes: Tensor, log_flux: Tensor) -> Tensor:
+    """(magnitudes, kinds, redshifts), in the V band.
 
     Args:
-        magnitudes: In one band.
-        z: The redshifts.
-        log_flux: (kinds, redshifts), that band's flux for a rest-frame V band of 1.
+        magnitudes: The apparent ones.
+        log_flux: (kinds, redshifts), the flux that they measure, for a rest-frame V band of 1.
     """
-    redshifts = z.double().numpy()
-    volume = Planck18.differential_comoving_volume(redshifts).value * (1 + redshifts)
-    dimming = Planck18.distmod(redshifts).value - 2.5 * np.log10(1 + redshifts)
-    absolute = magnitudes[:, None, None] - torch.from_numpy(dimming).float() + MAG_PER_LN * log_flux
+    return magnitudes[:, None, None] - _cosmology()[1] + MAG_PER_LN * log_flux
+
+
+def log_counts(kinds: Kinds, absolute: Tensor) -> Tensor:
+    """The log number of objects of these `absolute_magnitudes`, in a magnitude and a steradian."""
 
     def along_z(known_z: tuple[float, ...], values: tuple[float, ...]) -> Tensor:
-        return torch.from_numpy(np.interp(np.log1p(redshifts), np.log1p(known_z), values)).float()
+        return torch.from_numpy(np.interp(REDSHIFTS.log1p(), np.log1p(known_z), values)).float()
 
-    counts = _log_shares(absolute, z) + torch.from_numpy(np.log(volume)).float()
+    counts = _log_shares(kinds, absolute, REDSHIFTS) + _cosmology()[0]
     for name, function in _FUNCTIONS.items():
         knee, log_density, faint_slope = (along_z(function.z, each) for each in function[1:4])
-        rows = in_family(name)
+        rows = _in_family(kinds, name)
         fainter = (absolute[:, rows] - knee) / MAG_PER_LN
         fall = torch.logaddexp((faint_slope + 1) * fainter, (function.bright_slope + 1) * fainter)
         counts[:, rows] += np.log(10) * log_density - fall

@@ -41,7 +41,7 @@ def _star_forming(template: str, latest_z: float, *reddenings: float) -> list[Ki
     return [Kind("star-forming", template, reddening, latest_z) for reddening in reddenings]
 
 
-KINDS = (
+GALAXIES = (
     Kind("passive", "Ell7", latest_z=1.2, lines=0.3),
     Kind("passive", "Ell5", latest_z=1.5, lines=0.3),
     Kind("passive", "Ell3", latest_z=2.5, lines=0.3),
@@ -59,11 +59,14 @@ KINDS = (
     *_star_forming("SB10", math.inf, 0.0, 0.12, 0.3),
     Kind("star-forming", "SB8", lines=3.0),
     Kind("star-forming", "SB11", 0.05, lines=3.0),
+)
+QUASARS = (
     Kind("quasar", "Sc"),
     Kind("quasar", "Sc", 0.1),
     Kind("quasar", "Sc", latest_z=2.0, host=0.8),
 )
-FAMILIES = ("passive", "star-forming", "quasar")
+KINDS = GALAXIES + QUASARS
+type Kinds = tuple[Kind, ...]
 
 # In ln(wavelength / V band): close together where broad bands resolve a spectrum's shape.
 KNOTS = torch.cat(
@@ -75,6 +78,7 @@ SHARP = ("balmer_break", "h_alpha", "o_iii", "o_ii", "lyman_alpha", "forest")
 _H_ALPHA_PER_UV = 0.039
 _DUST = spectra.dust_curve(slope=-0.15, bump=0.7)
 _NEBULAR_DUST = 1.3  # gas lies behind more dust than the stars do
+_BELOW_BREAK = torch.sigmoid((3850 - WAVELENGTH) / 70) * (WAVELENGTH / 3850).clamp(max=1) ** 2
 
 
 def _line_groups(youth: float) -> list[Tensor]:
@@ -93,6 +97,7 @@ def _line_groups(youth: float) -> list[Tensor]:
     return [emission_lines(each) for each in groups]
 
 
+@cache
 def _parts(kind: Kind) -> Tensor:
     """(5, wavelengths): the continuum and the four groups of lines. The V band is 1."""
     stars = spectra.templates()[kind.template]
@@ -111,27 +116,37 @@ def _parts(kind: Kind) -> Tensor:
     return stacked / at(stacked[0], V_BAND)
 
 
-@cache
-def _all_parts() -> Tensor:
-    return torch.stack([_parts(kind) for kind in KINDS])
-
-
-def rest_spectra() -> Tensor:
+def rest_spectra(kinds: Kinds) -> Tensor:
     """(kinds, wavelengths), each 1 in the V band."""
-    return torch.stack([parts.sum(0) for parts in _all_parts()])
+    return torch.stack([_parts(kind).sum(0) for kind in kinds])
 
 
-def flux_tables(filters: Sequence[Filter], z: Tensor) -> tuple[Tensor, Tensor]:
-    """The log fluxes, (kinds, redshifts, bands); and their slopes in the modes, on a last axis."""
-    parts = _all_parts()
-    whole = parts.sum(1, keepdim=True)
+@cache
+def _hats() -> Tensor:
+    """(knots, wavelengths): each knot's part in a linear interpolation between them."""
     place = (WAVELENGTH / V_BAND).log().clamp(KNOTS[0], KNOTS[-1])
     after = torch.bucketize(place, KNOTS).clamp(min=1)
     share = (place - KNOTS[after - 1]) / (KNOTS[after] - KNOTS[after - 1])
     hats = torch.zeros(len(KNOTS), len(place))
-    hats.scatter_(0, after[None], share[None]).scatter_(0, after[None] - 1, 1 - share[None])
-    below_break = torch.sigmoid((3850 - WAVELENGTH) / 70) * (WAVELENGTH / 3850).clamp(max=1) ** 2
-    changes = torch.cat([whole, whole * hats, parts[:, :1] * below_break, parts[:, 1:]], dim=1)
+    return hats.scatter_(0, after[None], share[None]).scatter_(0, after[None] - 1, 1 - share[None])
+
+
+def spectrum(kind: Kind, z: float, amounts: Tensor) -> Tensor:
+    """What arrives of one object with these `amounts` of the modes, by its rest wavelength."""
+    continuum, *lines = _parts(kind)
+    balmer_break, *strengths, forest = amounts[len(KNOTS) :]
+    light = continuum * (balmer_break * _BELOW_BREAK).exp()
+    for line, strength in zip(lines, strengths, strict=True):
+        light = light + line * (1 + strength).clamp(min=0)
+    depth = spectra.optical_depth(torch.tensor([z]))[0] * forest.exp()
+    return light * (amounts[: len(KNOTS)] @ _hats() - depth).exp()
+
+
+def flux_tables(kinds: Kinds, filters: Sequence[Filter], z: Tensor) -> tuple[Tensor, Tensor]:
+    """The log fluxes, (kinds, redshifts, bands); and their slopes in the modes, on a last axis."""
+    parts = torch.stack([_parts(kind) for kind in kinds])
+    whole = parts.sum(1, keepdim=True)
+    changes = torch.cat([whole, whole * _hats(), parts[:, :1] * _BELOW_BREAK, parts[:, 1:]], dim=1)
 
     depth = spectra.optical_depth(z)
     seen = (-depth.clamp(max=30)).exp()

@@ -1,4 +1,4 @@
-"""Simulated galaxies and quasars, as one survey would catalogue them."""
+"""Simulated galaxies, quasars and stars, as one survey would catalogue them."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -9,28 +9,29 @@ import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
+from photoz_torch.catalog.labels import GALAXY, QUASAR, STAR
 from photoz_torch.errors import PhotozError, check_choice, check_count, check_number, check_range
 from photoz_torch.photometry import Features, Measurements, Photometry
 from photoz_torch.photometry.encoding import typical_noise
-from photoz_torch.photometry.filters import Filter, FilterLike, load_filters, misplacements
+from photoz_torch.photometry.filters import FilterLike, load_filters
 from photoz_torch.photometry.measurements import MAG_PER_LN, to_flux
 from photoz_torch.photometry.survey import AS_FLUXES, Survey, first_type
 from photoz_torch.placeholders import is_redshift
+from photoz_torch.simulation import diagnosis
 from photoz_torch.simulation.calibration import Calibrator, Redshifts
-from photoz_torch.simulation.kinds import FAMILIES, KINDS
 from photoz_torch.simulation.likelihood import Observed
-from photoz_torch.simulation.population import DEGREES_OF_FREEDOM, Population
+from photoz_torch.simulation.population import DEGREES_OF_FREEDOM, View, magnitude_bins
+from photoz_torch.simulation.populations import FAMILIES, WITH_STARS, Populations
 
 MOST_BANDS = 64
 STEPS_ON_COLORS, STEPS_ON_SPECTRA = 150, 80
-_SUSPECT_OFFSET, _CLEAR_GAIN = 0.12, 0.3  # magnitudes; nats a row
-# Factors by which the curves may be off, and the nats a row that each must gain to be believed.
-# Quasars alone, or Vega magnitudes, gain up to 6 at a factor of three.
-_MISPLACEMENTS = {10: 1.5, 1 / 10: 1.5, 3: 8.0, 1 / 3: 8.0}
+_SUSPECT_OFFSET, _JUDGED_ROWS = 0.12, 1000  # magnitudes
 _MAG_JITTER = 0.15  # so that a few real rows do not leave a few magnitudes
 _COUNTS_SLOPE = 0.35  # of log10 of the number of galaxies, for each magnitude
 _LARGEST_COLOR = 12.0  # in ln(flux)
+_RULED_OUT = -1e3  # a log probability
 _BLOCK = 1 << 17
 
 
@@ -40,8 +41,8 @@ class Simulated:
 
     Attributes:
         features: Their measurements, which `fit` and `predict` take as `X`.
-        z: Their redshifts.
-        family: For each, `passive`, `star-forming` or `quasar`.
+        z: Their redshifts; 0 for a star.
+        family: For each, `passive`, `star-forming`, `quasar` or `star`.
         true_flux: (objects, bands), in nanomaggies, without noise.
     """
 
@@ -49,6 +50,12 @@ class Simulated:
     z: np.ndarray
     family: np.ndarray
     true_flux: np.ndarray
+
+    @property
+    def labels(self) -> np.ndarray:
+        """For each, its class: `galaxy`, `qso` or `star`."""
+        others = np.where(self.family == "quasar", QUASAR, GALAXY)
+        return np.where(self.family == "star", STAR, others).astype(object)
 
     @property
     def photometry(self) -> Photometry:
@@ -69,14 +76,16 @@ class Simulated:
 
 
 class Simulator:
-    """Draws galaxies and quasars, and observes them through some filters as a survey would.
+    """Draws objects, and observes them through some filters as a survey would.
 
     Args:
         filters: For each band, a known name, a file or a `Filter`.
         like: Real rows, from `read_features` or a model's `features`. Each simulated object takes
             its brightness, depth and gaps from one of them.
-        families: Of `passive`, `star-forming` and `quasar`, those to draw.
+        families: Of `passive`, `star-forming`, `quasar` and `star`, those to draw. By default,
+            all but stars.
         weight: How much each real row counts.
+        ruled_out: For any of its `labels`, a mask of the real rows that are known not to be such.
 
     Attributes:
         filters: The curves.
@@ -96,22 +105,23 @@ class Simulator:
         like: Features | Survey,
         families: Sequence[str] = FAMILIES,
         weight: np.ndarray | None = None,
+        ruled_out: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         if not isinstance(like, Features | Survey):
             raise PhotozError("like must be features, as from read_features(table, photometry)")
         bands = (like if isinstance(like, Features) else like.rows).photometry.bands
         check_count("with filters, the number of bands", len(bands), 2, MOST_BANDS)
         for family in families or ["none"]:
-            check_choice("a family", family, FAMILIES)
+            check_choice("a family", family, WITH_STARS)
         self.filters = load_filters(filters, bands)
         self.survey = Survey.of(like, weight) if isinstance(like, Features) else like
-        self._families = families
-        self.population = self._new_population(self.filters)
-
-    def _new_population(self, filters: Sequence[Filter]) -> Population:
         brightest, faintest = np.quantile(self.survey.magnitude, [0.001, 0.999])
         magnitudes = brightest - 2 * _MAG_JITTER, faintest + 2 * _MAG_JITTER
-        return Population(filters, self.survey.anchor, magnitudes, self._families)
+        view = View.of(self.filters, self.survey.noise.weights, magnitudes)
+        self.population = Populations(view, families)
+        self._log_allowed = torch.zeros(len(self.survey), len(self.labels))
+        for label, rows in (ruled_out or {}).items():
+            self._log_allowed[rows, self.labels.index(label)] = _RULED_OUT
 
     @classmethod
     def for_depths(
@@ -144,47 +154,52 @@ class Simulator:
             filters, Survey.of_depths(depths, band, np.log10(counts) / _COUNTS_SLOPE), families
         )
 
-    def calibrator(self, seed: int) -> Calibrator:
-        """It changes this simulator's population in place."""
-        rows, share = Observed.of(self.survey), torch.from_numpy(self.survey.share)
-        return Calibrator(self.population, rows, share, torch.Generator().manual_seed(seed))
+    @property
+    def labels(self) -> list[str]:
+        """Of `galaxy`, `qso` and `star`, those that it draws."""
+        return list(self.population.by_label)
 
-    def _copy(self) -> Self:
+    def calibrator(self, seed: int, model: Populations | None = None) -> Calibrator:
+        """It changes `model` in place, which by default is this simulator's population."""
+        rows = Observed.of(first_type(self.survey.rows), self.survey.noise)
+        share, generator = torch.from_numpy(self.survey.share), torch.Generator().manual_seed(seed)
+        return Calibrator(model or self.population, rows, share, self._log_allowed, generator)
+
+    def _with(self, model: Populations) -> Self:
         other = copy(self)
-        other.population = self.population.copy()
+        other.population = model
         return other
 
-    def _check_wavelengths(self, seed: int) -> None:
-        """Refuse curves if the colours are far more like galaxies' at other wavelengths.
-
-        This comes before the fit, whose corrections can make nearly any curves look right.
-        """
-        calibrator = self.calibrator(seed)
-        for factor, moved, filters in misplacements(self.filters, _MISPLACEMENTS):
-            if calibrator.gain_of(self._new_population(filters)) > _MISPLACEMENTS[factor]:
-                raise PhotozError(
-                    f"the curves {', '.join(moved)} cannot explain the catalogue: its colours are "
-                    f"far more like galaxies' or quasars' at {factor:.2g} times their wavelengths. "
-                    "Are they the right filters? A file's wavelengths are angstroms unless its "
-                    "header says otherwise, as in '# wavelength (nm)'"
-                )
-
     @torch.enable_grad()
-    def fitted_to_colors(self, seed: int = 0) -> Self:
-        """A copy whose zero points, spectra, numbers and noise fit the real rows' photometry."""
-        self._check_wavelengths(seed)
-        self.calibrator(seed).check_order(self.survey.rows.photometry.bands)
-        usual = self._copy()
-        usual.calibrator(seed).fit(STEPS_ON_COLORS)
-        if np.abs(usual.zero_points).max() < _SUSPECT_OFFSET:
-            return usual
-        # It may have stopped short. Larger offsets must be clearly better, since they can also pass
-        # one population off as another.
-        offset = self._copy()
-        offset.calibrator(seed).find_gross_offsets()
-        offset.calibrator(seed).fit(STEPS_ON_COLORS)
-        before, after = (each.calibrator(seed).typical_log_evidence() for each in (usual, offset))
-        return offset if after - before > _CLEAR_GAIN else usual
+    def fitted_to_colors(self, seed: int = 0, z: ArrayLike | None = None) -> Self:
+        """A copy whose zero points, spectra, numbers and noise fit the real rows' photometry.
+
+        Args:
+            seed: Of all randomness.
+            z: As for `fitted_to_spectra`. Here they only decide whether a band is far off.
+        """
+        spectra = None if z is None else self._redshifts(z)
+        usual, one_band, several = (self.calibrator(seed, self.population.copy()) for _ in range(3))
+        has_far_band = diagnosis.find_far_band(one_band, spectra)
+        diagnosis.check_curves(usual, one_band, self.survey.rows.photometry.bands)
+        judge = diagnosis.Judge.of(self.calibrator(seed), _JUDGED_ROWS, spectra)
+
+        best = _fitted(usual)
+        if has_far_band:
+            best = judge.better_of(best, _fitted(one_band))
+        suspects = np.abs(self._with(best).zero_points) > _SUSPECT_OFFSET
+        if suspects.sum() > 1 and diagnosis.find_gross_offsets(several):
+            best = judge.better_of(best, _fitted(several))
+        return self._with(best)
+
+    def _redshifts(self, z: ArrayLike, weight: Any = None) -> Redshifts | None:
+        z = np.asarray(z, float)
+        if z.shape != (len(self.survey),):
+            raise PhotozError(f"z must have a value for each of the {len(self.survey)} real rows")
+        weight = np.ones(len(z)) if weight is None else np.asarray(weight, float)
+        rows = np.flatnonzero(is_redshift(z) & (weight > 0))
+        values = (torch.tensor(x[rows], dtype=torch.float32) for x in (z, weight / weight.max()))
+        return Redshifts(torch.from_numpy(rows), *values) if len(rows) else None
 
     @torch.enable_grad()
     def fitted_to_spectra(self, z: ArrayLike, weight: Any = None, seed: int = 0) -> Self:
@@ -195,48 +210,71 @@ class Simulator:
             weight: The rows' relative weights.
             seed: Of all randomness.
         """
-        z = np.asarray(z, float)
-        if z.shape != (len(self.survey),):
-            raise PhotozError(f"z must have a value for each of the {len(self.survey)} real rows")
-        weight = np.ones(len(z)) if weight is None else np.asarray(weight, float)
-        rows = np.flatnonzero(is_redshift(z) & (weight > 0))
-        values = (torch.tensor(x[rows], dtype=torch.float32) for x in (z, weight / weight.max()))
-        other = self._copy()
-        other.calibrator(seed).fit(STEPS_ON_SPECTRA, Redshifts(torch.from_numpy(rows), *values))
-        return other
+        calibrator = self.calibrator(seed, self.population.copy())
+        calibrator.fit(STEPS_ON_SPECTRA, self._redshifts(z, weight))
+        return self._with(calibrator.model)
 
     @property
     def zero_points(self) -> np.ndarray:
         """Each band's magnitudes less the simulated ones, from the median of all bands."""
-        offsets = -MAG_PER_LN * self.population.log_zero_points.detach().double().numpy()
+        offsets = -MAG_PER_LN * self.population.bands.log_zero_points.detach().double().numpy()
         return offsets - np.median(offsets)
 
     @property
     def error_scales(self) -> np.ndarray:
         """Each band's true noise, as a multiple of what the catalogue's errors say."""
-        return self.population.error_scale.detach().double().numpy()
+        return self.population.bands.error_scale.detach().double().numpy()
 
-    def draw(self, rows: int, seed: int = 0) -> Simulated:
-        """That many objects. The same `seed` gives the same ones."""
+    def _shares_of_rows(self) -> np.ndarray:
+        """(real rows, labels), at each one's magnitude."""
+        model = self.population
+        bins = magnitude_bins(model.view.magnitudes, torch.from_numpy(self.survey.magnitude))
+        return model.log_shares().detach()[bins].exp().double().numpy()
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Those of its `labels` among all the objects."""
+        return self.survey.share @ self._shares_of_rows()
+
+    def draw(
+        self, rows: int, seed: int = 0, factors: Mapping[str, float] | None = None
+    ) -> Simulated:
+        """That many objects. The same `seed` gives the same ones.
+
+        Args:
+            rows: Their number.
+            seed: Of all randomness.
+            factors: Make some of its `labels` commoner or rarer, as `{"star": 0}`.
+        """
         check_count("rows", rows)
-        rng = np.random.default_rng(seed)
-        sizes = np.diff([*range(0, rows, _BLOCK), rows])
-        measured, *others = zip(*(self._draw_block(size, rng) for size in sizes), strict=True)
-        z, kind, flux = map(np.concatenate, others)
-        features = Features.of(Measurements.concatenate(measured), self.survey.rows.feature_set)
-        return Simulated(features, z, np.array([each.family for each in KINDS], object)[kind], flux)
+        rng, survey = np.random.default_rng(seed), self.survey
+        boost = torch.tensor([float((factors or {}).get(label, 1)) for label in self.labels])
+        # Brightnesses that have more of the commoner objects must come more often too.
+        chance = survey.share * (self._shares_of_rows() @ boost.numpy())
+        donors = rng.choice(len(survey), rows, p=chance / chance.sum())
+        blocks = np.split(donors, range(_BLOCK, rows, _BLOCK))
+        measured, *others = zip(*(self._draw_block(x, boost, rng) for x in blocks), strict=True)
+        features = Features.of(Measurements.concatenate(measured), survey.rows.feature_set)
+        return Simulated(features, *map(np.concatenate, others))
 
-    def _draw_block(self, rows: int, rng: np.random.Generator) -> tuple:
-        survey = self.survey
-        donors = rng.choice(len(survey), rows, p=survey.share)
-        magnitude = survey.magnitude[donors] + _MAG_JITTER * rng.standard_normal(rows)
+    def _draw_block(self, donors: np.ndarray, boost: Tensor, rng: np.random.Generator) -> tuple:
+        model, rows = self.population, len(donors)
+        magnitude = self.survey.magnitude[donors] + _MAG_JITTER * rng.standard_normal(rows)
         tails = np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM, (rows, 1)))
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-        drawn = self.population.draw(
-            torch.from_numpy(magnitude).float(), torch.from_numpy(tails).float(), generator
+        member, kind, z, log_flux = model.draw(
+            torch.from_numpy(magnitude).float(), torch.from_numpy(tails).float(), boost, generator
         )
-        kind, z, log_flux = (part.numpy() for part in drawn)
-        colors = (log_flux - log_flux[:, [survey.anchor]]).clip(max=_LARGEST_COLOR)
-        flux = to_flux(magnitude)[:, None] * np.exp(colors)
+        colors = (log_flux - model.view.log_brightness(log_flux)[:, None]).clamp(max=_LARGEST_COLOR)
+        flux = to_flux(magnitude)[:, None] * colors.exp().numpy()
         deviation = tails * self.error_scales * rng.standard_normal(flux.shape)
-        return survey.measure(flux, deviation, donors), z.astype(float), kind, flux
+        family = np.empty(rows, object)
+        for number, population in enumerate(model.members):
+            family[member == number] = np.array(population.families)[kind[member == number].numpy()]
+        return self.survey.measure(flux, deviation, donors), z.double().numpy(), family, flux
+
+
+def _fitted(calibrator: Calibrator) -> Populations:
+    calibrator.fit_shares()
+    calibrator.fit(STEPS_ON_COLORS)
+    return calibrator.model

@@ -6,6 +6,7 @@ Every spectrum is a flux per unit frequency, on the one grid of rest wavelengths
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from photoz_torch.photometry.filters import Filter, FilterLike, load_filters
 STEP = 0.001  # in ln(wavelength), so that a redshift moves a spectrum along the grid
 _FIRST = 500.0
 WAVELENGTH = _FIRST * torch.exp(STEP * torch.arange(6500, dtype=torch.float64)).float()  # angstroms
+_REDSHIFTS_AT_ONCE = 64
 TEMPLATES = Path(__file__).with_name("templates.npz")
 
 LYMAN_ALPHA, LYMAN_LIMIT, H_ALPHA, V_BAND = 1216.0, 912.0, 6565.0, 5500.0
@@ -33,16 +35,19 @@ _BROAD_LINES = {
 
 
 def bin_means(
-    wavelength: np.ndarray, values: np.ndarray, shifts: np.ndarray | float = 0.0
+    wavelength: np.ndarray,
+    values: np.ndarray,
+    shifts: np.ndarray | float = 0.0,
+    bins: slice = slice(0, len(WAVELENGTH)),
 ) -> Tensor:
-    """A curve's mean in each bin of `WAVELENGTH`, so that no narrow feature is lost; 0 outside it.
+    """A curve's mean in these bins of `WAVELENGTH`, which loses no narrow feature; 0 outside it.
 
     With `shifts` of the bins in ln(wavelength), there is a row for each.
     """
     log_wavelength = np.log(wavelength)
     points = np.union1d(log_wavelength, np.arange(log_wavelength[0], log_wavelength[-1], STEP / 4))
     area = cumulative_trapezoid(np.interp(points, log_wavelength, values), points, initial=0)
-    edges = math.log(_FIRST) + STEP * (np.arange(len(WAVELENGTH) + 1) - 0.5)
+    edges = math.log(_FIRST) + STEP * (np.arange(bins.start, bins.stop + 1) - 0.5)
     return torch.from_numpy(
         np.diff(np.interp(np.add.outer(shifts, edges), points, area)) / STEP
     ).float()
@@ -93,22 +98,33 @@ def quasar() -> tuple[Tensor, Tensor]:
     return continuum, emission_lines(energies, width=0.01)
 
 
-def optical_depth(z: Tensor) -> Tensor:
-    """(redshifts, wavelengths): the mean absorption by intergalactic hydrogen.
+def _lyman_continuum(observed: Tensor, emitted: Tensor) -> Tensor:
+    """The optical depth of the gas between two values of 1 + z: the forest's, and damped systems'.
 
-    The forest is that of Inoue et al. (2014), and the Lyman continuum Madau's (1995).
+    The absorbers' numbers are broken power laws in 1 + z, so each integral is a difference.
     """
+
+    def integrals(x: Tensor) -> Tensor:
+        later = (0.02545 * x**1.6 - 0.2496).where(x > 2.2, -0.3248 * x**-0.9)
+        forest = (5.221e-4 * x**3.4 - 0.0314).where(x > 5.7, later)
+        opaque = (0.04696 * x**3 + 0.634).where(x > 3, 0.2113 * x**2)
+        leaking = (0.01779 * x**3.3 + 0.2905).where(x > 3, 0.07661 * x**2.3)
+        return torch.stack([forest, opaque, leaking])
+
+    forest, opaque, leaking = integrals(emitted) - integrals(observed.clamp(min=1))
+    return (observed**2.1 * forest + opaque - observed**-0.3 * leaking).clamp(min=0)
+
+
+def optical_depth(z: Tensor) -> Tensor:
+    """(redshifts, wavelengths): the mean absorption by hydrogen, from Inoue et al. (2014)."""
     rest = WAVELENGTH[WAVELENGTH < LYMAN_ALPHA]
     emitted = 1 + z[:, None]
-    depth = torch.zeros(len(z), len(rest))
+    depth = _lyman_continuum(emitted * (rest / LYMAN_LIMIT).clamp(max=1), emitted)
     for line, share in _LYMAN_SERIES.items():
         x = rest * emitted / line  # 1 + z of the gas that absorbs
         forest = (1.69e-2 * x**1.2).maximum(2.354e-3 * x**3.7).maximum(1.026e-4 * x**5.5)
         depth += share * forest * (rest < line) * (x > 1)
-    x = (rest.clamp(max=LYMAN_LIMIT) * emitted / LYMAN_LIMIT).clamp(min=1)
-    continuum = 0.25 * x**3 * (emitted**0.46 - x**0.46) + 9.4 * x**1.5 * (emitted**0.18 - x**0.18)
-    continuum -= 0.7 * x**3 * (x**-1.32 - emitted**-1.32) + 0.023 * (emitted**1.68 - x**1.68)
-    return torch.nn.functional.pad(depth + continuum.clamp(min=0), (0, len(WAVELENGTH) - len(rest)))
+    return torch.nn.functional.pad(depth, (0, len(WAVELENGTH) - len(rest)))
 
 
 def band_fluxes(spectra: Tensor, filters: Sequence[Filter], z: Tensor, seen: Tensor) -> Tensor:
@@ -123,13 +139,17 @@ def band_fluxes(spectra: Tensor, filters: Sequence[Filter], z: Tensor, seen: Ten
     Returns:
         (..., redshifts, bands).
     """
-    fluxes = []
-    for band in filters:
-        response = bin_means(band.wavelength, band.response, z.double().log1p().numpy())
-        weights = seen * response / response.sum(1, keepdim=True).clamp(min=1e-30)
-        used = weights.any(0)
-        fluxes.append(spectra[..., used] @ weights[:, used].T)
-    return torch.stack(fluxes, -1)
+    fluxes = spectra.new_empty(*spectra.shape[:-1], len(z), len(filters))
+    shifts, seen = z.double().log1p().numpy(), seen.expand(len(z), len(WAVELENGTH))
+    # A band sees few wavelengths at a few redshifts, and all others can be skipped.
+    for (place, band), start in product(enumerate(filters), range(0, len(z), _REDSHIFTS_AT_ONCE)):
+        rows = slice(start, start + _REDSHIFTS_AT_ONCE)
+        ends = np.log(band.wavelength[[0, -1]] / _FIRST) - [shifts[rows].max(), shifts[rows].min()]
+        bins = slice(*(ends / STEP + [-1, 2]).clip(0, len(WAVELENGTH)).astype(int))
+        response = bin_means(band.wavelength, band.response, shifts[rows], bins)
+        weights = seen[rows, bins] * response / response.sum(1, keepdim=True).clamp(min=1e-30)
+        fluxes[..., rows, place] = spectra[..., bins] @ weights.T
+    return fluxes
 
 
 def synthetic_fluxes(

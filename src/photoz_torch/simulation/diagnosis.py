@@ -1,0 +1,155 @@
+"""Faults of a catalogue that no fit could mend: wrong curves, exchanged bands, far zero points.
+
+These come before the fit, whose corrections can make nearly anything look right.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from photoz_torch.errors import PhotozError
+from photoz_torch.photometry.filters import misplacements
+from photoz_torch.photometry.measurements import MAG_PER_LN
+from photoz_torch.simulation.calibration import Batch, Calibrator, Redshifts
+from photoz_torch.simulation.likelihood import Observed
+from photoz_torch.simulation.populations import Populations
+from photoz_torch.simulation.search import Table
+
+_BLUR, _SWAP_GAIN = 0.06, 1.0  # a share of the flux; nats a row
+# Factors by which the curves may be off, and the nats a row that each must gain to be believed.
+# Quasars alone, or Vega magnitudes, gain up to 6 at a factor of three.
+_MISPLACEMENTS = {10: 1.5, 1 / 10: 1.5, 3: 8.0, 1 / 3: 8.0}
+
+_OFFSETS = (0.15, 0.3, 0.45, 0.65, 0.9, 1.35, 1.9)  # magnitudes; the fit itself finds the first
+_SCANNED_ROWS = 64
+_CLEAR_GAIN, _GAIN_ONCE_FITTED = 0.3, 0.1  # nats a row
+_SPECTRA_AS_GOOD_AS_COLORS = 10
+
+_GROSS_STEPS, _GROSS_LEARNING_RATE, _GROSS_BLUR = 30, 5.0, 0.3
+_GROSS_OFFSET = 0.25  # in ln(flux); the fit itself finds smaller ones
+
+
+def _gain(other: Tensor, as_given: Tensor, corrected: Tensor) -> float:
+    """In nats for a typical row; none if another zero point does as well."""
+    return float((other - as_given).median()) if (other - corrected).median() > 0 else 0.0
+
+
+def check_curves(calibrator: Calibrator, corrected: Calibrator, bands: Sequence[str]) -> None:
+    """Refuse colours that are far more like galaxies' at other wavelengths, or in another order.
+
+    Args:
+        calibrator: Of populations without corrections.
+        corrected: The same after `find_far_band`.
+        bands: Their names.
+    """
+    model, batch = calibrator.model, calibrator.random_batch()
+    before = calibrator.log_evidence(batch, _BLUR), corrected.log_evidence(batch, _BLUR)
+    for factor, moved, filters in misplacements(model.view.filters, _MISPLACEMENTS):
+        other = Populations(model.view._replace(filters=filters), model.families)
+        gain = _gain(replace(calibrator, model=other).log_evidence(batch, _BLUR), *before)
+        if gain > _MISPLACEMENTS[factor]:
+            raise PhotozError(
+                f"the curves {', '.join(moved)} cannot explain the catalogue: its colours are "
+                f"far more like galaxies' or quasars' at {factor:.2g} times their wavelengths. "
+                "Are they the right filters? A file's wavelengths are angstroms unless its "
+                "header says otherwise, as in '# wavelength (nm)'"
+            )
+
+    gains = {}
+    for words, columns in _other_orders(bands).items():
+        flux, variance, seen = (part[:, columns] for part in batch.rows[:3])
+        exchanged = batch._replace(rows=Observed(flux, variance, seen, batch.rows.magnitude))
+        gains[words] = _gain(calibrator.log_evidence(exchanged, _BLUR), *before)
+    words = max(gains, key=gains.__getitem__)
+    if gains[words] > _SWAP_GAIN:
+        raise PhotozError(
+            f"the colours are far more like those of galaxies or quasars {words}. List the "
+            "bands from blue to red, as the filters are; if the order is right, a zero point "
+            "is far from AB, and needs ab_offsets"
+        )
+
+
+def _other_orders(bands: Sequence[str]) -> dict[str, list[int]]:
+    order = list(range(len(bands)))
+    others = {"in reverse order": order[::-1]}
+    for blue, red in pairwise(order):
+        words = f"with {bands[blue]} and {bands[red]} exchanged"
+        others[words] = [*order[:blue], red, blue, *order[red + 1 :]]
+    return others
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Scores any populations on the same rows: by their colours, and far more by any spectra."""
+
+    calibrator: Calibrator
+    batch: Batch
+    spectra: tuple[Batch, Tensor] | None
+
+    @classmethod
+    def of(cls, calibrator: Calibrator, rows: int, spectra: Redshifts | None) -> Self:
+        known = spectra and calibrator.spectra_batch(spectra, rows)
+        return cls(calibrator, calibrator.random_batch(rows), known)
+
+    @torch.no_grad()
+    def score(self, model: Populations, tables: Sequence[Table] | None = None) -> float:
+        """In nats a row. The shares are left free, or a rare class could never win."""
+        calibrator = replace(self.calibrator, model=model, generator=torch.Generator())
+        tables = tables or Table.all_of(model, self.batch.bins)
+        by_member, log_shares = calibrator.by_member(self.batch, tables), torch.zeros(len(tables))
+        for _ in range(10):
+            log_shares = ((by_member + log_shares).softmax(1).mean(0) + 1e-4).log()
+        of_colors = float((by_member + log_shares).logsumexp(1).mean())
+        if self.spectra is None:
+            return of_colors
+        batch, step = self.spectra
+        of_spectra = calibrator.at_redshifts(batch, tables, step).log_weight.logsumexp(1).mean()
+        trust = len(step) / (len(step) + _SPECTRA_AS_GOOD_AS_COLORS)
+        return trust * float(of_spectra) + (1 - trust) * of_colors
+
+    def better_of(self, usual: Populations, offset: Populations) -> Populations:
+        """Offsets must be clearly better, since they can also pass one class off as another."""
+        print(
+            "gain",
+            round(self.score(offset) - self.score(usual), 2),
+            usual.bands.log_zero_points.detach().numpy().round(2),
+            offset.bands.log_zero_points.detach().numpy().round(2),
+        )
+        return offset if self.score(offset) - self.score(usual) > _GAIN_ONCE_FITTED else usual
+
+
+@torch.no_grad()
+def find_far_band(calibrator: Calibrator, spectra: Redshifts | None) -> bool:
+    """Try each band's zero point in turn, and keep the best if it is far off and clearly better."""
+    model, judge = calibrator.model, Judge.of(calibrator, _SCANNED_ROWS, spectra)
+    zero_points, tables = model.corrections["zero_points"], Table.all_of(model, judge.batch.bins)
+    unit = MAG_PER_LN * model.WIDTHS["zero_points"]
+    scores = {(0, 0.0): judge.score(model, tables) + _CLEAR_GAIN}
+    for band, size, sign in product(range(len(zero_points)), _OFFSETS, (1, -1)):
+        zero_points[band] = sign * size / unit
+        scores[band, sign * size] = judge.score(model, tables)
+        zero_points[band] = 0
+    band, offset = max(scores, key=scores.__getitem__)
+    is_far = abs(offset) > _OFFSETS[0]
+    zero_points[band] = is_far * offset / unit
+    return is_far
+
+
+def find_gross_offsets(calibrator: Calibrator) -> bool:
+    """Move several zero points as far as Vega's, where `fit` would never find its way, if any."""
+    zero_points = calibrator.model.corrections["zero_points"]
+    optimizer = torch.optim.Adam([zero_points], betas=(0.5, 0.9))
+    for step in range(_GROSS_STEPS):
+        left = 1 - step / _GROSS_STEPS
+        optimizer.param_groups[0]["lr"] = _GROSS_LEARNING_RATE * left
+        optimizer.zero_grad()
+        calibrator.loss(blur=_GROSS_BLUR * left).backward(inputs=[zero_points])
+        optimizer.step()
+    with torch.no_grad():
+        zero_points -= zero_points.median()
+        zero_points *= calibrator.model.bands.log_zero_points.abs() > _GROSS_OFFSET
+    return bool(zero_points.any())
