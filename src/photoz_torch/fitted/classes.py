@@ -154,7 +154,7 @@ class Classifier(Part):
         slice_classes: The number of each slice's class.
         slice_floors: The redshift at which each begins.
         rows: The number that it has learned from.
-        taught_shares: The classes' shares among those. Simulated rows make rare classes commoner.
+        boosts: How many times too common each slice was among those, as a rare one must be.
     """
 
     classes: Classes
@@ -162,26 +162,26 @@ class Classifier(Part):
     slice_classes: np.ndarray
     slice_floors: np.ndarray
     rows: float
-    taught_shares: np.ndarray
+    boosts: np.ndarray
 
     def log_slices(self, features: Features, options: Options) -> np.ndarray:
-        """(rows, slices) for the classes' own shares, up to a constant for each row."""
-        change = np.log(self.classes.shares / self.taught_shares)[self.slice_classes]
-        return self._log_sums(features, options, [1] * len(change)) + change
+        """(rows, slices), for the classes' own shares."""
+        return self._log_sums(features, options, [1] * len(self.slice_classes))
 
     def log_probabilities(self, features: Features, options: Options) -> np.ndarray:
         """(rows, classes) under the priors of the options, up to a constant for each row."""
         with np.errstate(divide="ignore"):
-            change = np.log(self.classes.mix(options.priors) / self.taught_shares)
+            change = np.log(self.classes.mix(options.priors) / self.classes.shares)
         return self._log_sums(features, options, np.bincount(self.slice_classes).tolist()) + change
 
     def _log_sums(self, features: Features, options: Options, sizes: list[int]) -> np.ndarray:
         """The log probability of each run of so many slices."""
         x = self.ensemble.inputs(features, options)
         network = self.ensemble.weights.on(x.device, ClassNetwork)
+        log_boosts = x.new_tensor(self.boosts).log()[:, None]
 
         def on_block(block: Tensor) -> list[Tensor]:
-            shares = network(block.T).logits.softmax(1).mean(0)
+            shares = (network(block.T).logits - log_boosts).softmax(1).mean(0)
             return [torch.stack([own.sum(0) for own in shares.split(sizes)]).clamp(_TINY).log()]
 
         return map_blocks(on_block, [x], _NETWORK_ROWS)[0].cpu().numpy().T

@@ -50,6 +50,7 @@ class Simulation(Head):
         spectra: The number of redshifts that the model has seen.
         spectra_region: Where those objects lie.
         sample: The `colors_and_mag` of some simulated objects.
+        other_zero_points: Any that fitted the colours as well.
     """
 
     bands: list[str]
@@ -62,6 +63,7 @@ class Simulation(Head):
     spectra: int
     spectra_region: SpectraRegion
     sample: np.ndarray
+    other_zero_points: np.ndarray | None = None
 
     def input_flags(self, features: Features) -> np.ndarray:
         return flag_where(self.spectra_region.outside(features), Flag.SIMULATION_ONLY)
@@ -99,14 +101,29 @@ class Simulation(Head):
             letters = band.lower(), split_name(name)[1].lower()
             if letters[0] != letters[1] and all(len(x) == 1 and x.isalpha() for x in letters):
                 found.append(f"The band {band} has the filter {name}. Check that this is meant.")
-        offsets = zip(self.bands, self.zero_points, strict=True)
-        if large := [f"{band} ({x:+.2f})" for band, x in offsets if abs(x) > _LARGE_OFFSET]:
+        if large := self._far_bands(self.zero_points):
             found.append(
-                f"The zero point of {', '.join(large)} is far from the simulation's. Check the "
-                "filter, the extinction and the aperture, and that the magnitudes are AB "
+                f"The zero point of {large} is far from the simulation's, and has been corrected. "
+                "Check the filter, the extinction and the aperture, and that the magnitudes are AB "
                 "(data.ab_offsets)."
             )
+        other = self.other_zero_points
+        if other is not None and not self.spectra and (large := self._far_bands(other)):
+            found.append(
+                f"The colours fit as well with another zero point in {large}, which has not been "
+                "applied. A selection by colour can look like that; twenty spectra would tell."
+            )
+        for family in ("quasar", "star"):
+            if self.families.get(family, 0) > 0.5 and not self.spectra:
+                found.append(
+                    f"Most of the catalogue is taken for {family}s. If it is not, check the "
+                    "filters, and that the magnitudes are AB."
+                )
         return found
+
+    def _far_bands(self, zero_points: np.ndarray) -> str:
+        offsets = zip(self.bands, zero_points, strict=True)
+        return ", ".join(f"{band} ({x:+.2f})" for band, x in offsets if abs(x) > _LARGE_OFFSET)
 
     def _table(self) -> Table:
         rows = []

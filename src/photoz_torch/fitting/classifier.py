@@ -5,7 +5,6 @@ pipeline writes them, and people scale them and add floors.
 """
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +12,13 @@ import numpy as np
 from photoz_torch.catalog.labels import LEAST_ROWS, MOST_CLASSES
 from photoz_torch.errors import PhotozError
 from photoz_torch.fitted.classes import Classes, Classifier
+from photoz_torch.fitted.networks import Ensemble
 from photoz_torch.fitting.ensemble import EnsembleSettings, EnsembleTrainer
 from photoz_torch.fitting.fine_tune import train_on
 from photoz_torch.fitting.inputs import FitOptions, TrainingSet
 from photoz_torch.fitting.supervised import check_no_empty_column
 from photoz_torch.nn.ensemble import ClassNetwork
+from photoz_torch.photometry import Features
 from photoz_torch.photometry.encoding import Encoding
 from photoz_torch.training import EnsembleModule, PhotometryData
 
@@ -35,29 +36,27 @@ def fit_classifier(
     classes.check_priors(settings.priors)
     log.info("learning to tell %s apart", ", ".join(classes.labels))
     check_no_empty_column(rows.features)
-    floors = _slice_floors(classes.numbers(_labels(rows)), rows.z)
-    return train_classifier(rows, classes, floors, _own_settings(settings, len(rows)), options)
+    numbers = classes.numbers(_labels(rows))
+    slice_classes, floors = _slices(numbers, rows.z)
+    slices = _slice_numbers(numbers, rows.z, slice_classes, floors, options.seed)
+    settings = _own_settings(settings, len(rows))
+    ensemble = train_classifier(rows.features, slices, len(floors), rows.weight, settings, options)
+    return Classifier(classes, ensemble, slice_classes, floors, len(rows), np.ones(len(floors)))
 
 
 def train_classifier(
-    rows: TrainingSet,
-    classes: Classes,
-    floors: Sequence[Sequence[float]],
+    features: Features,
+    slices: np.ndarray,
+    outputs: int,
+    weight: np.ndarray,
     settings: EnsembleSettings,
     options: FitOptions,
-) -> Classifier:
-    """`floors` has, for each class, the lowest redshift of each of its slices."""
-    slice_classes = np.repeat(np.arange(len(floors)), [len(own) for own in floors])
-    numbers, slice_floors = classes.numbers(_labels(rows)), np.concatenate(floors)
-    slices = _slice_numbers(numbers, rows.z, slice_classes, slice_floors, options.seed)
-    encoding = Encoding.fit(rows.features, [], settings.bands)
-    trainer = EnsembleTrainer(settings, settings.sizes(rows.weight), options, encoding)
-    data = trainer.data(PhotometryData, rows.features, slices, rows.weight)
-    network = ClassNetwork(outputs=len(slice_floors), **trainer.shape(data))
-    module = EnsembleModule(network, trainer.sizes.learning_rate)
-    ensemble = trainer.train_and_calibrate(module, data)
-    taught = np.bincount(numbers, rows.weight, len(floors)) / rows.weight.sum()
-    return Classifier(classes, ensemble, slice_classes, slice_floors, len(rows), taught)
+) -> Ensemble:
+    encoding = Encoding.fit(features, [], settings.bands)
+    trainer = EnsembleTrainer(settings, settings.sizes(weight), options, encoding)
+    data = trainer.data(PhotometryData, features, slices, weight)
+    network = ClassNetwork(outputs=outputs, **trainer.shape(data))
+    return trainer.train_and_calibrate(EnsembleModule(network, trainer.sizes.learning_rate), data)
 
 
 def fine_tune_classifier(
@@ -75,7 +74,7 @@ def fine_tune_classifier(
         return old
 
     shares = np.bincount(numbers, rows.weight) / rows.weight.sum()
-    factors = np.clip(old.taught_shares / shares, 1 / _LARGEST_REWEIGHTING, _LARGEST_REWEIGHTING)
+    factors = np.clip(classes.shares / shares, 1 / _LARGEST_REWEIGHTING, _LARGEST_REWEIGHTING)
     rows = replace(rows, weight=rows.weight * factors[numbers])
     slices = _slice_numbers(numbers, rows.z, old.slice_classes, old.slice_floors, options.seed)
     network, settings = old.ensemble.weights.build(ClassNetwork), _own_settings(settings, len(rows))
@@ -119,14 +118,16 @@ def find_classes(rows: TrainingSet) -> Classes:
     return Classes(names[order].tolist(), shares[order], list(rows.stellar), with_redshifts, limit)
 
 
-def _slice_floors(numbers: np.ndarray, z: np.ndarray) -> list[list[float]]:
-    """A class's slices hold equally many rows."""
-    floors, most = [], min(_MOST_SLICES_A_CLASS, _MOST_SLICES // (numbers.max() + 1))
+def _slices(numbers: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each slice's class and its lowest redshift. A class's slices hold equally many rows."""
+    classes, floors = [], []
+    most = min(_MOST_SLICES_A_CLASS, _MOST_SLICES // (numbers.max() + 1))
     for number in range(numbers.max() + 1):
         own = z[(numbers == number) & ~np.isnan(z)]
         count = int(np.clip(len(own) // _ROWS_A_SLICE, 1, most))
-        floors.append([0.0, *(np.quantile(own, place / count) for place in range(1, count))])
-    return floors
+        classes += [number] * count
+        floors += [0.0, *(np.quantile(own, place / count) for place in range(1, count))]
+    return np.array(classes), np.array(floors)
 
 
 def _slice_numbers(

@@ -5,20 +5,23 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from photoz_torch.catalog.labels import STAR
+from photoz_torch.catalog.labels import GALAXY, QUASAR, STAR
 from photoz_torch.fitted.networks import Networks
+from photoz_torch.fitted.parts import TrainingRedshifts
 from photoz_torch.fitted.simulation import SpectraRegion
 from photoz_torch.fitting.distil import distil
 from photoz_torch.fitting.ensemble import FEW_ROWS, EnsembleSettings, EnsembleTrainer
 from photoz_torch.fitting.inputs import FitOptions, TrainingSet, effective_rows
 from photoz_torch.fitting.simulator import SAMPLE_ROWS, as_rows, padded
-from photoz_torch.fitting.supervised import fit_supervised
 from photoz_torch.nn import MixtureNetwork
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.encoding import Encoding
 from photoz_torch.simulation import Simulator
-from photoz_torch.training import EnsembleModule, PhotometryData
+from photoz_torch.simulation.redshifted import SLICE_FLOORS
+from photoz_torch.training import EnsembleModule
+from photoz_torch.training.boosted import BoostedData, BoostedModule, Boosts
 from photoz_torch.training.data import SimulatedData, SimulatedRows
 
 log = logging.getLogger(__name__)
@@ -34,33 +37,59 @@ _MEMBERS, _COMPONENTS, _HIDDEN = 4, 12, 64
 _LEAST_STEPS = 20  # about so many in an epoch, however few the spectra
 _REACH = 0.999  # the quantile of the simulated redshifts that a grid for p(z) must cover
 _FULL_PACE_ROWS, _SLOWEST_PACE = 3000, 0.25  # few spectra must not undo the pretraining
+# Each slice beyond this redshift is boosted to this share of the rows.
+_BOOSTED_FROM, _LEAST_SLICE, _LARGEST_BOOST = 2.5, 0.025, 100.0
 _WORTH_IN_SPECTRA = 1000  # of the simulation, should the model be fine-tuned
 
 
-def _with_redshifts(simulator: Simulator, count: int, seed: int, like: TrainingSet) -> TrainingSet:
+def _boosts(simulator: Simulator) -> Boosts:
+    shares = np.sum([x for label, x in simulator.slice_shares.items() if label != STAR], 0)
+    factors = np.clip(_LEAST_SLICE * shares.sum() / shares, 1, _LARGEST_BOOST)
+    floors = np.array(SLICE_FLOORS)
+    return Boosts(floors, np.where(floors > _BOOSTED_FROM, factors, 1))
+
+
+def _with_redshifts(
+    simulator: Simulator, count: int, seed: int, like: TrainingSet, factors: ArrayLike = 1
+) -> TrainingSet:
     """Simulated galaxies and quasars, in the range of the rows `like`."""
-    return as_rows(simulator.draw(count, seed, {STAR: 0}), like).inside()
+    drawn = simulator.draw(count, seed, {GALAXY: factors, QUASAR: factors, STAR: 0})
+    return as_rows(drawn, like).inside()
+
+
+def _on_simulation(
+    rows: TrainingSet, boosts: Boosts, trainer: EnsembleTrainer, **of_network: Any
+) -> tuple[BoostedModule, BoostedData]:
+    log.info("learning from %s simulated objects", f"{len(rows):,}")
+    data = trainer.data(BoostedData, rows.features, rows.z, None, trust=0, boosts=boosts)
+    network = trainer.network(data, rows.z, **of_network)
+    pace = trainer.sizes.learning_rate, trainer.settings.weight_decay
+    return BoostedModule(network, boosts, *pace), data
 
 
 def fit_without_spectra(
     rows: TrainingSet, simulator: Simulator, settings: EnsembleSettings, options: FitOptions
 ) -> Networks:
-    """A supervised fit to simulated objects."""
-    simulated = _with_redshifts(simulator, settings.simulated_rows, options.seed, rows)
-    log.info("learning from %s simulated objects", f"{len(simulated):,}")
-
+    boosts = _boosts(simulator)
+    drawn = _with_redshifts(simulator, settings.simulated_rows, options.seed, rows, boosts.factors)
     defaults = ON_SIMULATION | {"components": _COMPONENTS, "hidden": _HIDDEN, "noise": 0}
     left_open: dict[str, Any] = {
         name: x for name, x in defaults.items() if getattr(settings, name) is None
     }
-    networks = fit_supervised(simulated, replace(settings, **left_open), options)
-    quantiles = np.append(networks.redshifts.quantiles[:-1], _ends(simulated.z)[1])
-    return replace(
-        networks,
-        redshifts=replace(networks.redshifts, quantiles=quantiles, rows=_WORTH_IN_SPECTRA),
-        ensemble=replace(networks.ensemble, chosen={}),  # no spectrum had a say in that
+    settings = replace(settings, **left_open)
+    encoding = Encoding.fit(drawn.features, drawn.features.slots_with_errors())
+    trainer = EnsembleTrainer(settings, settings.sizes(drawn.weight), options, encoding)
+    ensemble = trainer.train_and_calibrate(*_on_simulation(drawn, boosts, trainer))
+
+    levels, weight = np.linspace(0, 1, 33), 1 / boosts.at(drawn.z)
+    quantiles = np.quantile(drawn.z, levels, weights=weight, method="inverted_cdf")
+    quantiles[-1] = _ends(drawn.z)[1]
+    networks = Networks(
+        TrainingRedshifts(quantiles, rows.lower, _WORTH_IN_SPECTRA),
+        replace(ensemble, chosen={}),  # no spectrum had a say in that
         spectra_region=SpectraRegion(),
     )
+    return distil(networks, [drawn.features], settings, options)
 
 
 def fit_with_spectra(
@@ -70,12 +99,12 @@ def fit_with_spectra(
 
     Also gives the simulator `base`, as it was fitted to most of the spectra.
     """
-    seed, inside = options.seed, rows.inside()
-    first = _with_redshifts(base, settings.simulated_rows, seed, rows)
+    seed, inside, boosts = options.seed, rows.inside(), _boosts(base)
+    first = _with_redshifts(base, settings.simulated_rows, seed, rows, boosts.factors)
     like = Features.concatenate([base.survey.rows, first.features[:SAMPLE_ROWS]])
     encoding = Encoding.fit(like, inside.features.slots_with_errors(), settings.bands)
     trainer, data = _spectra_data(inside, settings, options, encoding)
-    network, history = _pretrain(first, trainer)
+    network, history = _pretrain(first, boosts, trainer)
 
     simulators = _team_simulators(base, data, rows)
     each = -(-settings.simulated_rows // len(simulators))
@@ -91,7 +120,7 @@ def fit_with_spectra(
     module = EnsembleModule(network, trainer.sizes.learning_rate, settings.weight_decay, pace)
     ensemble = trainer.train_and_calibrate(module, data)
 
-    redshifts = inside.redshifts().including(_ends(by_team[0].z), _WORTH_IN_SPECTRA)
+    redshifts = inside.redshifts().including(_ends(first.z), _WORTH_IN_SPECTRA)
     networks = Networks(redshifts, ensemble, spectra_region=region, pretraining=history)
     samples = [inside.features, rows.target, by_team[0].features]
     return distil(networks, samples, settings, options), simulators[0]
@@ -119,14 +148,19 @@ def _spectra_data(
     return trainer, trainer.data(SimulatedData, rows.features, rows.z, rows.weight, **teams)
 
 
-def _pretrain(rows: TrainingSet, main: EnsembleTrainer) -> tuple[MixtureNetwork, dict]:
+def _pretrain(
+    rows: TrainingSet, boosts: Boosts, main: EnsembleTrainer
+) -> tuple[MixtureNetwork, dict]:
     """One network that has learned these simulated rows, and its history."""
-    log.info("learning from %s simulated objects", f"{len(rows):,}")
-    sizes = replace(main.sizes, **ON_SIMULATION)
-    trainer = replace(main, sizes=sizes, options=main.options.for_part("pretraining"))
-    data = trainer.data(PhotometryData, rows.features, rows.z, None, noise_levels=[0], trust=0)
-    network = trainer.network(data, rows.z, takes_trust=True)
-    return network, trainer.train(EnsembleModule(network, sizes.learning_rate), data)
+    trainer = replace(
+        main,
+        settings=replace(main.settings, noise=0, weight_decay=None),
+        sizes=replace(main.sizes, **ON_SIMULATION),
+        options=main.options.for_part("pretraining"),
+    )
+    module, data = _on_simulation(rows, boosts, trainer, takes_trust=True)
+    assert isinstance(module.network, MixtureNetwork)
+    return module.network, trainer.train(module, data)
 
 
 def _team_simulators(base: Simulator, data: SimulatedData, rows: TrainingSet) -> list[Simulator]:

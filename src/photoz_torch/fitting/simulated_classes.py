@@ -17,43 +17,46 @@ from photoz_torch.fitting.pretrain import ON_SIMULATION
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.encoding import BandEncoding
 from photoz_torch.simulation import Simulated, Simulator
+from photoz_torch.simulation.redshifted import SLICE_FLOORS
 
 log = logging.getLogger(__name__)
 
-# However rare a class is, it makes up about this much of the rows, so that it is learned well.
-_LEAST_TAUGHT = 0.2
-# The same for galaxies and quasars, so that their odds are known at each redshift.
-_SLICE_FLOORS = (0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.4, 1.9, 2.4, 3.0, 4.0, 5.5, 7.5)
+# However rare a class is, it makes up this much of the rows, evenly among its slices.
+_LEAST_TAUGHT, _LARGEST_BOOST = 0.2, 1000.0
 _ALONE, _BESIDE_LABELS = 2, 10  # a classifier gets one in so many of the `simulated_rows`
-_LAYERS, _HIDDEN = 3, 64
+_LAYERS, _HIDDEN, _EPOCHS = 3, 64, 7
 _WORTH_IN_LABELS = 300  # of the simulation, where there are labelled rows
+_LARGEST_UNDONE = 10.0  # where there are none, a larger boost partly stays, or it teaches nothing
 
 
-def _boosted(simulator: Simulator, count: int, seed: int) -> tuple[Simulated, np.ndarray]:
-    """Objects among which no class is rare, and the classes' expected shares."""
-    factors = np.maximum(_LEAST_TAUGHT / simulator.shares, 1)
-    drawn = simulator.draw(count, seed, dict(zip(simulator.labels, factors, strict=True)))
-    return drawn, factors * simulator.shares / (factors @ simulator.shares)
+def _boosted(simulator: Simulator, count: int, seed: int) -> tuple[Simulated, np.ndarray, list]:
+    """Objects among which nothing is rare; the numbers of their slices; and each class's boosts."""
+    boosts = {}
+    for label, shares in simulator.slice_shares.items():
+        boosts[label] = np.clip(_LEAST_TAUGHT / len(shares) / shares, 1, _LARGEST_BOOST)
+    drawn = simulator.draw(count, seed, boosts)
+    firsts = np.cumsum([0, *map(len, boosts.values())])
+    return drawn, firsts[SIMULATED_CLASSES.numbers(drawn.labels)] + drawn.slices, [*boosts.values()]
 
 
 def fit_simulated_classifier(
     simulator: Simulator, bands: BandEncoding, settings: EnsembleSettings, options: FitOptions
 ) -> Classifier:
     log.info("learning to tell simulated galaxies, quasars and stars apart")
-    drawn = _boosted(simulator, settings.simulated_rows // _ALONE, options.seed)[0]
-    classes = replace(SIMULATED_CLASSES, shares=simulator.shares)
-    features, ones = drawn.features, np.ones(len(drawn.z))
-    rows = TrainingSet(features, drawn.z, ones, features[:0], labels=drawn.labels)
-    floors = [_SLICE_FLOORS if has_z else [0.0] for has_z in classes.has_redshifts]
+    drawn, slices, boosts = _boosted(simulator, settings.simulated_rows // _ALONE, options.seed)
+    slice_classes = np.repeat(np.arange(len(boosts)), [len(own) for own in boosts])
+    floors = np.concatenate([SLICE_FLOORS, SLICE_FLOORS, 0 * boosts[-1]])
     own = EnsembleSettings(
-        **ON_SIMULATION | {"epochs": settings.epochs or ON_SIMULATION["epochs"]},
+        **ON_SIMULATION | {"epochs": _EPOCHS},
         layers=_LAYERS,
         hidden=_HIDDEN,
         noise=0,
         optional_errors=settings.optional_errors,
         bands=bands,
     )
-    return train_classifier(rows, classes, floors, own, options)
+    weight, classes = np.ones(len(slices)), replace(SIMULATED_CLASSES, shares=simulator.shares)
+    ensemble = train_classifier(drawn.features, slices, len(floors), weight, own, options)
+    return Classifier(classes, ensemble, slice_classes, floors, len(slices), np.concatenate(boosts))
 
 
 def stand_ins(classes: Classes) -> dict[str, Sequence[str]]:
@@ -84,27 +87,28 @@ def with_simulated_rows(
 ) -> TrainingSet:
     """Labelled rows, and simulated ones that count in full only where those cannot speak."""
     assert rows.labels is not None
-    drawn, boosted = _boosted(simulator, settings.simulated_rows // _BESIDE_LABELS, seed)
-    labels, names = np.full(len(drawn.z), NO_LABEL, object), drawn.labels
-    count = effective_rows(rows.weight)
-    whole = len(rows) * max(1, _WORTH_IN_LABELS / count) / len(drawn.z)
-    weight = whole * np.where(region.outside(drawn.features), 1, min(1, _WORTH_IN_LABELS / count))
-
-    for number, name in enumerate(simulator.labels):
-        own, alike = names == name, np.isin(rows.labels, stand_ins(classes)[name])
+    drawn, slices, boosts = _boosted(simulator, settings.simulated_rows // _BESIDE_LABELS, seed)
+    labels, names = np.full(len(slices), NO_LABEL, object), drawn.labels
+    for name, own_labels in stand_ins(classes).items():
+        own, alike = names == name, np.isin(rows.labels, own_labels)
         if own.any() and alike.any():
             labels[own] = _nearest_labels(rows[alike], drawn.features[own])
-            if name == QUASAR and not is_quasar(labels[own][0]):  # galaxies stand for them
-                weight[own] *= simulator.shares[number] / boosted[number]
-        elif name == STAR:
-            labels[own], weight[own] = STAR, whole
-    return replace(
+    unmatched = (names == STAR) & (labels == NO_LABEL)
+    labels[unmatched] = STAR
+
+    weight, spectra = 1 / np.concatenate(boosts)[slices], effective_rows(rows.weight)
+    in_full = len(rows) * max(1, _WORTH_IN_LABELS / spectra) / weight.sum()
+    near_labels = np.where(unmatched, weight, weight * min(1, _WORTH_IN_LABELS / spectra))
+    far = np.maximum(weight, 1 / _LARGEST_UNDONE)
+    weight = in_full * np.where(region.outside(drawn.features), far, near_labels)
+    both = replace(
         rows,
         features=Features.concatenate([rows.features, drawn.features]),
         z=np.append(rows.z, np.where(drawn.z > 0, drawn.z, np.nan)),
         weight=np.append(rows.weight, weight),
         labels=np.append(rows.labels, labels),
-    )[np.append(rows.labels, labels) != NO_LABEL]
+    )
+    return both[both.labels != NO_LABEL]
 
 
 def _nearest_labels(rows: TrainingSet, features: Features) -> np.ndarray:

@@ -103,6 +103,7 @@ def _simulation_head(
         filters=[each.name for each in simulator.filters],
         centres=np.array([each.centre for each in simulator.filters]),
         zero_points=simulator.zero_points,
+        other_zero_points=simulator.other_zero_points,
         error_scales=simulator.error_scales,
         families=dict(zip(families, (counts / counts.sum()).tolist(), strict=True)),
         real_rows=len(simulator.survey),

@@ -144,10 +144,10 @@ def _to_format_4(document: Document, arrays: Arrays) -> None:
 
 
 def _classifiers_to_format_6(value: Any, arrays: Arrays) -> None:
-    """For every one in `value`, however deep: it was taught with its classes' own shares."""
+    """For every one in `value`, however deep: no slice was boosted."""
     if isinstance(value, dict) and "Classifier" in value:
-        shares = value["Classifier"]["classes"]["Classes"]["shares"]["array"]
-        value["Classifier"]["taught_shares"] = add_array(arrays, arrays[shares])
+        slices = len(arrays[value["Classifier"]["slice_classes"]["array"]])
+        value["Classifier"]["boosts"] = add_array(arrays, np.ones(slices))
     elif isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
             _classifiers_to_format_6(inner, arrays)

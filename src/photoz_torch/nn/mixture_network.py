@@ -43,11 +43,10 @@ class Components(NamedTuple):
         return density.log() + top[:, 0] - 0.5 * math.log(2 * math.pi)
 
     def cdf(self, z: Tensor) -> Tensor:
-        """Each member's probability below `z`, of the shape (members, rows)."""
+        """Each member's probability below `z`, of the shape (..., members, rows)."""
         weights, rates = self.weights_and_rates()
-        return (
-            1 - (weights * ((z[:, None] - self.means) * rates * math.sqrt(0.5)).erfc()).sum(1) / 2
-        )
+        distance = (z[..., None, :] - self.means) * (rates * math.sqrt(0.5))
+        return 1 - (weights * distance.erfc()).sum(-2) / 2
 
     def averaged(self) -> list[Tensor]:
         """The weights, means and widths of the members' mean, each (all components, rows)."""

@@ -26,7 +26,7 @@ _MISPLACEMENTS = {10: 1.5, 1 / 10: 1.5, 3: 8.0, 1 / 3: 8.0}
 
 _OFFSETS = (0.15, 0.3, 0.45, 0.65, 0.9, 1.35, 1.9)  # magnitudes; the fit itself finds the first
 _SCANNED_ROWS = 64
-_CLEAR_GAIN, _GAIN_ONCE_FITTED = 0.3, 0.1  # nats a row
+_CLEAR_GAIN = 0.3  # nats a row
 _SPECTRA_AS_GOOD_AS_COLORS = 10
 
 _GROSS_STEPS, _GROSS_LEARNING_RATE, _GROSS_BLUR = 30, 5.0, 0.3
@@ -111,15 +111,9 @@ class Judge:
         trust = len(step) / (len(step) + _SPECTRA_AS_GOOD_AS_COLORS)
         return trust * float(of_spectra) + (1 - trust) * of_colors
 
-    def better_of(self, usual: Populations, offset: Populations) -> Populations:
-        """Offsets must be clearly better, since they can also pass one class off as another."""
-        print(
-            "gain",
-            round(self.score(offset) - self.score(usual), 2),
-            usual.bands.log_zero_points.detach().numpy().round(2),
-            offset.bands.log_zero_points.detach().numpy().round(2),
-        )
-        return offset if self.score(offset) - self.score(usual) > _GAIN_ONCE_FITTED else usual
+    @torch.no_grad()
+    def log_posterior(self, model: Populations) -> float:
+        return self.calibrator.worth * self.score(model) - float(model.penalty())
 
 
 @torch.no_grad()
@@ -139,8 +133,8 @@ def find_far_band(calibrator: Calibrator, spectra: Redshifts | None) -> bool:
     return is_far
 
 
-def find_gross_offsets(calibrator: Calibrator) -> bool:
-    """Move several zero points as far as Vega's, where `fit` would never find its way, if any."""
+def find_gross_offsets(calibrator: Calibrator) -> None:
+    """Move several zero points as far as Vega's, where `fit` would never find its way."""
     zero_points = calibrator.model.corrections["zero_points"]
     optimizer = torch.optim.Adam([zero_points], betas=(0.5, 0.9))
     for step in range(_GROSS_STEPS):
@@ -152,4 +146,3 @@ def find_gross_offsets(calibrator: Calibrator) -> bool:
     with torch.no_grad():
         zero_points -= zero_points.median()
         zero_points *= calibrator.model.bands.log_zero_points.abs() > _GROSS_OFFSET
-    return bool(zero_points.any())

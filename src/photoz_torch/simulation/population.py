@@ -123,12 +123,15 @@ class Population(Corrected):
         log_counts: (magnitudes, kinds, steps), the number in a magnitude and a steradian, before
             any correction.
         log_floor: Likewise the least share of each, which keeps rare objects possible.
+        slices: (kinds, steps), from 0: broad ranges of redshift or temperature, so that the rare
+            ones can be drawn more often.
     """
 
     label: ClassVar[str]
     families: list[str]
     log_counts: Tensor
     log_floor: Tensor
+    slices: Tensor
 
     def all_colors(self) -> Colors:
         """Of every kind at every step."""
@@ -160,3 +163,9 @@ class Population(Corrected):
         floor = (steps.step or 1) * self.log_floor[..., steps].exp().flatten(1) + 1e-30
         shares = counts.flatten(1).softmax(1) + floor
         return (shares / shares.sum(1, keepdim=True)).log().view_as(counts)
+
+    @torch.no_grad()
+    def slice_shares(self) -> Tensor:
+        """(magnitudes, slices)."""
+        in_slice = nn.functional.one_hot(self.slices.flatten()).float()
+        return self.log_prior().exp().flatten(1) @ in_slice

@@ -28,10 +28,11 @@ _LEAST_SHARE = 0.001  # of a population, at any magnitude
 
 
 class Drawn(NamedTuple):
-    """Some objects: the numbers of their populations and kinds, their redshifts and log fluxes."""
+    """Some objects: their numbers of population, kind and slice; redshifts; and log fluxes."""
 
     member: Tensor
     kind: Tensor
+    slices: Tensor
     z: Tensor
     log_flux: Tensor
 
@@ -101,41 +102,55 @@ class Populations(Corrected):
         return shares.log() - math.log1p(len(self.members) * _LEAST_SHARE)
 
     @torch.no_grad()
+    def slice_shares(self) -> list[Tensor]:
+        """For each member, (magnitudes, slices): the shares of all objects."""
+        pairs = zip(self.log_shares().exp().T, self.members, strict=True)
+        return [share[:, None] * member.slice_shares() for share, member in pairs]
+
+    @torch.no_grad()
     def draw(
-        self, magnitude: Tensor, tails: Tensor, factors: Tensor, generator: torch.Generator
+        self, magnitude: Tensor, tails: Tensor, boosts: Sequence[Tensor], generator: torch.Generator
     ) -> Drawn:
         """Objects this bright. Their log fluxes lack a constant.
 
         Args:
             magnitude: (n,).
             tails: (n, 1), a factor on each object's scatter.
-            factors: (members,), on the populations' shares.
+            boosts: For each member, a factor on the chance of each slice.
             generator: The source of all randomness.
         """
         bins = magnitude_bins(self.view.magnitudes, magnitude, generator)
-        member = (factors * self.log_shares().exp())[bins].multinomial(1, generator=generator)[:, 0]
+        chances = [x @ boost for x, boost in zip(self.slice_shares(), boosts, strict=True)]
+        member = torch.stack(chances, 1)[bins].multinomial(1, generator=generator)[:, 0]
         own = self.bands.floor * torch.randn(len(bins), len(self.view.filters), generator=generator)
-        kind, z = torch.empty_like(bins), torch.empty_like(magnitude)
+        kind, slices, z = torch.empty_like(bins), torch.empty_like(bins), torch.empty(len(bins))
         log_flux = self.bands.log_zero_points + tails * own
         for number, population in enumerate(self.members):
             rows = member == number
-            kind[rows], place, (mean, scatter) = _draw_from(population, bins[rows], generator)
+            kind[rows], step = _draw_cells(population, bins[rows], boosts[number], generator)
+            within = torch.rand(len(step), generator=generator)
+            mean, scatter = _colors_within(population, kind[rows], step, within)
             amounts = torch.randn(len(mean), 1, scatter.shape[-1], generator=generator)
             log_flux[rows] += mean + tails[rows] * (scatter * amounts).sum(2)
-            z[rows] = population.redshift(place)
-        return Drawn(member, kind, z, log_flux)
+            z[rows] = population.redshift(step + within)
+            slices[rows] = population.slices[kind[rows], step]
+        return Drawn(member, kind, slices, z, log_flux)
 
 
-def _draw_from(
-    population: Population, bins: Tensor, generator: torch.Generator
-) -> tuple[Tensor, Tensor, Colors]:
-    """The kinds, places along the steps and colours of objects in these bins of magnitude."""
-    prior, cell = population.log_prior().flatten(1).exp(), torch.empty_like(bins)
+def _draw_cells(
+    population: Population, bins: Tensor, boost: Tensor, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """The kinds and the steps of objects in these bins of magnitude."""
+    chance = (population.log_prior().exp() * boost[population.slices]).flatten(1)
+    cell = torch.empty_like(bins)
     for index, count in zip(*bins.unique(return_counts=True), strict=True):
-        cell[bins == index] = prior[index].multinomial(int(count), True, generator=generator)
-    kind, step = cell // STEPS, cell % STEPS
-    within = torch.rand(len(cell), generator=generator)
+        cell[bins == index] = chance[index].multinomial(int(count), True, generator=generator)
+    return cell // STEPS, cell % STEPS
+
+
+def _colors_within(population: Population, kind: Tensor, step: Tensor, within: Tensor) -> Colors:
+    """`within` runs from 0 to 1 across a step."""
     colors = population.all_colors()
     slope = torch.gradient(colors.mean, dim=1)[0][kind, step]
     mean, scatter = colors.at(kind, step)
-    return kind, step + within, Colors(mean + (within[:, None] - 0.5) * slope, scatter)
+    return Colors(mean + (within[:, None] - 0.5) * slope, scatter)

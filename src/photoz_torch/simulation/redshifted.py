@@ -16,12 +16,18 @@ from photoz_torch.simulation.kinds import KNOTS, Kinds
 from photoz_torch.simulation.population import STEPS, Colors, Population, View, smooth_basis
 from photoz_torch.simulation.spectra import WAVELENGTH
 
+# Where each slice begins, moved to the edge of a step.
+SLICE_FLOORS = [
+    math.expm1(Z_STEP * round(math.log1p(z) / Z_STEP))
+    for z in (0, 0.15, 0.3, 0.5, 0.75, 1, 1.4, 1.9, 2.4, 3, 4, 5.5, 7.5, 10, 12)
+]
+
 _EVOLVES_UNTIL = 6.0  # z
 _SHARP_WIDTHS = (1.0, 6.0, 8.0, 8.0, 12.0, 2.0)  # of `kinds.SHARP`, against the continuum's
 _IMPOSSIBLE = -1e4  # a log number
 
 # This share is spread evenly in ln(1 + z), over the young kinds, from this redshift on.
-_FLOOR, _FLOOR_FROM = 0.01, 3.0
+_FLOOR, _FLOOR_FROM = 0.02, 5.0
 _FLOOR_FADES_IN = 0.4  # magnitudes, beyond the most luminous objects
 _VISIBLE = 0.1  # of the V band, in the best band: below this, an object has left all of them
 
@@ -52,6 +58,8 @@ class Redshifted(Population):
         absolute = abundance.absolute_magnitudes(view.magnitudes, brightness)
         self.log_counts = abundance.log_counts(self.KINDS, absolute)
         self.log_floor = self._floor(absolute)
+        slices = torch.bucketize(REDSHIFTS, torch.tensor(SLICE_FLOORS[1:]))
+        self.slices = slices.expand(len(self.KINDS), -1)
         absent = [family not in families for family in self.families]
         self.log_counts[:, absent] = self.log_floor[:, absent] = _IMPOSSIBLE
         self._make_bases(view)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import torch
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -27,7 +28,8 @@ from photoz_torch.simulation.populations import FAMILIES, WITH_STARS, Population
 
 MOST_BANDS = 64
 STEPS_ON_COLORS, STEPS_ON_SPECTRA = 150, 80
-_SUSPECT_OFFSET, _JUDGED_ROWS = 0.12, 1000  # magnitudes
+_CLEAR_GAIN = 40.0  # nats; the noise of a fit is about a third of this
+_JUDGED_ROWS, _SEVERAL_BANDS_GAIN = 1000, 2.0  # nats a row
 _MAG_JITTER = 0.15  # so that a few real rows do not leave a few magnitudes
 _COUNTS_SLOPE = 0.35  # of log10 of the number of galaxies, for each magnitude
 _LARGEST_COLOR = 12.0  # in ln(flux)
@@ -44,12 +46,14 @@ class Simulated:
         z: Their redshifts; 0 for a star.
         family: For each, `passive`, `star-forming`, `quasar` or `star`.
         true_flux: (objects, bands), in nanomaggies, without noise.
+        slices: For each, the number of its slice of redshift or temperature.
     """
 
     features: Features
     z: np.ndarray
     family: np.ndarray
     true_flux: np.ndarray
+    slices: np.ndarray
 
     @property
     def labels(self) -> np.ndarray:
@@ -91,6 +95,7 @@ class Simulator:
         filters: The curves.
         survey: The real rows' noise, limits and gaps.
         population: The objects' colours and numbers, as an `nn.Module`.
+        other_zero_points: Any that fit the colours as well as its `zero_points` do.
 
     Example:
         >>> depths = {"g": 27.0, "r": 27.0, "i": 26.5}
@@ -119,6 +124,7 @@ class Simulator:
         magnitudes = brightest - 2 * _MAG_JITTER, faintest + 2 * _MAG_JITTER
         view = View.of(self.filters, self.survey.noise.weights, magnitudes)
         self.population = Populations(view, families)
+        self.other_zero_points: np.ndarray | None = None
         self._log_allowed = torch.zeros(len(self.survey), len(self.labels))
         for label, rows in (ruled_out or {}).items():
             self._log_allowed[rows, self.labels.index(label)] = _RULED_OUT
@@ -179,18 +185,24 @@ class Simulator:
             z: As for `fitted_to_spectra`. Here they only decide whether a band is far off.
         """
         spectra = None if z is None else self._redshifts(z)
-        usual, one_band, several = (self.calibrator(seed, self.population.copy()) for _ in range(3))
-        has_far_band = diagnosis.find_far_band(one_band, spectra)
-        diagnosis.check_curves(usual, one_band, self.survey.rows.photometry.bands)
+        usual, offset, several = (self.calibrator(seed, self.population.copy()) for _ in range(3))
+        has_far_band = diagnosis.find_far_band(offset, spectra)
+        diagnosis.check_curves(usual, offset, self.survey.rows.photometry.bands)
+        if not has_far_band:
+            return self._with(_fitted(usual))
         judge = diagnosis.Judge.of(self.calibrator(seed), _JUDGED_ROWS, spectra)
+        diagnosis.find_gross_offsets(several)
+        if judge.score(several.model) > judge.score(offset.model) + _SEVERAL_BANDS_GAIN:
+            offset = several
 
-        best = _fitted(usual)
-        if has_far_band:
-            best = judge.better_of(best, _fitted(one_band))
-        suspects = np.abs(self._with(best).zero_points) > _SUSPECT_OFFSET
-        if suspects.sum() > 1 and diagnosis.find_gross_offsets(several):
-            best = judge.better_of(best, _fitted(several))
-        return self._with(best)
+        # A selection by colour can look like an offset. Only a fit from each start can tell.
+        plain, moved = self._with(_fitted(usual)), self._with(_fitted(offset))
+        gain = judge.log_posterior(moved.population) - judge.log_posterior(plain.population)
+        if gain > _CLEAR_GAIN:
+            return moved
+        if gain > -_CLEAR_GAIN and spectra is None:
+            plain.other_zero_points = moved.zero_points
+        return plain
 
     def _redshifts(self, z: ArrayLike, weight: Any = None) -> Redshifts | None:
         z = np.asarray(z, float)
@@ -225,53 +237,65 @@ class Simulator:
         """Each band's true noise, as a multiple of what the catalogue's errors say."""
         return self.population.bands.error_scale.detach().double().numpy()
 
-    def _shares_of_rows(self) -> np.ndarray:
-        """(real rows, labels), at each one's magnitude."""
-        model = self.population
-        bins = magnitude_bins(model.view.magnitudes, torch.from_numpy(self.survey.magnitude))
-        return model.log_shares().detach()[bins].exp().double().numpy()
+    def _magnitude_bins(self) -> Tensor:
+        return magnitude_bins(self.population.view.magnitudes, torch.tensor(self.survey.magnitude))
+
+    @property
+    def slice_shares(self) -> dict[str, np.ndarray]:
+        """For each of its `labels`: the share of all objects in each of the population's slices."""
+        bins, pairs = (
+            self._magnitude_bins(),
+            zip(self.labels, self.population.slice_shares(), strict=True),
+        )
+        return {label: self.survey.share @ shares[bins].numpy() for label, shares in pairs}
 
     @property
     def shares(self) -> np.ndarray:
-        """Those of its `labels` among all the objects."""
-        return self.survey.share @ self._shares_of_rows()
+        """Those of its `labels` among all objects."""
+        return np.array([shares.sum() for shares in self.slice_shares.values()])
 
     def draw(
-        self, rows: int, seed: int = 0, factors: Mapping[str, float] | None = None
+        self, rows: int, seed: int = 0, boosts: Mapping[str, ArrayLike] | None = None
     ) -> Simulated:
         """That many objects. The same `seed` gives the same ones.
 
         Args:
             rows: Their number.
             seed: Of all randomness.
-            factors: Make some of its `labels` commoner or rarer, as `{"star": 0}`.
+            boosts: Factors on the numbers of some of its `labels`, as `{"star": 0}`; or on those of
+                each of their slices.
         """
         check_count("rows", rows)
-        rng, survey = np.random.default_rng(seed), self.survey
-        boost = torch.tensor([float((factors or {}).get(label, 1)) for label in self.labels])
-        # Brightnesses that have more of the commoner objects must come more often too.
-        chance = survey.share * (self._shares_of_rows() @ boost.numpy())
+        rng, survey, factors, by_magnitude = np.random.default_rng(seed), self.survey, [], []
+        for label, shares in zip(self.labels, self.population.slice_shares(), strict=True):
+            boost = np.full(shares.shape[1], (boosts or {}).get(label, 1), np.float32)
+            factors.append(torch.from_numpy(boost))
+            by_magnitude.append(shares.numpy() @ boost)
+        # Brightnesses that have more of the boosted objects must come more often too.
+        chance = survey.share * np.sum(by_magnitude, 0)[self._magnitude_bins().numpy()]
         donors = rng.choice(len(survey), rows, p=chance / chance.sum())
         blocks = np.split(donors, range(_BLOCK, rows, _BLOCK))
-        measured, *others = zip(*(self._draw_block(x, boost, rng) for x in blocks), strict=True)
+        measured, *others = zip(*(self._draw_block(x, factors, rng) for x in blocks), strict=True)
         features = Features.of(Measurements.concatenate(measured), survey.rows.feature_set)
         return Simulated(features, *map(np.concatenate, others))
 
-    def _draw_block(self, donors: np.ndarray, boost: Tensor, rng: np.random.Generator) -> tuple:
+    def _draw_block(self, donors: np.ndarray, boosts: list[Tensor], rng: Generator) -> tuple:
         model, rows = self.population, len(donors)
         magnitude = self.survey.magnitude[donors] + _MAG_JITTER * rng.standard_normal(rows)
         tails = np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM, (rows, 1)))
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-        member, kind, z, log_flux = model.draw(
-            torch.from_numpy(magnitude).float(), torch.from_numpy(tails).float(), boost, generator
+        member, kind, slices, z, log_flux = model.draw(
+            torch.from_numpy(magnitude).float(), torch.from_numpy(tails).float(), boosts, generator
         )
         colors = (log_flux - model.view.log_brightness(log_flux)[:, None]).clamp(max=_LARGEST_COLOR)
         flux = to_flux(magnitude)[:, None] * colors.exp().numpy()
         deviation = tails * self.error_scales * rng.standard_normal(flux.shape)
         family = np.empty(rows, object)
         for number, population in enumerate(model.members):
-            family[member == number] = np.array(population.families)[kind[member == number].numpy()]
-        return self.survey.measure(flux, deviation, donors), z.double().numpy(), family, flux
+            own = (member == number).numpy()
+            family[own] = np.array(population.families, object)[kind.numpy()[own]]
+        measured = self.survey.measure(flux, deviation, donors)
+        return measured, z.double().numpy(), family, flux, slices.numpy()
 
 
 def _fitted(calibrator: Calibrator) -> Populations:

@@ -38,7 +38,7 @@ def bin_means(
     wavelength: np.ndarray,
     values: np.ndarray,
     shifts: np.ndarray | float = 0.0,
-    bins: slice = slice(0, len(WAVELENGTH)),
+    bins: slice = slice(None),
 ) -> Tensor:
     """A curve's mean in these bins of `WAVELENGTH`, which loses no narrow feature; 0 outside it.
 
@@ -47,7 +47,8 @@ def bin_means(
     log_wavelength = np.log(wavelength)
     points = np.union1d(log_wavelength, np.arange(log_wavelength[0], log_wavelength[-1], STEP / 4))
     area = cumulative_trapezoid(np.interp(points, log_wavelength, values), points, initial=0)
-    edges = math.log(_FIRST) + STEP * (np.arange(bins.start, bins.stop + 1) - 0.5)
+    first, last, _ = bins.indices(len(WAVELENGTH))
+    edges = math.log(_FIRST) + STEP * (np.arange(first, last + 1) - 0.5)
     return torch.from_numpy(
         np.diff(np.interp(np.add.outer(shifts, edges), points, area)) / STEP
     ).float()

@@ -85,7 +85,7 @@ SEQUENCES = {
     ),
 }  # fmt: skip
 _FLOOR = 0.1  # this share is spread evenly over the steps of the dwarfs
-_BROWN_DWARF = 2300  # kelvin
+_BROWN_DWARF, _SLICE_EDGES = 2300, (900.0, 1500.0, 2600.0, 4500.0, 7500.0)  # kelvin
 
 
 @cache
@@ -136,6 +136,7 @@ class Stars(Population):
         log_flux, counts, temperatures = zip(*(_tables(x, view) for x in SEQUENCES), strict=True)
         self._log_flux, self.log_counts = torch.stack(log_flux), torch.stack(counts, 1)
         self._temperature = torch.stack(temperatures)
+        self.slices = torch.bucketize(self._temperature, torch.tensor(_SLICE_EDGES))
         is_dwarf = torch.tensor([kind in ("dwarf", "young dwarf") for kind in SEQUENCES])
         even = _FLOOR * is_dwarf / (is_dwarf.sum() * STEPS)
         self.log_floor = even.log()[:, None].expand_as(self.log_counts)

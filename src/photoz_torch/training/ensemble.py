@@ -73,12 +73,15 @@ class EnsembleModule(RecordedModule):
 
     # Training
 
+    def log_likelihood(self, prediction: Any, z: Tensor) -> Tensor:
+        return prediction.log_prob(z)
+
     def batch_loss(self, batch: Sequence[Any]) -> Tensor:
         members = self.network.members
         x, z, weight, noise, trust = with_teams(Batch(*batch))
         assert weight is not None
         prediction = self.network.uncalibrated(for_members(x, members), noise, trust)
-        log_p = prediction.log_prob(for_members(z, members))
+        log_p = self.log_likelihood(prediction, for_members(z, members))
         return -(log_p * for_members(weight, members)).mean()
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
