@@ -38,7 +38,7 @@ _LEAST_STEPS = 20  # about so many in an epoch, however few the spectra
 _REACH = 0.999  # the quantile of the simulated redshifts that a grid for p(z) must cover
 _FULL_PACE_ROWS, _SLOWEST_PACE = 3000, 0.25  # few spectra must not undo the pretraining
 # Each slice beyond this redshift is boosted to this share of the rows.
-_BOOSTED_FROM, _LEAST_SLICE, _LARGEST_BOOST = 2.5, 0.025, 100.0
+_BOOSTED_FROM, _LEAST_SLICE, _LARGEST_BOOST = 2.5, 0.035, 100.0
 _WORTH_IN_SPECTRA = 1000  # of the simulation, should the model be fine-tuned
 
 

@@ -28,7 +28,7 @@ AS_FLUXES: dict[str, Any] = {
 _USUAL_FLOOR = 0.01
 _LOWEST = 0.02  # a quantile for the least that a band's errors or detections come to
 _WELL_DETECTED, _HIGHEST_THRESHOLD = 3.0, 5.0  # signal to noise
-_NEARLY_ALL = 0.9
+_NEARLY_ALL = 0.99
 _TAKES_OVER, _HEAVIEST = 3.0, 0.99  # how much brighter another band must be; only the anchor has 1
 
 
@@ -218,7 +218,7 @@ def _detection_rule(real: Measurements, error: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _anchor(signal_to_noise: np.ndarray, reference: int) -> int:
-    """The reference band, unless many objects vanish in it."""
+    """The reference band, unless some objects vanish in it."""
     detected = (signal_to_noise > _WELL_DETECTED).mean(0)
     return (
         reference if detected[reference] >= _NEARLY_ALL * detected.max() else int(detected.argmax())

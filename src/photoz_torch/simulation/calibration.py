@@ -153,7 +153,8 @@ class Calibrator:
         """(rows, members): the log likelihood under each population alone, but for a constant."""
         found = self.search(batch, tables, blur)
         each = [found.log_weight[:, found.member[0] == x.member].logsumexp(1) for x in tables]
-        return torch.stack(each, 1) - self.model.log_shares()[batch.bins]
+        log_shares = [table.log_prior.logsumexp((1, 2))[batch.bins] for table in tables]
+        return torch.stack(each, 1) - torch.stack(log_shares, 1)
 
     @torch.no_grad()
     def log_evidence(self, batch: Batch, blur: float = 0.0) -> Tensor:

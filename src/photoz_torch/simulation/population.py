@@ -122,7 +122,7 @@ class Population(Corrected):
         families: The family of each kind.
         log_counts: (magnitudes, kinds, steps), the number in a magnitude and a steradian, before
             any correction.
-        log_floor: Likewise the least share of each, which keeps rare objects possible.
+        floor: Likewise the least share of each among all objects, which keeps rare ones possible.
         slices: (kinds, steps), from 0: broad ranges of redshift or temperature, so that the rare
             ones can be drawn more often.
     """
@@ -130,7 +130,7 @@ class Population(Corrected):
     label: ClassVar[str]
     families: list[str]
     log_counts: Tensor
-    log_floor: Tensor
+    floor: Tensor
     slices: Tensor
 
     def all_colors(self) -> Colors:
@@ -157,15 +157,7 @@ class Population(Corrected):
         """The observed wavelengths, and the fluxes on the scale of `colors`, of one object."""
         raise NotImplementedError
 
-    def log_prior(self, steps: slice = slice(None)) -> Tensor:
-        """(magnitudes, kinds, steps): the log probability of each kind and step at a magnitude."""
+    def shares(self, steps: slice) -> Tensor:
+        """(magnitudes, kinds, steps): each cell's share of the population at a magnitude."""
         counts = self.log_counts[..., steps] + self.count_corrections(steps)
-        floor = (steps.step or 1) * self.log_floor[..., steps].exp().flatten(1) + 1e-30
-        shares = counts.flatten(1).softmax(1) + floor
-        return (shares / shares.sum(1, keepdim=True)).log().view_as(counts)
-
-    @torch.no_grad()
-    def slice_shares(self) -> Tensor:
-        """(magnitudes, slices)."""
-        in_slice = nn.functional.one_hot(self.slices.flatten()).float()
-        return self.log_prior().exp().flatten(1) @ in_slice
+        return counts.flatten(1).softmax(1).view_as(counts)

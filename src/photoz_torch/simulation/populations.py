@@ -25,6 +25,9 @@ WITH_STARS = (*FAMILIES, "star")
 
 _FLOOR = 0.015  # each band's own scatter, as a share of the flux
 _LEAST_SHARE = 0.001  # of a population, at any magnitude
+_TINY = 1e-30  # so that the logarithm of a share is finite
+# On the scatter of a spectrum. Beyond it, dust and a burst would pass for a Lyman break.
+_LONGEST_TAILS = 1.6
 
 
 class Drawn(NamedTuple):
@@ -96,16 +99,27 @@ class Populations(Corrected):
         )
 
     def log_shares(self) -> Tensor:
-        """(magnitudes, members)."""
+        """(magnitudes, members), without their floors."""
         change = self.correction("shares") + self._mag_basis @ self.correction("by_mag")
         shares = (self._log_shares + change).softmax(1) + _LEAST_SHARE
         return shares.log() - math.log1p(len(self.members) * _LEAST_SHARE)
 
+    def priors(self, steps: slice = slice(None)) -> list[Tensor]:
+        """For each member, (magnitudes, kinds, steps): the shares of all objects at a magnitude."""
+        priors = []
+        for share, member in zip(self.log_shares().exp().T, self.members, strict=True):
+            floor = (steps.step or 1) * member.floor[..., steps] + _TINY
+            priors.append(share[:, None, None] * member.shares(steps) + floor)
+        total = sum(prior.sum((1, 2), keepdim=True) for prior in priors)
+        return [prior / total for prior in priors]
+
     @torch.no_grad()
     def slice_shares(self) -> list[Tensor]:
-        """For each member, (magnitudes, slices): the shares of all objects."""
-        pairs = zip(self.log_shares().exp().T, self.members, strict=True)
-        return [share[:, None] * member.slice_shares() for share, member in pairs]
+        """Their sums, as (magnitudes, slices)."""
+        shares = []
+        for prior, member in zip(self.priors(), self.members, strict=True):
+            shares.append(prior.flatten(1) @ nn.functional.one_hot(member.slices.flatten()).float())
+        return shares
 
     @torch.no_grad()
     def draw(
@@ -120,28 +134,30 @@ class Populations(Corrected):
             generator: The source of all randomness.
         """
         bins = magnitude_bins(self.view.magnitudes, magnitude, generator)
-        chances = [x @ boost for x, boost in zip(self.slice_shares(), boosts, strict=True)]
-        member = torch.stack(chances, 1)[bins].multinomial(1, generator=generator)[:, 0]
+        chances = []
+        for prior, population, boost in zip(self.priors(), self.members, boosts, strict=True):
+            chances.append((prior * boost[population.slices]).flatten(1))
+        of_members = torch.stack([chance.sum(1) for chance in chances], 1)
+        member = of_members[bins].multinomial(1, generator=generator)[:, 0]
         own = self.bands.floor * torch.randn(len(bins), len(self.view.filters), generator=generator)
         kind, slices, z = torch.empty_like(bins), torch.empty_like(bins), torch.empty(len(bins))
         log_flux = self.bands.log_zero_points + tails * own
         for number, population in enumerate(self.members):
             rows = member == number
-            kind[rows], step = _draw_cells(population, bins[rows], boosts[number], generator)
+            kind[rows], step = _draw_cells(chances[number], bins[rows], generator)
             within = torch.rand(len(step), generator=generator)
             mean, scatter = _colors_within(population, kind[rows], step, within)
             amounts = torch.randn(len(mean), 1, scatter.shape[-1], generator=generator)
-            log_flux[rows] += mean + tails[rows] * (scatter * amounts).sum(2)
+            log_flux[rows] += mean + tails[rows].clamp(max=_LONGEST_TAILS) * (
+                scatter * amounts
+            ).sum(2)
             z[rows] = population.redshift(step + within)
             slices[rows] = population.slices[kind[rows], step]
         return Drawn(member, kind, slices, z, log_flux)
 
 
-def _draw_cells(
-    population: Population, bins: Tensor, boost: Tensor, generator: torch.Generator
-) -> tuple[Tensor, Tensor]:
+def _draw_cells(chance: Tensor, bins: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """The kinds and the steps of objects in these bins of magnitude."""
-    chance = (population.log_prior().exp() * boost[population.slices]).flatten(1)
     cell = torch.empty_like(bins)
     for index, count in zip(*bins.unique(return_counts=True), strict=True):
         cell[bins == index] = chance[index].multinomial(int(count), True, generator=generator)

@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from photoz_torch.catalog.labels import GALAXY, QUASAR
 from photoz_torch.placeholders import STAR_REDSHIFT
@@ -26,9 +25,9 @@ _EVOLVES_UNTIL = 6.0  # z
 _SHARP_WIDTHS = (1.0, 6.0, 8.0, 8.0, 12.0, 2.0)  # of `kinds.SHARP`, against the continuum's
 _IMPOSSIBLE = -1e4  # a log number
 
-# This share is spread evenly in ln(1 + z), over the young kinds, from this redshift on.
-_FLOOR, _FLOOR_FROM = 0.02, 5.0
-_FLOOR_FADES_IN = 0.4  # magnitudes, beyond the most luminous objects
+_FLOOR_FROM = 5.0  # z
+# The floor is whole for dwarfs, and falls by this much for each magnitude above them.
+_FLOOR_SLOPE, _DWARFS = 0.4, 4.0  # in ln(number); magnitudes below the most luminous objects
 _VISIBLE = 0.1  # of the V band, in the best band: below this, an object has left all of them
 
 
@@ -41,11 +40,13 @@ class Redshifted(Population):
 
     Attributes:
         KINDS: Their typical spectra.
+        FLOOR: The share of all objects that is spread evenly in ln(1 + z) over its young kinds.
         MOST_LUMINOUS: The absolute magnitude up to which the floor holds.
         EVOLUTION: The share of `kinds.evolution` that they have.
     """
 
     KINDS: ClassVar[Kinds]
+    FLOOR: ClassVar[float]
     MOST_LUMINOUS: ClassVar[float]
     EVOLUTION: ClassVar[float]
 
@@ -57,11 +58,11 @@ class Redshifted(Population):
         brightness = view.log_brightness(self._log_flux)
         absolute = abundance.absolute_magnitudes(view.magnitudes, brightness)
         self.log_counts = abundance.log_counts(self.KINDS, absolute)
-        self.log_floor = self._floor(absolute)
+        self.floor = self._floor(absolute)
         slices = torch.bucketize(REDSHIFTS, torch.tensor(SLICE_FLOORS[1:]))
         self.slices = slices.expand(len(self.KINDS), -1)
         absent = [family not in families for family in self.families]
-        self.log_counts[:, absent] = self.log_floor[:, absent] = _IMPOSSIBLE
+        self.log_counts[:, absent], self.floor[:, absent] = _IMPOSSIBLE, 0
         self._make_bases(view)
 
         kind, alike = self._kind_basis.shape[1], self._alike_basis.shape[1]
@@ -82,8 +83,9 @@ class Redshifted(Population):
         is_young = [kind.latest_z >= 8 and kind.reddening < 0.3 for kind in self.KINDS]
         cells = torch.tensor(is_young)[:, None] & (REDSHIFTS > _FLOOR_FROM)
         is_visible = self._log_flux.amax(2) > math.log(_VISIBLE)
-        even = (_FLOOR * cells * is_visible / cells.sum()).log()
-        return even + logsigmoid((absolute - self.MOST_LUMINOUS) / _FLOOR_FADES_IN)
+        above = self.MOST_LUMINOUS - absolute
+        fading = (-_FLOOR_SLOPE * (above + _DWARFS).clamp(min=0)).exp() * torch.sigmoid(-2 * above)
+        return self.FLOOR * cells * is_visible / cells.sum() * fading
 
     def _make_bases(self, view: View) -> None:
         """Corrections are smooth in wavelength, redshift and magnitude, and among similar kinds."""
@@ -145,7 +147,7 @@ class Redshifted(Population):
 
 class Galaxies(Redshifted):
     label = GALAXY
-    KINDS, MOST_LUMINOUS, EVOLUTION = kinds.GALAXIES, -23.0, 1.0
+    KINDS, FLOOR, MOST_LUMINOUS, EVOLUTION = kinds.GALAXIES, 0.04, -23.5, 1.0
     WIDTHS: ClassVar = {
         "all_spectra": 0.02,
         "each_spectrum": 0.025,
@@ -160,7 +162,7 @@ class Galaxies(Redshifted):
 
 class Quasars(Redshifted):
     label = QUASAR
-    KINDS, MOST_LUMINOUS, EVOLUTION = kinds.QUASARS, -28.0, 0.0
+    KINDS, FLOOR, MOST_LUMINOUS, EVOLUTION = kinds.QUASARS, 0.001, -28.0, 0.0
     WIDTHS: ClassVar = Galaxies.WIDTHS | {
         "each_spectrum": 0.045,
         "by_redshift": 0.5,

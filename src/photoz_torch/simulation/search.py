@@ -65,14 +65,12 @@ class Table:
     @classmethod
     def all_of(cls, model: Populations, bins: Tensor) -> list[Self]:
         """For rows that are about as bright as those in these `bins` of magnitude."""
-        tables, log_shares = [], model.log_shares()
-        for member, population in enumerate(model.members):
-            log_prior = population.log_prior(COARSE_STEPS)
+        tables = []
+        for member, prior in enumerate(model.priors(COARSE_STEPS)):
             with torch.no_grad():
-                colors = population.all_colors()
-                covariance = _typical_covariance(colors, log_prior[bins[:16]].exp().sum(0))
-            log_prior = log_prior + log_shares[:, member, None, None]
-            tables.append(cls(model, member, colors, log_prior, covariance))
+                colors = model.members[member].all_colors()
+                covariance = _typical_covariance(colors, prior[bins[:16]].sum(0))
+            tables.append(cls(model, member, colors, prior.log(), covariance))
         return tables
 
     @property

@@ -120,7 +120,9 @@ def optical_depth(z: Tensor) -> Tensor:
     """(redshifts, wavelengths): the mean absorption by hydrogen, from Inoue et al. (2014)."""
     rest = WAVELENGTH[WAVELENGTH < LYMAN_ALPHA]
     emitted = 1 + z[:, None]
-    depth = _lyman_continuum(emitted * (rest / LYMAN_LIMIT).clamp(max=1), emitted)
+    depth = torch.zeros(len(z), len(rest))
+    ionising = rest < LYMAN_LIMIT
+    depth[:, ionising] = _lyman_continuum(emitted * rest[ionising] / LYMAN_LIMIT, emitted)
     for line, share in _LYMAN_SERIES.items():
         x = rest * emitted / line  # 1 + z of the gas that absorbs
         forest = (1.69e-2 * x**1.2).maximum(2.354e-3 * x**3.7).maximum(1.026e-4 * x**5.5)

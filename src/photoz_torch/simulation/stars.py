@@ -84,7 +84,7 @@ SEQUENCES = {
         ("black", 4000, 15.4, -3),
     ),
 }  # fmt: skip
-_FLOOR = 0.1  # this share is spread evenly over the steps of the dwarfs
+_FLOOR = 0.002  # of all objects are brown dwarfs, which stay when a catalogue is cleaned of stars
 _BROWN_DWARF, _SLICE_EDGES = 2300, (900.0, 1500.0, 2600.0, 4500.0, 7500.0)  # kelvin
 
 
@@ -137,9 +137,8 @@ class Stars(Population):
         self._log_flux, self.log_counts = torch.stack(log_flux), torch.stack(counts, 1)
         self._temperature = torch.stack(temperatures)
         self.slices = torch.bucketize(self._temperature, torch.tensor(_SLICE_EDGES))
-        is_dwarf = torch.tensor([kind in ("dwarf", "young dwarf") for kind in SEQUENCES])
-        even = _FLOOR * is_dwarf / (is_dwarf.sum() * STEPS)
-        self.log_floor = even.log()[:, None].expand_as(self.log_counts)
+        is_brown = self._temperature < _BROWN_DWARF
+        self.floor = (_FLOOR * is_brown / is_brown.sum()).expand_as(self.log_counts)
 
         # The models of the coolest stars are the least sure, and metals change the ultraviolet.
         coolness = 1 + 6 * torch.sigmoid((2600 - self._temperature) / 200)[..., None]
