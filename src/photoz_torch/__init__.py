@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from photoz_torch.outputs import Flag as Flag
     from photoz_torch.pdf import Mixture as Mixture
     from photoz_torch.photometry import Photometry as Photometry
+    from photoz_torch.report.explanation import explain as explain
 
 __version__ = "0.3.0"
 
@@ -31,6 +32,7 @@ _HOMES = {
     "Photometry": "photometry",
     "PhotozError": "errors",
     "TwoStepRegressor": "estimators",
+    "explain": "report.explanation",
     "load": "estimators.saving",
     "save": "estimators.saving",
 }

@@ -31,7 +31,7 @@ class Flag(IntFlag):
     MISSING_ERROR = 4, "a photometric error that the model uses is missing"
     OUTSIDE_COVERAGE = (
         8,
-        "outside the colours and magnitudes that the model learned from",
+        "unlike the objects that the model learned from",
         "lie outside the training set's colours and magnitudes: do not trust their redshifts",
     )
     SEVERAL_PEAKS = (
@@ -89,6 +89,11 @@ def count_flags(flags: np.ndarray) -> dict[str, int]:
     return {flag.key: int(np.count_nonzero(flags & flag.value)) for flag in Flag}
 
 
+def without(counts: Mapping[str, int], flags: int) -> dict[str, int]:
+    """The counts of all other flags than these."""
+    return {flag.key: counts.get(flag.key, 0) for flag in Flag if not flag & flags}
+
+
 def about_flags(counts: Mapping[str, int], rows: int) -> list[str]:
     """What it means when a flag is common."""
     found = []
@@ -124,6 +129,10 @@ def peak_columns(rank: int) -> tuple[Column, Column]:
         Column(f"z_peak{rank}", f"redshift of the peak of rank {rank} by probability"),
         Column(f"p_peak{rank}", f"probability of peak {rank}"),
     )
+
+
+def column_above(z: float) -> Column:
+    return Column(f"p_above_{z:g}", f"probability of being no star, and of lying beyond z = {z:g}")
 
 
 Z_PHOT = Column("z_phot", "photometric redshift")

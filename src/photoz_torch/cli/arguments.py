@@ -26,6 +26,13 @@ def _bins(text: str) -> int | list[float]:
         raise ArgumentTypeError(f"give edges, as 0,0.3,0.6,3, or a number; got {text!r}") from None
 
 
+def _redshifts(text: str) -> list[float]:
+    try:
+        return list(map(float, _names(text.strip("[]"))))
+    except ValueError:
+        raise ArgumentTypeError(f"give redshifts, as 6 or 4,6.5; got {text!r}") from None
+
+
 def _shares(text: str) -> dict[str, float]:
     pairs = (item.replace(":", "=").rpartition("=") for item in _names(text.strip("{}")))
     try:
@@ -82,7 +89,7 @@ def _model_and_catalogue(command: ArgumentParser, more: str = "") -> None:
         "--priors",
         type=_shares,
         metavar="CLASS=SHARE,...",
-        help="the catalogue's mix of classes, if it is not the training set's",
+        help="the catalogue's mix of classes, if it is not the one that the model learned",
     )
     command.add_argument(
         "--tolerance",
@@ -135,6 +142,14 @@ def _predict(command: ArgumentParser) -> None:
         default=[],
         metavar="COL,...",
         help="columns to copy",
+    )
+    command.add_argument(
+        "--p-above",
+        type=_redshifts,
+        action="extend",
+        default=[],
+        metavar="Z,...",
+        help="add the probability of lying beyond each of these redshifts, as p_above_6",
     )
     command.add_argument(
         "--mixture",
@@ -197,6 +212,15 @@ def _nz(command: ArgumentParser) -> None:
     )
     add("--redshift", metavar="COL", help="their redshifts; by default the training set's column")
     add("--realisations", type=int, default=200, metavar="N", help="of each n(z) (default 200)")
+
+
+def _explain(command: ArgumentParser) -> None:
+    _model_and_catalogue(command)
+    _output(command, "an .html page; its figures go into a folder beside it")
+    _id(command)
+    command.add_argument(
+        "--ids", type=_names, action="extend", metavar="ID,...", help="by default, all rows"
+    )
 
 
 def _info(command: ArgumentParser) -> None:
@@ -294,6 +318,7 @@ def parser() -> ArgumentParser:
         (_predict, "give redshifts to catalogues of any size"),
         (_evaluate, "report on a model, using a catalogue with known redshifts"),
         (_nz, "find the redshift distributions of a catalogue's tomographic bins, with errors"),
+        (_explain, "show the evidence for some objects' redshifts, on one page"),
         (_info, "say what a model was trained on, what it reads and what it gives"),
         (_filters, "list the filters that data.filters knows by name"),
         (_compare, "set several runs side by side"),

@@ -37,7 +37,7 @@ from photoz_torch.tomography import HeldOut, tomography
 def _class_column(model: Estimator, sources: Sequence[Source], given: str | None) -> str | None:
     if given:
         model.predictor_.classes.require(
-            "--classes needs a model that was trained with data.classes"
+            "--classes needs a model that was trained with data.classes or data.filters"
         )
     trained = model.provenance_.get("classes")
     is_there = trained and (trained == BY_REDSHIFT or all_have(sources, trained))

@@ -168,10 +168,11 @@ def write_results(folder: Path, run: Run, report: bool, curves: bool) -> None:
             shown += [classes.confusion(by_class), classes.redshifts(by_class)]
         if run.details.get("bins") is not None:
             shown.append(nz.true_bias(run.score.bins))
+    console.say(run.failure)
     for table in shown:
         console.show(table)
     console.say(["", *prose.about_choices(run), "To keep in mind:"])
-    console.say(f"- {text}" for text in run.concerns)
+    console.say(f"- {text}" for text in (*run.failure, *run.concerns))
 
     write_board(folder / BOARD, run, write_report(folder, run) if report else [], curves)
     write_json(folder / "metrics.json", run.to_json())

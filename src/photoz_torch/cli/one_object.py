@@ -54,13 +54,13 @@ def _with_gaps(
     return values | dict.fromkeys(missing, math.nan)
 
 
-def _table(model: Estimator, columns: dict[str, np.ndarray]) -> Table:
+def _table(model: Estimator, columns: dict[str, np.ndarray], p_above: Sequence[float]) -> Table:
     flags = [flag for flag in Flag if columns[FLAGS.name][0] & flag]
     meaning = "; ".join(flag.meaning for flag in flags)
     if Flag.UNUSABLE in flags:
         raise PhotozError(meaning)
     rows = []
-    for column in model.predictor_.columns:
+    for column in (*model.predictor_.columns, *model.predictor_.columns_above(p_above)):
         value = columns[column.name][0]
         if column is FLAGS:
             rows.append([column.name, str(value), meaning or "clean"])
@@ -77,5 +77,6 @@ def run(arguments: Namespace) -> None:
     model, photometry = load_model(arguments)
     photometry = model.reader(photometry).photometry_for(list(values))
     features = model.features(_with_gaps(values, model, photometry), photometry)
-    console.show(_table(model, model.predict_columns(features)))
+    columns = model.predict_columns(features, arguments.p_above)
+    console.show(_table(model, columns, arguments.p_above))
     console.say(model.describe().caveats)

@@ -8,7 +8,7 @@ from photoz_torch.cli import console, one_object
 from photoz_torch.cli.saved_model import open_model
 from photoz_torch.errors import PhotozError
 from photoz_torch.modelfile.archive import model_path
-from photoz_torch.outputs import Flag, about_flags
+from photoz_torch.outputs import Flag, about_flags, without
 from photoz_torch.photometry.sampling import about_seen_rows
 from photoz_torch.predict import Request, default_grid, predict_files
 from photoz_torch.report.page import flags_table, measurements_table
@@ -40,6 +40,7 @@ def run(arguments: Namespace) -> None:
                 mixture=arguments.mixture,
                 position=position,
                 photometry=photometry,
+                p_above=arguments.p_above,
                 absent=arguments.absent,
                 files=FileOptions(arguments.format, arguments.names),
             ),
@@ -51,9 +52,11 @@ def run(arguments: Namespace) -> None:
         )
     if summary.measurements:
         console.show(measurements_table(summary.measurements))
-    console.show(flags_table(summary.flags, summary.rows))
+    constant = model.predictor_.constant_flags
+    telling = without(summary.flags, constant)
+    console.show(flags_table(telling, summary.rows))
     notes = [f"Warning: {text}" for text in summary.mismatches]
-    notes += about_flags(summary.flags, summary.rows)
+    notes += about_flags(telling, summary.rows)
     if summary.flags[Flag.OUTSIDE_COVERAGE.key] > 0.9 * summary.rows and not summary.mismatches:
         notes.append("Check the columns and units in the line above that begins with Reading.")
     if summary.ruined_id:
@@ -64,6 +67,7 @@ def run(arguments: Namespace) -> None:
     notes += about_seen_rows(summary.seen_in_training)
     notes += model.describe().caveats
     written = f"{arguments.output}{f' and {arguments.pdf}' if arguments.pdf else ''}"
-    console.say(
-        ["", f"Wrote {summary.rows:,} rows to {written}; {summary.clean:,} have no flag.", *notes]
-    )
+    clean = f"{summary.clean:,} have no flag"
+    if constant:
+        clean += f" but {constant}, which a model without spectra gives every row"
+    console.say(["", f"Wrote {summary.rows:,} rows to {written}; {clean}.", *notes])

@@ -226,7 +226,7 @@ def _check_filters(
 
 def _check_classes(config: Config, model: Estimator, init_from: Estimator | None) -> None:
     if config["data"]["classes"] in (None, "none"):
-        known = model.classes_without_labels(init_from and init_from.predictor_)
+        known = model.classes_without_labels(init_from.predictor_ if init_from else None)
         known.check_priors(config["model"].get("priors"))
     elif not model.learns_classes:
         raise PhotozError(

@@ -33,7 +33,7 @@ from photoz_torch.photometry import Features
 from photoz_torch.photometry.sampling import training_share
 from photoz_torch.report.board import board_settings, start_board
 from photoz_torch.report.data_plots import POINTS
-from photoz_torch.report.results import Objects, Run, ScoredRun
+from photoz_torch.report.results import Objects, Run, ScoredRun, UnscoredRun
 from photoz_torch.report.sweep import sweep_table, write_sweep
 from photoz_torch.run_folder import (
     BOARD,
@@ -184,14 +184,19 @@ def _without_scores(
     settings: RunSettings, experiment: Experiment, model: Estimator, overrides: dict[str, str]
 ) -> Run:
     spectra = experiment.spectra
-    catalogue = experiment.target or spectra.features[spectra.selected]
-    flags = model.predict_columns(catalogue.thinned(POINTS))["flags"]
-    found = concerns_without_spectra(model, spectra.summary, flags)
+    catalogue = (experiment.target or spectra.features[spectra.selected]).thinned(POINTS)
+    columns = model.predict_columns(catalogue)
+    found = concerns_without_spectra(model, spectra.summary, columns["flags"])
     if path := settings.config["data"]["test_path"]:
         found.append(f"Without data.redshift, {path} was not read.")
     details = {"validated": False, "overrides": overrides}
-    return Run(
-        model=model, data=spectra.summary, concerns=found, catalogue=catalogue, details=details
+    return UnscoredRun(
+        columns=columns,
+        model=model,
+        data=spectra.summary,
+        concerns=found,
+        catalogue=catalogue,
+        details=details,
     )
 
 

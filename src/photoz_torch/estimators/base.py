@@ -453,17 +453,27 @@ class Estimator(BaseEstimator):
         """p(z) for every row of `X`."""
         return self._on_usable(X, self._density.pdf)
 
-    def predict_chunks(self, X: Any) -> Iterator[tuple[Columns, Mixture]]:
+    def predict_chunks(
+        self, X: Any, p_above: Sequence[float] = ()
+    ) -> Iterator[tuple[Columns, Mixture]]:
         """`predict_all` for consecutive chunks of rows, so that memory stays bounded."""
-        return (self.predictor_.predict(chunk, self.options) for chunk in self._chunks(X))
+        redshifts = np.ravel(p_above).tolist()
+        for chunk in self._chunks(X):
+            columns, pdf = self.predictor_.predict(chunk, self.options)
+            if redshifts:
+                columns |= self.predictor_.probabilities_above(redshifts, columns, pdf)
+            yield columns, pdf
 
-    def predict_columns(self, X: Any) -> Columns:
-        """All output columns for `X`: `z_phot`, `z_err`, `flags`, then what the method adds."""
-        return _joined([columns for columns, _ in self.predict_chunks(X)])
+    def predict_columns(self, X: Any, p_above: Sequence[float] = ()) -> Columns:
+        """All output columns for `X`: `z_phot`, `z_err`, `flags`, then what the method adds.
 
-    def predict_all(self, X: Any) -> tuple[Columns, Mixture]:
+        Each redshift of `p_above`, such as 6, adds the probability of lying beyond it: `p_above_6`.
+        """
+        return _joined([columns for columns, _ in self.predict_chunks(X, p_above)])
+
+    def predict_all(self, X: Any, p_above: Sequence[float] = ()) -> tuple[Columns, Mixture]:
         """The output columns and p(z) for `X`, from one pass."""
-        columns, pdfs = zip(*self.predict_chunks(X), strict=True)
+        columns, pdfs = zip(*self.predict_chunks(X, p_above), strict=True)
         return _joined(columns), Mixture.concatenate(pdfs)
 
     def _known_redshifts(self, y: Any, rows: int) -> np.ndarray:

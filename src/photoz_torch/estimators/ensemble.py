@@ -211,7 +211,7 @@ class MixtureEnsemble(Regressor):
 
         rows, unlabelled = given, ~is_redshift(z) & ~is_star(z)
         if classes is None:
-            self.classes_without_labels(old and old.predictor).check_priors(self.priors)
+            self.classes_without_labels(old.predictor if old else None).check_priors(self.priors)
         else:
             labels, density = read_labels(classes), old and old.predictor.density
             known = density.classes if isinstance(density, ClassMixture) else NO_CLASSES

@@ -6,9 +6,25 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.evaluation.metrics import ONE_SIGMA, OUTLIER, Figures
 from photoz_torch.evaluation.score import Score
 from photoz_torch.evaluation.selection import DataSummary
-from photoz_torch.outputs import Flag, about_flags, count_flags
+from photoz_torch.outputs import Flag, about_flags, count_flags, without
 
-_LEAST_ROWS = 30  # to judge a model by
+_LEAST_ROWS, _LEAST_TO_FAIL = 30, 8  # to judge a model by; and to see that it fails
+_MOSTLY = 0.5
+
+
+def about_failure(score: Score) -> list[str]:
+    """What must be said before any figure, if the model is of no use on its test rows."""
+    overall, control = score.overall, score.control
+    mostly_wrong = overall["outliers"] > _MOSTLY
+    no_better = overall["nmad"] > control["nmad"] and overall["rms"] > control["rms"]
+    if overall["rows"] < _LEAST_TO_FAIL or not (mostly_wrong or no_better):
+        return []
+    return [
+        f"This model fails on its {overall['rows']:,} test rows: {overall['outliers']:.0%} are "
+        f"outliers, and its NMAD is {overall['nmad']:.3f}, where ignoring the photometry gives "
+        f"{control['nmad']:.3f}. Do not use its redshifts. Check the columns, the zero points and "
+        "any filters."
+    ]
 
 
 def _about_accuracy(score: Score) -> list[str]:
@@ -100,7 +116,8 @@ def concerns(model: Estimator, data: DataSummary, score: Score) -> list[str]:
     else:
         found += _about_accuracy(score) + _about_calibration(score)
     # Among the test rows, stars are expected.
-    found += about_flags(score.flags | {Flag.LIKELY_STAR.key: 0}, score.row_count)
+    expected = Flag.LIKELY_STAR | model.predictor_.constant_flags
+    found += about_flags(without(score.flags, expected), score.row_count)
     found += model.describe().concerns
     found += _about_target(score.target or {})
     found += _about_redshift_cuts(data, score)
@@ -136,12 +153,10 @@ def about_training(model: Estimator, seen_in_training: float) -> list[str]:
 
 def concerns_without_spectra(model: Estimator, data: DataSummary, flags: np.ndarray) -> list[str]:
     """For a run that has nothing to score, from the `flags` of some real rows."""
-    description = model.describe()
-    counts = count_flags(flags) | {Flag.SIMULATION_ONLY.key: 0}  # the caveat says that
+    description, counts = model.describe(), without(count_flags(flags), Flag.SIMULATION_ONLY)
     return [
         *description.caveats,
         *data.mismatches,
         *description.concerns,
         *about_flags(counts, len(flags)),
-        "Stars are not simulated. Any in the catalogue get the redshifts of galaxies.",
     ]

@@ -217,8 +217,9 @@ class Experiment:
         return replace(self.arguments(features, rows), z_range=None).fit(model)
 
     def _with_cut_rows(self, selected: np.ndarray) -> np.ndarray:
-        """With those that a cut on redshift removed, so that a model learns to flag their like."""
-        return selected | (self._split_all_rows().fitted & self.spectra.outside_z_range)
+        """With those that their redshifts removed, so that a model learns to flag their like."""
+        cut = self.spectra.outside_z_range | self.spectra.stars
+        return selected | (self._split_all_rows().fitted & cut)
 
     def _scored(self, model: Estimator, features: Features, rows: np.ndarray) -> dict[str, Any]:
         spectra = self.spectra

@@ -289,7 +289,7 @@ def score(
         overall=measure(model, rows),
         errors=metrics.bootstrap(lambda which: measure(model, rows, which), len(z)),
         control=control(model, z[known]),
-        clean=metrics.all_metrics(rows, rows["flags"] == 0),
+        clean=metrics.all_metrics(rows, rows["flags"] == model.predictor_.constant_flags),
         estimates={name: metrics.point_metrics(rows[name], z) for name in estimates},
         by_magnitude=_by_magnitude(rows, features),
         confusions={boundary.name: Confusion.of(boundary, rows) for boundary in boundaries},

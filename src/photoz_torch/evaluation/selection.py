@@ -179,6 +179,7 @@ class Spectra:
         unlabelled: For a model that simulates, the rows that fail only for want of a redshift.
         z_range: The cuts on redshift, as (low, high).
         outside_z_range: The rows that fail those cuts alone.
+        stars: For a model that simulates, and has no classes: the rows that fail only as stars.
         lrg: Which rows are luminous red galaxies, if that can be told.
         summary: For reports.
     """
@@ -193,6 +194,7 @@ class Spectra:
     unlabelled: np.ndarray
     z_range: tuple[float, float]
     outside_z_range: np.ndarray
+    stars: np.ndarray
     lrg: np.ndarray | None
     summary: DataSummary
 
@@ -324,6 +326,8 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
             z_min, z_max = max(z_min, low), min(z_max, high)
     unlabelled = ~is_redshift(z) & ~is_star(z)
     unlabelled = apply_cuts(cuts | {_NO_REDSHIFT if classes is None else _NO_CLASS: unlabelled})[0]
+    stars = apply_cuts(cuts | {_STARS: is_star(z)})[0]
+    stars &= model.learns_without_spectra and labels.redshift is not None and classes is None
     stellar = []
     if classes is not None:
         unlabelled &= classes == NO_LABEL
@@ -345,7 +349,7 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         if len(names) <= MOST_CLASSES:
             notes.append(f"Classes: {listed}. Taken for stars: {', '.join(stellar) or 'none'}.")
             notes += _about_few_redshifts(classes[selected], true_z[selected])
-    elif removed.get(_STARS, 0) >= LEAST_ROWS and model.learns_classes:
+    elif removed.get(_STARS, 0) >= LEAST_ROWS and model.learns_classes and not stars.any():
         notes.append(
             "To have the model flag stars, name a column of classes as data.classes, or say "
             f"data.classes={BY_REDSHIFT} to find them by their redshifts."
@@ -379,6 +383,7 @@ def select(dataset: Dataset, model: Estimator, labels: Labels, selection: Select
         selected=selected,
         unlabelled=unlabelled,
         z_range=(z_min, z_max),
+        stars=stars,
         outside_z_range=passes_other_cuts & ~selected,
         lrg=lrg,
         summary=summary,

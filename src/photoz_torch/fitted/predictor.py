@@ -8,18 +8,30 @@ from typing import Any, Self
 import numpy as np
 
 from photoz_torch.description import Description
-from photoz_torch.errors import PhotozError
+from photoz_torch.errors import PhotozError, check_number
 from photoz_torch.fitted.by_class import ClassDensity, SimulatedClasses
 from photoz_torch.fitted.classes import NO_CLASSES, Classes
 from photoz_torch.fitted.fit_check import FitCheck
 from photoz_torch.fitted.parts import Density, Head, Options, Part
 from photoz_torch.fitted.redshift_range import RangeHead
 from photoz_torch.fitted.simulation import Simulation
-from photoz_torch.outputs import FLAGS, Z_ERR, Z_PHOT, Column, Columns, Flag, flag_where
+from photoz_torch.outputs import (
+    FLAGS,
+    P_BELOW,
+    P_BEYOND,
+    Z_ERR,
+    Z_PHOT,
+    Column,
+    Columns,
+    Flag,
+    column_above,
+    flag_where,
+)
 from photoz_torch.pdf import Mixture, spread
 from photoz_torch.photometry import Features, FeatureSet, Measurements, Photometry, State
 from photoz_torch.photometry.coverage import Coverage
 from photoz_torch.photometry.features import Shift
+from photoz_torch.placeholders import MAX_REDSHIFT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +94,33 @@ class Predictor(Part):
     def spectra_coverage(self) -> Coverage | None:
         """Where its spectra lie, if it has seen any."""
         return self.simulation.spectra_region.coverage if self.simulation else self.coverage
+
+    @property
+    def constant_flags(self) -> int:
+        """Those that every row gets, and that summaries therefore leave out."""
+        return 0 if self.spectra_coverage else Flag.SIMULATION_ONLY.value
+
+    def columns_above(self, redshifts: Sequence[float]) -> tuple[Column, ...]:
+        """Those of `probabilities_above`. It refuses redshifts of which it can say nothing."""
+        low, high = self.z_range
+        for z in redshifts:
+            check_number("a redshift of p_above", z, 0, MAX_REDSHIFT)
+            if not low <= z <= high:
+                raise PhotozError(
+                    f"the model was trained for {max(low, 0):g} <= z < {high:g}, so it cannot give "
+                    f"p_above_{z:g}"
+                )
+        return tuple(map(column_above, redshifts))
+
+    def probabilities_above(
+        self, redshifts: Sequence[float], columns: Columns, pdf: Mixture
+    ) -> Columns:
+        """From the results of `predict`. Unlike p(z), they allow for stars and for other ranges."""
+        found, beyond, below = {}, columns.get(P_BEYOND.name, 0.0), columns.get(P_BELOW.name, 0.0)
+        for column, z in zip(self.columns_above(redshifts), redshifts, strict=True):
+            above = beyond + np.clip(1 - beyond - below, 0, 1) * (1 - pdf.cdf(z))
+            found[column.name] = self.classes.redshift_probability(columns).clip(0) * above
+        return found
 
     def with_head(self, head: Head) -> Self:
         """The same model with further columns."""

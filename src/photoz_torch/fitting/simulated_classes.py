@@ -108,7 +108,7 @@ def with_simulated_rows(
         weight=np.append(rows.weight, weight),
         labels=np.append(rows.labels, labels),
     )
-    return both[both.labels != NO_LABEL]
+    return both[np.asarray(both.labels) != NO_LABEL]
 
 
 def _nearest_labels(rows: TrainingSet, features: Features) -> np.ndarray:

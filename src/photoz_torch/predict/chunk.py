@@ -39,6 +39,7 @@ class Request:
             `Photometry.respelled`.
         absent: Bands that a file may lack. They are then unobserved in all its rows.
         files: The format or the column names of text files that do not say.
+        p_above: Redshifts, for each of which the probability of lying beyond it is written.
     """
 
     id: str | None = None
@@ -49,6 +50,7 @@ class Request:
     photometry: Photometry | None = None
     absent: Sequence[str] = ()
     files: FileOptions | None = None
+    p_above: Sequence[float] = ()
 
     @property
     def copied(self) -> list[str]:
@@ -114,10 +116,15 @@ def in_single_precision(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]
     return narrowed
 
 
-def copied_name(model: Estimator, name: str) -> str:
+def described(model: Estimator, request: Request) -> dict[str, str]:
+    """Each column that a job may write of its own, with its description."""
+    above = model.predictor_.columns_above(request.p_above)
+    return descriptions((*model.predictor_.columns, *above, *MIXTURE_COLUMNS, STRIPE))
+
+
+def copied_name(model: Estimator, request: Request, name: str) -> str:
     """What an input column is called in the output."""
-    taken = descriptions((*model.predictor_.columns, *MIXTURE_COLUMNS, STRIPE))
-    return output_name(name, (*GRID_COLUMNS, *taken))
+    return output_name(name, (*GRID_COLUMNS, *described(model, request)))
 
 
 def predict_chunk(
@@ -133,7 +140,7 @@ def predict_chunk(
         copied: The columns to copy, as the first input file spells them.
     """
     parts = []
-    for columns, pdf in model.predict_chunks(features):
+    for columns, pdf in model.predict_chunks(features, request.p_above):
         if request.grid:
             columns |= grid_columns(columns, pdf, np.linspace(0, *request.grid))
         if request.mixture:
@@ -146,7 +153,7 @@ def predict_chunk(
         result = result.append_column(STRIPE.name, pa.array(stripe(ra, dec)))
     for index, name in enumerate(copied):
         stored = locate(chunk.column_names, name)[0]
-        field = chunk.schema.field(stored).with_name(copied_name(model, name))
+        field = chunk.schema.field(stored).with_name(copied_name(model, request, name))
         is_id = request.id and index == 0
         result = result.add_column(0 if is_id else result.num_columns, field, chunk[stored])
     return result

@@ -4,12 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from photoz_torch import __version__
 from photoz_torch.catalog.columns import has_column, locate
 from photoz_torch.catalog.read import (
     Paths,
@@ -26,17 +26,16 @@ from photoz_torch.estimators import Estimator
 from photoz_torch.estimators.saving import to_bytes
 from photoz_torch.files import discard_parts, work_folder
 from photoz_torch.modelfile.archive import checksum
-from photoz_torch.outputs import MIXTURE_COLUMNS, descriptions
 from photoz_torch.photometry import Photometry
 from photoz_torch.photometry.inspection import Inspection
 from photoz_torch.photometry.stream import Stream, find_photometry
 from photoz_torch.predict.assemble import assemble, check_stripe_folder
 from photoz_torch.predict.chunk import (
-    STRIPE,
     Request,
     check_grid,
     copied_name,
     default_grid,
+    described,
     predict_chunk,
 )
 from photoz_torch.predict.cluster import run_on_cluster
@@ -52,7 +51,7 @@ class Summary:
 
     Attributes:
         rows: All rows.
-        clean: Those without a flag.
+        clean: Those without a flag, but for any that the model gives every row.
         flags: The number of rows with each flag.
         measurements: For each magnitude or flux column, how many values of each kind it held.
         mismatches: What seems to be wrong with the catalogue's photometry, in words.
@@ -103,14 +102,16 @@ def with_trained_id(model: Estimator, sources: Sequence[Source]) -> tuple[list[S
 def _copied_columns(model: Estimator, sources: Sequence[Source], request: Request) -> list[str]:
     """The names of the columns to copy, as the first file spells them."""
     copied = stored_names(sources[0], request.copied)
-    if len({copied_name(model, name).lower() for name in copied}) < len(copied):
+    if len({copied_name(model, request, name).lower() for name in copied}) < len(copied):
         raise PhotozError(f"two of the copied columns would get one name: {', '.join(copied)}")
     for name in request.copied:
         if locate(sources[0].names, name)[1] is not None:
             raise PhotozError(f"only whole columns can be copied, not {name}")
     for name in copied:
-        if copied_name(model, name) != name:
-            log.info("the input column %s is written as %s", name, copied_name(model, name))
+        if copied_name(model, request, name) != name:
+            log.info(
+                "the input column %s is written as %s", name, copied_name(model, request, name)
+            )
     return copied
 
 
@@ -143,7 +144,7 @@ def _try_format(
 
 def _provenance(model: Estimator, photometry: Photometry, digest: str) -> dict[str, Any]:
     return {
-        "photoz-torch": __version__,
+        "photoz-torch": version("photoz-torch"),
         "model": model.kind,
         "model_sha256": digest,
         "inputs": photometry.columns,
@@ -197,7 +198,13 @@ def predict_files(
     job = {
         "model": digest,
         "way of reading": repr((written_as, request.absent, request.files)),
-        "set of columns": [copied, request.id, request.position, request.mixture],
+        "set of columns": [
+            copied,
+            request.id,
+            request.position,
+            request.mixture,
+            [*request.p_above],
+        ],
         "p(z) grid": request.grid,
     }
     total = total_rows(sources)
@@ -233,6 +240,5 @@ def predict_files(
         summary.mismatches = findings.mismatches
         summary.seen_in_training = findings.seen_in_training
         provenance = _provenance(model, photometry, digest) | {"mismatches": summary.mismatches}
-        described = descriptions((*model.predictor_.columns, *MIXTURE_COLUMNS, STRIPE))
-        assemble(parts, output, pdf_path, request, described, provenance)
+        assemble(parts, output, pdf_path, request, described(model, request), provenance)
         return summary

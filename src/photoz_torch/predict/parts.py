@@ -132,7 +132,8 @@ def _predict(
 
     result, inspection = piece.apply(predict)
     flags = result["flags"].to_numpy()
-    counts = count_flags(flags) | {"rows": len(flags), "clean": int(np.sum(flags == 0))}
+    clean = int(np.sum(flags == model.predictor_.constant_flags))
+    counts = count_flags(flags) | {"rows": len(flags), "clean": clean}
     example = None
     if request.id:  # IDs that were rounded show in the first rows of each file
         ids = [own[locate(own.column_names, request.id)[0]][:1000] for own in piece.tables.values()]

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from photoz_torch.outputs import Flag
 from photoz_torch.photometry import Features
 from photoz_torch.placeholders import is_redshift
 from photoz_torch.report.page import Plot
@@ -54,14 +55,20 @@ def redshifts(features: Features, z: np.ndarray, lrg: np.ndarray | None) -> Plot
     return finish(figure, "redshifts", "Redshifts and magnitudes", caption)
 
 
-def predictions(features: Features, z: np.ndarray) -> Plot:
+def predictions(features: Features, z: np.ndarray, flags: np.ndarray) -> Plot:
+    is_star = flags & Flag.LIKELY_STAR > 0
+    shown = ~is_star | is_star.all()
+    features, z = features[shown], z[shown]
     figure, (counted, by_mag) = panels(2)
     band = literal(features.photometry.reference)
     counted.stairs(*np.histogram(z[np.isfinite(z)], np.linspace(*span(z), 51)), color="black")
     counted.set(xlabel=Z_PHOT, ylabel="objects a bin")
     by_mag.plot(features.reference_mag, z, ".", ms=2, mew=0, alpha=0.6, color=BLUE)
     by_mag.set(xlabel=f"{band} (mag)", ylabel=Z_PHOT, ylim=span(z))
-    caption = f"Predictions for {len(z):,} rows of the catalogue. No spectrum has checked them."
+    caption = (
+        f"Predictions for {len(z):,} rows of the catalogue, without {np.sum(~shown):,} likely "
+        "stars. No spectrum has checked them."
+    )
     return finish(figure, "predictions", "Unvalidated redshifts", caption)
 
 
@@ -101,6 +108,6 @@ def simulated_colors(sample: np.ndarray, real: Features) -> Plot:
     axes[0].legend(ncols=2, markerscale=4, loc="lower left", bbox_to_anchor=(0, 1))
     caption = (
         "At the same magnitudes, the two should overlap. Real objects away from the simulated "
-        "ones, such as stars, get redshifts that mean nothing."
+        "ones get redshifts that mean nothing."
     )
     return finish(figure, "simulated_colors", "Simulated and real colours", caption)

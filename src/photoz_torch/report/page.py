@@ -3,9 +3,9 @@
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
-from photoz_torch import __version__
 from photoz_torch.description import Table
 from photoz_torch.files import atomic, write_text
 from photoz_torch.outputs import Flag
@@ -25,15 +25,20 @@ class Section:
     points: Sequence[str] = ()
     tables: Sequence[Table] = ()
     plots: Sequence[Plot] = ()
+    details: Sequence[Table] = ()  # after the plots
 
 
 def write_page(
-    path: Path, title: str, sections: Sequence[Section], simulated: bool = False
+    path: Path,
+    title: str,
+    sections: Sequence[Section],
+    simulated: bool = False,
+    figures: str = "figures",
 ) -> None:
-    """Write the page, and its figures into `figures/` beside it. Empty sections are left out."""
+    """Write the page, and its figures into a folder beside it. Empty sections are left out."""
     for plot in (plot for section in sections for plot in section.plots):
-        (path.parent / "figures").mkdir(exist_ok=True)
-        with atomic(path.parent / "figures" / f"{plot.name}.png") as scratch:
+        (path.parent / figures).mkdir(exist_ok=True)
+        with atomic(path.parent / figures / f"{plot.name}.png") as scratch:
             scratch.write_bytes(plot.png)
     from jinja2 import Environment, PackageLoader  # late: the console's tables need no page
 
@@ -44,7 +49,14 @@ def write_page(
     shown = [section for section in sections if section.points or section.tables or section.plots]
     template = environment.get_template("page.html")
     write_text(
-        path, template.render(title=title, sections=shown, simulated=simulated, version=__version__)
+        path,
+        template.render(
+            title=title,
+            sections=shown,
+            simulated=simulated,
+            figures=figures,
+            version=version("photoz-torch"),
+        ),
     )
 
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from photoz_torch.estimators import Estimator
+from photoz_torch.evaluation.concerns import about_failure
 from photoz_torch.evaluation.experiment import Repeats, Trained, Validation
 from photoz_torch.evaluation.score import Score
 from photoz_torch.evaluation.selection import DataSummary
+from photoz_torch.outputs import Columns
 from photoz_torch.papers.ablation import AblationResult
 from photoz_torch.papers.genetic import Gain
 from photoz_torch.papers.near_far import NearFar
@@ -79,9 +81,21 @@ class Run:
     catalogue: Features
     details: dict[str, Any]
 
+    @property
+    def failure(self) -> list[str]:
+        """What is said before all else, if the model fails its test rows."""
+        return []
+
     def to_json(self) -> dict[str, Any]:
         record = {"data": _data_json(self.data), "model": _model_json(self.model)}
-        return record | self.details | {"concerns": self.concerns}
+        return record | self.details | {"concerns": [*self.failure, *self.concerns]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnscoredRun(Run):
+    """Without spectra. The `columns` are what the model says of the rows of `catalogue`."""
+
+    columns: Columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +123,10 @@ class ScoredRun(Run):
     gain: Gain | None = None
     ablation: AblationResult | None = None
     saved: Trained | None = None
+
+    @property
+    def failure(self) -> list[str]:
+        return about_failure(self.score)
 
     @property
     def mean_surface(self) -> np.ndarray | None:

@@ -7,7 +7,7 @@ import numpy as np
 from photoz_torch.description import Topic
 from photoz_torch.evaluation.metrics import ACCURACY, Rows
 from photoz_torch.evaluation.score import has_both_redshifts
-from photoz_torch.outputs import Flag, count_flags
+from photoz_torch.outputs import count_flags, without
 from photoz_torch.papers.near_far import MAIN_SAMPLE_LIMIT
 from photoz_torch.report import (
     classes,
@@ -20,7 +20,7 @@ from photoz_torch.report import (
     training_plots,
 )
 from photoz_torch.report.page import Plot, Section, flags_table, measurements_table, write_page
-from photoz_torch.report.results import Run, ScoredRun
+from photoz_torch.report.results import Run, ScoredRun, UnscoredRun
 from photoz_torch.report.style import styled
 
 
@@ -88,10 +88,7 @@ def _score_sections(run: ScoredRun) -> tuple[Plot, list[Section]]:
 def _topic_section(topic: Topic, run: Run) -> Section:
     plots = []
     if topic.simulated_colors is not None:
-        real = run.catalogue.thinned(data_plots.POINTS)
-        is_star = run.model.predict_columns(real)["flags"] & Flag.LIKELY_STAR > 0
-        real = real if is_star.all() else real[~is_star]
-        plots.append(data_plots.simulated_colors(topic.simulated_colors, real))
+        plots.append(data_plots.simulated_colors(topic.simulated_colors, run.catalogue))
     return Section(topic.title, topic.points, topic.tables, plots)
 
 
@@ -108,13 +105,14 @@ def _sections(run: Run) -> list[Section]:
         on_spectra.append(data_plots.redshifts(selected.features, selected.z, lrg))
         on_training += _search_plots(run)
     else:
-        real = run.catalogue.thinned(data_plots.POINTS)
-        columns = run.model.predict_columns(real)
-        lead = data_plots.predictions(real, columns["z_phot"])
-        data_tables.append(flags_table(count_flags(columns["flags"]), len(real)))
+        assert isinstance(run, UnscoredRun)
+        flags = run.columns["flags"]
+        lead = data_plots.predictions(run.catalogue, run.columns["z_phot"], flags)
+        counts = without(count_flags(flags), run.model.predictor_.constant_flags)
+        data_tables.append(flags_table(counts, len(flags)))
     return [
-        Section("Summary", prose.about_choices(run), headline, [lead]),
-        Section("What to worry about", run.concerns),
+        Section("Summary", [*run.failure, *prose.about_choices(run)], headline, [lead]),
+        Section("What to worry about", [*run.failure, *run.concerns]),
         Section("The data", on_data, data_tables, on_spectra),
         *scores,
         *(_topic_section(topic, run) for topic in description.topics),

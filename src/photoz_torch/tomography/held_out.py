@@ -20,6 +20,7 @@ from photoz_torch.placeholders import is_redshift
 from photoz_torch.tomography.run_files import LEAST_SPECTRA, load_folds
 
 _MOST_SEEN = 0.02  # the share of independent spectra that may have trained the model
+_FEW_OTHERS = 0.02  # so small a share of other classes cannot bias a mean
 _MOST_MISSED = 0.25  # about 0.05 is usual
 
 
@@ -59,7 +60,8 @@ def _class_weights(model: Estimator, z: np.ndarray, labels: np.ndarray | None) -
 
 def _about_labels(model: Estimator, labels: np.ndarray | None) -> list[str]:
     classes = model.predictor_.classes
-    if labels is not None or len(classes.with_redshifts) < 2:
+    shares = np.sort(classes.mix(model.options.priors)[classes.has_redshifts])
+    if labels is not None or shares[:-1].sum() <= _FEW_OTHERS * shares.sum():
         return []
     return [
         "The spectra have no classes, so they must have the catalogue's own mix of "

@@ -96,21 +96,34 @@ def save_folds(model_file: Path, folds: Folds) -> None:
     _Run.of(model_file).write(FOLDS, arrays | {"fold": number, "folds": len(folds.models)})
 
 
-def load_folds(
+def _read_spectra(
     model: Estimator, folder: str | PathLike
-) -> tuple[FitArguments, np.ndarray, Folds] | None:
-    """What `save_spectra` got, and the folds, which are fitted now if they have not been."""
-    model_file, device = model_path(folder), model.options.device
+) -> tuple[_Run, dict[str, np.ndarray]] | None:
+    model_file = model_path(folder)
     if not model_file.with_name(SPECTRA).is_file():
         return None
     content = model_file.read_bytes()
     if not is_saved_in(model, content):
         raise PhotozError(f"{model_file} is another model now; load it again, or give its own run")
     run = _Run(model_file, checksum(content))
-    arrays = run.read(SPECTRA)
-    if arrays is None or len(np.unique(arrays["objects"])) < LEAST_SPECTRA:
+    return (run, arrays) if (arrays := run.read(SPECTRA)) else None
+
+
+def load_spectra(model: Estimator, folder: str | PathLike) -> tuple[Features, np.ndarray] | None:
+    """The training rows and their redshifts as they were listed, if the run has kept them."""
+    found = _read_spectra(model, folder)
+    return found and (_features("", found[1], model), found[1]["z"])
+
+
+def load_folds(
+    model: Estimator, folder: str | PathLike
+) -> tuple[FitArguments, np.ndarray, Folds] | None:
+    """What `save_spectra` got, and the folds, which are fitted now if they have not been."""
+    found = _read_spectra(model, folder)
+    if found is None or len(np.unique(found[1]["objects"])) < LEAST_SPECTRA:
         return None
 
+    (run, arrays), device = found, model.options.device
     old = arrays.get("init_from")
     rows = FitArguments(
         features=_features("", arrays, model),
@@ -130,8 +143,8 @@ def load_folds(
     log.info("the errors need more fits, each nearly as long as the training")
     folds = rows.fit_folds(model, seed=model.random_state)
     try:
-        if _Run.of(model_file) == run:  # it may have been trained again meanwhile
-            save_folds(model_file, folds)
+        if _Run.of(run.model_file) == run:  # it may have been trained again meanwhile
+            save_folds(run.model_file, folds)
     except OSError as error:  # the run may be a colleague's
         log.warning("The folds could not be kept for next time: %s", error)
     return rows, arrays["weight"], folds
