@@ -20,7 +20,8 @@ from photoz_torch.simulation.population import STEPS, Colors, Population, magnit
 from photoz_torch.simulation.redshifted import Redshifted
 
 SECOND = "second"
-_APART = 0.15  # in ln(1 + z): a second solution is at least so far from the first
+# A second solution is so far from the first in ln(1 + z), with so deep a valley in ln(p) between.
+_APART, _VALLEY = 0.15, 2.0
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class TemplateFits:
         flux, error: (bands,), as the fits took them: with those factors, the fitted noise, and a
             non-detection halfway to its threshold. NaN where a band is unobserved.
         fits: The likeliest `galaxy`, `qso` and `star`, and any `second` galaxy at another redshift.
+        likeliest: The class that has the most probability.
         z: A grid of redshifts.
         with_prior, without_prior: Densities on it. For the second, all kinds and z are alike.
     """
@@ -64,6 +66,7 @@ class TemplateFits:
     flux: np.ndarray
     error: np.ndarray
     fits: dict[str, TemplateFit]
+    likeliest: str
     z: np.ndarray
     with_prior: np.ndarray
     without_prior: np.ndarray
@@ -91,14 +94,15 @@ class TemplateFitter:
         """Of one row."""
         row, bands = self.saved.observed(features), self.model.bands
         gain = (bands.log_zero_points.median() - bands.log_zero_points).exp().double().numpy()
-        unit = np.where(row.seen[0].numpy(), gain * to_flux(float(row.magnitude)), np.nan)
+        unit = np.where(row.seen[0].numpy(), gain * to_flux(row.magnitude.double().numpy()), np.nan)
         real = _Fluxes(unit * row.flux[0].numpy(), unit * bands.variance(row)[0].sqrt().numpy())
 
         place = int(magnitude_bins(self.model.view.magnitudes, row.magnitude))
-        fits, with_prior, without_prior = {}, [], []
+        fits, evidence, with_prior, without_prior = {}, {}, [], []
         of_members = zip(self.model.members, self._log_likelihoods(row), self.priors, strict=True)
         for population, log_p, prior in of_members:
             log_posterior = log_p + prior[place].log()
+            evidence[population.label] = float(log_posterior.logsumexp((0, 1)))
             best = int(log_posterior.amax(0).argmax())
             steps = {population.label: best}
             if population.label == GALAXY:
@@ -108,14 +112,22 @@ class TemplateFitter:
             if isinstance(population, Redshifted):
                 with_prior.append(log_posterior)
                 without_prior.append(log_p + REDSHIFTS.log1p())  # the steps widen with 1 + z
-        densities = _density(with_prior), _density(without_prior)
-        gain = gain * self.saved.gains
-        return TemplateFits(self.saved.filters, gain, *real, fits, REDSHIFTS.numpy(), *densities)
+        return TemplateFits(
+            filters=self.saved.filters,
+            gain=gain * self.saved.gains,
+            flux=real.flux,
+            error=real.error,
+            fits=fits,
+            likeliest=max(evidence, key=evidence.__getitem__),
+            z=REDSHIFTS.numpy(),
+            with_prior=_density(with_prior),
+            without_prior=_density(without_prior),
+        )
 
 
 def _second_solution(log_p: np.ndarray, first: int) -> dict[str, int]:
     """The step of the highest other peak, if there is one."""
-    peaks = find_peaks(np.pad(log_p, 1, constant_values=-np.inf))[0] - 1
+    peaks = find_peaks(np.pad(log_p, 1, constant_values=-np.inf), prominence=_VALLEY)[0] - 1
     place = REDSHIFTS.log1p().numpy()
     peaks = peaks[np.abs(place[peaks] - place[first]) > _APART]
     return {SECOND: int(peaks[log_p[peaks].argmax()])} if len(peaks) else {}

@@ -47,13 +47,14 @@ def fit_simulated_classifier(
     slice_classes = np.repeat(np.arange(len(boosts)), [len(own) for own in boosts])
     floors = np.concatenate([SLICE_FLOORS, SLICE_FLOORS, 0 * boosts[-1]])
     own = EnsembleSettings(
-        **ON_SIMULATION | {"epochs": _EPOCHS},
+        **ON_SIMULATION,
         layers=_LAYERS,
         hidden=_HIDDEN,
         noise=0,
         optional_errors=settings.optional_errors,
         bands=bands,
     )
+    own = replace(own, epochs=_EPOCHS)
     weight, classes = np.ones(len(slices)), replace(SIMULATED_CLASSES, shares=simulator.shares)
     ensemble = train_classifier(drawn.features, slices, len(floors), weight, own, options)
     return Classifier(classes, ensemble, slice_classes, floors, len(slices), np.concatenate(boosts))

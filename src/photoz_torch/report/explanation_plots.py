@@ -13,19 +13,19 @@ from photoz_torch.explanation import Explanation
 from photoz_torch.explanation.templates import SECOND, TemplateFits
 from photoz_torch.photometry.filters import Filter
 from photoz_torch.photometry.survey import first_type
-from photoz_torch.report.style import BLUE, GREEN, GREY, ORANGE, RED, literal
+from photoz_torch.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, literal
 
 _STYLES: dict[str, dict[str, Any]] = {
     GALAXY: {"color": BLUE, "marker": "s"},
     SECOND: {"color": ORANGE, "marker": "D"},
     QUASAR: {"color": GREEN, "marker": "^"},
-    STAR: {"color": RED, "marker": "*"},
+    STAR: {"color": PURPLE, "marker": "*"},
 }
 _MEASURED: dict[str, Any] = {"color": "black", "zorder": 5, "lw": 1}
-_MODEL_FLUX: dict[str, Any] = {"ls": "none", "mfc": "none", "ms": 7, "mew": 0.9, "zorder": 4}
+_MODEL_FLUX: dict[str, Any] = {"ls": "none", "mfc": "none", "ms": 6.5, "mew": 0.9, "zorder": 4}
 _JANSKYS = 3.631e-6  # in a nanomaggy
 _UNITS = (("Jy", 1.0), ("mJy", 1e-3), ("µJy", 1e-6), ("nJy", 1e-9))
-_SMOOTHING = 3.0  # pixels of a spectrum
+_SMOOTHING = 4.0  # pixels of a spectrum
 _VISIBLE = 0.02  # of a curve's peak
 
 
@@ -80,17 +80,16 @@ def _draw_fits(ax: Axes, below: Axes, templates: TemplateFits, fluxes: Fluxes) -
     x = np.array([band.centre for band in templates.filters]) / 1e4
     widths = _half_widths(templates.filters)
     _draw_fluxes(ax, x, fluxes, widths)
-    best = min(templates.fits.values(), key=lambda fit: fit.chi_squared + fit.distortion)
     for role in in_order(templates):
         fit, style = templates.fits[role], _STYLES[role]
-        width, alpha = (1.2, 1.0) if fit is best else (0.7, 0.55)
+        width, alpha = (1.3, 1.0) if role == templates.likeliest else (0.6, 0.6)
         spectrum = fluxes.scale * gaussian_filter1d(fit.spectrum, _SMOOTHING)
         ax.plot(fit.wavelength / 1e4, spectrum, color=style["color"], ls="-", lw=width, alpha=alpha)
         label = rf"{fit.name}: $\chi^2$ = {fit.chi_squared:.1f} + {fit.distortion:.1f}"
         marks = style | _MODEL_FLUX
         ax.plot(x, fluxes.scale * fit.model_flux, label=label, **marks)
         pull = (templates.flux - fit.model_flux) / templates.error
-        below.plot(x, pull.clip(-4.5, 4.5), **marks | {"ms": 5})
+        below.plot(x, pull.clip(-4.5, 4.5), **marks)
     below.axhspan(-1, 1, color=GREY, alpha=0.15, lw=0)
     below.set(xscale="log", xlim=(0.85 * (x - widths[0]).min(), 1.1 * (x + widths[1]).max()))
     below.set(xlabel="observed wavelength (µm)", ylabel=r"residual / $\sigma$", ylim=(-5.5, 5.5))
@@ -125,8 +124,9 @@ def _draw_pdf(ax: Axes, found: Explanation) -> None:
 
 def draw(found: Explanation) -> Figure:
     """The figure, to change or to save."""
-    figure, fluxes = Figure((9.5, 4.6), dpi=150, layout="constrained"), Fluxes.of(found)
-    grid = figure.add_gridspec(2, 2, width_ratios=(2, 1), height_ratios=(4, 1))
+    figure, fluxes = Figure((9.5, 5.0), dpi=150), Fluxes.of(found)
+    figure.subplots_adjust(0.075, 0.11, 0.98, 0.78, wspace=0.2, hspace=0.06)
+    grid = figure.add_gridspec(2, 2, width_ratios=(2.2, 1), height_ratios=(4, 1))
     if found.templates:
         ax = figure.add_subplot(grid[0, 0])
         _draw_fits(ax, figure.add_subplot(grid[1, 0], sharex=ax), found.templates, fluxes)
@@ -134,7 +134,14 @@ def draw(found: Explanation) -> Figure:
         ax, bands = figure.add_subplot(grid[:, 0]), found.features.photometry.bands
         _draw_fluxes(ax, np.arange(len(bands)), fluxes, None)
         ax.set_xticks(range(len(bands)), map(literal, bands), rotation=45 * (len(bands) > 8))
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=8, borderaxespad=0.2)
+    ax.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=2,
+        fontsize=8,
+        borderaxespad=0.2,
+        columnspacing=1,
+    )
     if np.isfinite(found.columns["z_phot"]):
         _draw_pdf(figure.add_subplot(grid[:, 1]), found)
     figure.suptitle(literal(found.name), x=0.01, ha="left", fontweight="bold")

@@ -48,13 +48,17 @@ def _stars(*rows: tuple[str, float, float, float]) -> list[Star]:
 
 
 def _cool_dwarfs(gravity: str, rarer: float) -> list[Star]:
-    absolute = {2600: 11.8, 2300: 12.5, 2000: 13.2, 1800: 13.9, 1600: 14.7, 1400: 15.4, 1200: 15.7}
-    absolute |= {1000: 16.0, 900: 16.4, 800: 17.0, 700: 17.7, 600: 18.7, 500: 20.4, 400: 23.0}
-    return [Star(gravity, kelvin, mag, -3 - rarer) for kelvin, mag in absolute.items()]
+    kelvins = [2600, 2400, 2200, *range(2000, 300, -100)]
+    absolute = np.interp(
+        kelvins, [400, 600, 900, 1400, 2000, 2600], [23, 18.7, 16.4, 15.4, 13.2, 11.8]
+    )
+    return [
+        Star(gravity, *row, -3.2 - rarer) for row in zip(kelvins, absolute.tolist(), strict=True)
+    ]
 
 
 SEQUENCES = {
-    "dwarf": _stars(
+    "dwarf star": _stars(
         ("o5v", 40000, -3.7, -10), ("b3v", 19000, -0.2, -7), ("b8v", 11700, 0.9, -6),
         ("a0v", 9500, 1.8, -5), ("a5v", 8500, 2.5, -4.5), ("f0v", 7200, 3.0, -4),
         ("f5v", 6500, 3.5, -3.3), ("g0v", 5800, 4.2, -2.7), ("g5v", 5600, 4.6, -2.7),
@@ -63,7 +67,7 @@ SEQUENCES = {
         ("m1v", 3700, 7.1, -2.4), ("m2v", 3500, 7.5, -2.2), ("m3v", 3300, 8.2, -1.9),
         ("m4v", 3100, 9.2, -1.8), ("m5v", 2900, 10.2, -1.9), ("m6v", 2700, 11.2, -2.3),
     ) + _cool_dwarfs("bt5.0", 0),
-    "young dwarf": _stars(("bt4.5", 3500, 7.0, -3), ("bt4.5", 3000, 9.5, -3))
+    "young star": _stars(("bt4.5", 3500, 7.0, -3), ("bt4.5", 3000, 9.5, -3))
     + _cool_dwarfs("bt4.0", 0.7),
     "halo star": _stars(
         ("b9iii", 11000, 2.0, -9), ("a0iii", 9600, 1.6, -8.5), ("a5iii", 8500, 1.2, -8.3),
@@ -72,7 +76,7 @@ SEQUENCES = {
         ("k3v", 4500, 6.8, -5), ("k5v", 4200, 7.4, -4.9), ("m0v", 3800, 8.2, -4.7),
         ("m2v", 3500, 9.2, -4.5),
     ),
-    "giant": _stars(
+    "giant star": _stars(
         ("wg5iii", 5200, 1.0, -4.3), ("wk0iii", 4900, 0.0, -4), ("wk2iii", 4400, -0.8, -4.3),
         ("wk4iii", 4100, -1.7, -4.8), ("m0iii", 3800, -2.6, -5.3), ("m3iii", 3600, -3.7, -6),
         ("m6iii", 3200, -5.0, -7), ("m8iii", 2900, -6.0, -8),
@@ -177,20 +181,18 @@ class Stars(Population):
         return torch.zeros_like(place)
 
     def name(self, kind: int, step: int) -> str:
-        words, kelvin = list(SEQUENCES)[kind], float(self._temperature[kind, step])
-        words = "brown dwarf" if kelvin < _BROWN_DWARF else words.replace("dwarf", "dwarf star")
-        return (
-            f"{words.replace('white dwarf star', 'white dwarf')} of {float(f'{kelvin:.2g}'):,.0f} K"
-        )
+        kelvin = float(f"{self._temperature[kind, step]:.2g}")
+        words = "brown dwarf" if kelvin < _BROWN_DWARF else list(SEQUENCES)[kind]
+        return f"{words} of {kelvin:,.0f} K"
 
     def spectrum(self, kind: int, step: int, factors: Tensor) -> tuple[Tensor, Tensor]:
         log_spectra = _log_spectra(list(SEQUENCES)[kind])
         mean, scatter = self.colors(torch.tensor(kind), torch.tensor(step))
         change = mean + scatter @ factors - self._log_flux[kind, step]
         order = self._centres.argsort()
-        change = np.interp(WAVELENGTH.log(), self._centres.log()[order], change[order])
+        smooth = np.interp(WAVELENGTH.log(), self._centres.log()[order], change[order])
         log_flux = _interpolation(len(log_spectra))[step] @ log_spectra
-        return WAVELENGTH, (log_flux + torch.from_numpy(change).float()).exp()
+        return WAVELENGTH, (log_flux + torch.tensor(smooth).float()).exp()
 
 
 def _tables(kind: str, view: View) -> tuple[Tensor, Tensor, Tensor]:
