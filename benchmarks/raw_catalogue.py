@@ -76,14 +76,15 @@ def desi():
     yield "the same with all spectra", 100 * is_outlier(columns, z)[scored].mean(), {}
 
 
-def breaks(model, filters, error, magnitudes):
-    """Power laws with nothing below Lyman alpha, at z = 7 to 12: unlike any of the templates."""
+def breaks(model, error):
+    """Power laws that end at Lyman alpha, unlike any template, at 10 to 100 times the noise."""
+    filters = model.predictor_.fit_check.populations.filters
     rng, count, rest = np.random.default_rng(0), 600, np.geomspace(100, 60_000, 4000)
     z, flux = rng.uniform(7, 12, count), []
     for own, slope in zip(z, rng.uniform(-0.5, 0.7, count), strict=True):
         spectrum = (rest > 1216) * (rest / 1500) ** slope
         flux.append(synthetic_fluxes(rest, spectrum, filters, own, absorption=False)[0])
-    flux = np.array(flux) * to_flux(rng.uniform(*magnitudes, (count, 1)))
+    flux = np.array(flux) * np.median(error) * 10 ** rng.uniform(1, 2, (count, 1))
     error = np.hypot(error, 0.02 * flux)
     state = np.full(flux.shape, State.DETECTED, np.int8)
     rows = Measurements(
@@ -100,8 +101,7 @@ def deep_field():
     depths = dict(zip([*"ugriz", "y", "j", "h", "f", "k"], DEEP_FIELD.values(), strict=True))
     survey = Simulator.for_depths(list(DEEP_FIELD), depths).draw(10_000).features
     model = MixtureEnsemble(filters=list(DEEP_FIELD)).fit(survey)
-    filters = model.predictor_.fit_check.populations.filters
-    yield from breaks(model, filters, to_flux(np.array(27.5)) / 5, (24, 26.5))
+    yield from breaks(model, to_flux(np.array(27.5)) / 5)
 
 
 def jwst(cases=None):
@@ -121,7 +121,7 @@ def jwst(cases=None):
     yield f"mean of the {len(chosen)} p_above_6 over 0.5", chosen.mean(), {}
     yield "the share of those beyond 6", np.mean(z[p > 0.5] > 6), limits
     noise = np.nanquantile(features.measurements.error, 0.3, axis=0)
-    yield from breaks(model, model.predictor_.fit_check.populations.filters, noise, (24.5, 27))
+    yield from breaks(model, noise)
 
     many = features[np.arange(200_000) % len(features)]
     alone = replace(model.predictor_, density=model.predictor_.networks, heads=[model.simulation_])

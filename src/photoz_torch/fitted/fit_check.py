@@ -1,13 +1,14 @@
 """The head that flags rows which no simulated galaxy, quasar or star explains.
 
-A quick comparison with a few hundred typical objects clears nearly every row. The rest are fitted
+A quick comparison with some typical objects clears nearly every row. The rest are fitted
 with the simulator's own likelihood, from tables that the head keeps, since making them takes
 seconds.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,14 +23,16 @@ from photoz_torch.outputs import Columns, Flag, flag_where
 from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.features import Shift
+from photoz_torch.photometry.measurements import MeasurementTensors
 from photoz_torch.simulation import likelihood
 from photoz_torch.simulation.likelihood import Bands, Observed
 from photoz_torch.simulation.population import DEGREES_OF_FREEDOM, Colors, magnitude_bins
-from photoz_torch.tensors import map_blocks
+from photoz_torch.tensors import finite, map_blocks, take
 
 _TYPICAL_SCATTER = 0.1  # of a flux, about the nearest typical object's
-_QUICK_ROWS, _FITTED_ROWS = 1024, 256  # at a time
-_CANDIDATES = 6  # of each population
+_ROUNDS = (32, 256)  # rows meet so many typical objects, then so many, and then all
+_QUICK_CELLS, _FITTED_ROWS = 200_000, 256  # at a time
+_CANDIDATES = 4  # of each population
 _POOR_FIT = 0.002  # the chance of so large a chi squared
 # p(z) has missed the best fit if it has less than this probability within this share of 1 + z.
 _MISSED, _NEAR = 0.025, 0.15
@@ -94,20 +97,25 @@ class FitCheck(Head):
     doubt: float
 
     def distance(self, features: Features) -> np.ndarray:
-        """Each row's least chi squared against a typical object, for a degree of freedom."""
-        real, shapes = self.populations.measurements(features), torch.tensor(self.typical)
+        """Each row's chi squared against a typical object, for a degree of freedom.
 
-        def on_block(flux: Tensor, error: Tensor) -> list[Tensor]:
-            weight = (error**2 + (_TYPICAL_SCATTER * flux) ** 2).reciprocal_().nan_to_num_(0, 0)
-            weighted = weight * (flux := flux.nan_to_num(0))
-            overlap = (shapes @ weighted).clamp_(min=0)
-            explained = overlap.square_().div_((shapes**2 @ weight).add_(1e-30)).amax(0)
-            freedom = (weight.sign().sum(0) - 1).clamp_(min=1)
-            return [((weighted * flux).sum(0) - explained) / freedom]
+        It is the least, or any that is under `doubt`: most rows find one among the first few.
+        """
+        rows, bands = MeasurementTensors.of(features.measurements), len(self.populations.gains)
+        gains = torch.tensor(self.populations.gains, dtype=torch.float32)[:, None]
+        usual_error = gains.new_tensor(self.populations.noise.typical)[:, None]
+        flux, error = gains * rows.flux[:bands], (gains * rows.error[:bands]).nan_to_num_(0)
+        seen, flux, error = finite(flux), flux.nan_to_num_(0), usual_error.lerp(error, error.sign())
+        weight = seen / (error**2 + (_TYPICAL_SCATTER * flux) ** 2)
 
-        arrays = real.flux, self.populations.noise.errors(real)
-        tensors = [torch.tensor(array.T, dtype=torch.float32) for array in arrays]
-        return map_blocks(on_block, tensors, _QUICK_ROWS)[0].numpy()
+        distance, open_rows = torch.full((rows.rows,), math.inf), torch.arange(rows.rows)
+        for shapes in torch.tensor(self.typical).tensor_split(_ROUNDS):
+            if len(shapes):
+                own = [take(part, open_rows) for part in (flux, weight)]
+                (found,) = map_blocks(partial(_distance, shapes), own, _QUICK_CELLS // len(shapes))
+                distance[open_rows] = distance[open_rows].fmin(found)
+                open_rows = open_rows[distance[open_rows] > self.doubt]
+        return distance.numpy()
 
     def best_fits(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
         """Which rows fit nothing well; and the redshift of each one's likeliest object."""
@@ -144,3 +152,9 @@ class FitCheck(Head):
             "count for little. Check the column, its aperture and its filter."
         )
         return Description(concerns=[concern] if large else [])
+
+
+def _distance(shapes: Tensor, flux: Tensor, weight: Tensor) -> list[Tensor]:
+    weighted, freedom = weight * flux, (weight.sign().sum(0) - 1).clamp_(min=1)
+    explained = (shapes @ weighted).mul_((shapes**2 @ weight).rsqrt_()).amax(0) ** 2
+    return [((weighted * flux).sum(0) - explained) / freedom]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from photoz_torch.fitted.parts import Part
-from photoz_torch.photometry import Features, Measurements
+from photoz_torch.photometry import Features
 from photoz_torch.photometry.features import Shift
 from photoz_torch.photometry.filters import Filter
 from photoz_torch.photometry.measurements import MAG_PER_LN
@@ -56,12 +56,10 @@ class SavedPopulations(Part):
         model.load_state_dict({name: torch.tensor(x) for name, x in self.corrections.items()})
         return model.requires_grad_(False)
 
-    def measurements(self, features: Features) -> Measurements:
-        real = first_type(features)
-        return replace(real, flux=real.flux * self.gains, error=real.error * self.gains)
-
     def observed(self, features: Features) -> Observed:
-        return Observed.of(self.measurements(features), self.noise)
+        real = first_type(features)
+        real = replace(real, flux=real.flux * self.gains, error=real.error * self.gains)
+        return Observed.of(real, self.noise)
 
     def shifted(self, shift: Shift) -> Self:
         return replace(self, gains=self.gains * np.exp(shift.slots[: len(self.gains)] / MAG_PER_LN))

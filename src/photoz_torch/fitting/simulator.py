@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 3000
 _LEAST_TARGET_ROWS, _MOST_TARGET_ROWS = 200, 50_000  # a smaller target gets less than half
-_TYPICAL_OBJECTS, _IN_DOUBT = 384, 0.02  # the second is a share of the simulated rows
+_TYPICAL_OBJECTS, _IN_DOUBT = 2000, 0.015  # the second is a share of the simulated rows
 _RAREST_CELL = 1e-6  # of a population, at the magnitude at which it is commonest
 _MOST_UNEXPLAINED = 0.3  # of the real rows
 
@@ -115,7 +115,8 @@ def _simulation_head(
 
 @torch.no_grad()
 def _fit_check(simulator: Simulator, drawn: Simulated) -> FitCheck:
-    model, typical = simulator.population, drawn.true_flux[:_TYPICAL_OBJECTS]
+    model, count = simulator.population, min(_TYPICAL_OBJECTS, len(drawn.z) // 2)
+    typical, others = drawn.true_flux[:count], drawn.features[count : count + 4 * SAMPLE_ROWS]
     bins = magnitude_bins(model.view.magnitudes, torch.from_numpy(simulator.survey.magnitude))
     check = FitCheck(
         populations=SavedPopulations.of(simulator),
@@ -124,8 +125,7 @@ def _fit_check(simulator: Simulator, drawn: Simulated) -> FitCheck:
         typical=(typical / typical.max(1, keepdims=True)).astype(np.float32),
         doubt=0.0,
     )
-    distance = check.distance(drawn.features[_TYPICAL_OBJECTS : 10 * SAMPLE_ROWS])
-    return replace(check, doubt=float(np.quantile(distance, 1 - _IN_DOUBT)))
+    return replace(check, doubt=float(np.quantile(check.distance(others), 1 - _IN_DOUBT)))
 
 
 def _cells(table: Table) -> Cells:

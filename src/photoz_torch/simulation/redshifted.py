@@ -25,7 +25,7 @@ _EVOLVES_UNTIL = 6.0  # z
 _SHARP_WIDTHS = (1.0, 6.0, 8.0, 8.0, 12.0, 2.0)  # of `kinds.SHARP`, against the continuum's
 _IMPOSSIBLE = -1e4  # a log number
 
-_FLOOR_FROM = 5.0  # z
+_FLOOR_FROM = 6.5  # z
 # The floor is whole for dwarfs, and falls by this much for each magnitude above them.
 _FLOOR_SLOPE, _DWARFS = 0.4, 4.0  # in ln(number); magnitudes below the most luminous objects
 _VISIBLE = 0.1  # of the V band, in the best band: below this, an object has left all of them
@@ -91,7 +91,9 @@ class Redshifted(Population):
         """Corrections are smooth in wavelength, redshift and magnitude, and among similar kinds."""
         self._alike_basis = smooth_basis(abundance.ultraviolet_colors(self.KINDS), 0.4)
         self._kind_basis = torch.hstack([0.8 * self._alike_basis, 0.6 * torch.eye(len(self.KINDS))])
-        self._z_basis = smooth_basis((REDSHIFTS + 0.15).log(), 0.35)
+        # A selection, or a cluster, also leaves narrow features among the redshifts.
+        narrow = 0.5 * smooth_basis((REDSHIFTS + 0.6).log(), 0.06)
+        self._z_basis = torch.hstack([smooth_basis((REDSHIFTS + 0.15).log(), 0.35), narrow])
         self._mag_basis = view.magnitude_basis()
         # The templates are best known in the V band, and least where dust shines.
         doubt = 0.6 + 0.8 * KNOTS.abs().clamp(max=2) + 3 * (KNOTS > 1.9)
@@ -147,7 +149,7 @@ class Redshifted(Population):
 
 class Galaxies(Redshifted):
     label = GALAXY
-    KINDS, FLOOR, MOST_LUMINOUS, EVOLUTION = kinds.GALAXIES, 0.04, -23.5, 1.0
+    KINDS, FLOOR, MOST_LUMINOUS, EVOLUTION = kinds.GALAXIES, 0.03, -23.5, 1.0
     WIDTHS: ClassVar = {
         "all_spectra": 0.02,
         "each_spectrum": 0.025,
