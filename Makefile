@@ -25,7 +25,7 @@ lint: $(DEV)
 
 benchmarks: $(DEV)
 	$(PIP) --no-deps --requirement benchmarks/peers.txt
-	status=0; for name in galaxies quasars pdf simulation tuning measurements nz classes scale; do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
+	status=0; for name in galaxies quasars pdf simulation raw_catalogue tuning measurements nz classes scale; do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 reproduce: $(TEST)
 	$(BIN)/python benchmarks/reproduce.py

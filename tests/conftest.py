@@ -27,6 +27,20 @@ ROOT = Path(__file__).parents[1]
 torch.set_num_threads(1)  # the tests run in several processes
 
 
+# SDSS's u-g, g-r, r-i and i-z along the main sequence, from halo F stars to M4, in round numbers.
+STELLAR_LOCUS = np.array(
+    [
+        [1.0, 0.32, 0.11, 0.03],
+        [1.3, 0.5, 0.18, 0.07],
+        [1.7, 0.68, 0.26, 0.13],
+        [2.3, 1.05, 0.42, 0.22],
+        [2.55, 1.38, 0.63, 0.36],
+        [2.55, 1.45, 1.0, 0.55],
+        [2.55, 1.48, 1.35, 0.73],
+    ]
+)
+
+
 def small_models():
     """A model of each kind: a quick one, or else one with its defaults."""
     quick = {"max_rounds": 4}

@@ -268,8 +268,8 @@ def test_with_filters_each_class_has_its_own_simulation(galaxies):
     filters = [f"sdss2010-{band}" for band in "ugriz"]
     model = MixtureEnsemble(**QUICK | {"epochs": 2}, filters=filters, simulated_rows=3000)
     model.fit(table, z, classes=labels)
-    share = np.sum(labels == "qso") / np.isin(labels, ["galaxy", "qso"]).sum()
-    assert model.simulation_.families["quasar"] == pytest.approx(share)  # all from that class
+    assert model.predictor_.classes.labels[0] == "galaxy" and len(model.class_models_) == 2
+    assert model.simulation_.families["quasar"] > 0.03  # the labels say so, against the colours
     assert model.simulation_.real_rows > np.sum(labels == "galaxy") + 50  # the unlabelled too
     assert model.simulation_.spectra == np.isin(labels, ["galaxy", "qso"]).sum()
     assert np.isfinite(model.predict(galaxies.test)).all()

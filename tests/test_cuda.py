@@ -43,6 +43,15 @@ def test_an_ensemble_with_classes_and_a_range_trains_there(galaxies):
     assert columns["p_beyond"][galaxies.z > 0.21].mean() > 0.5
 
 
+def test_a_model_with_filters_trains_there(galaxies):
+    filters = [f"sdss2010-{band}" for band in "ugriz"]
+    model = MixtureEnsemble(filters=filters, simulated_rows=40_000, device="cuda")
+    model.fit(galaxies.train).set_params(priors={"qso": 0.05})
+    columns = model.predict_columns(galaxies.test, p_above=[1])
+    assert np.median(abs(columns["z_phot"] - galaxies.z_test)) < 0.025
+    assert np.mean(columns["p_galaxy"] > 0.5) > 0.95
+
+
 @pytest.mark.parametrize("precision", ["highest", "high"])
 @pytest.mark.parametrize("spread", [1, 0.001])
 def test_the_gpu_search_is_exact(precision, spread):

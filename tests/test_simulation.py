@@ -7,15 +7,19 @@ import pytest
 import speclite.filters
 import torch
 from astropy import units
+from conftest import STELLAR_LOCUS
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import quad
 from scipy.stats import multivariate_t
 
 from photoz_torch import Photometry, PhotozError
 from photoz_torch.photometry import Features, State, read_features
 from photoz_torch.photometry.filters import load_filters
-from photoz_torch.photometry.survey import Survey
 from photoz_torch.simulation import Simulator, kinds, likelihood, spectra, synthetic_fluxes
-from photoz_torch.simulation.population import DEGREES_OF_FREEDOM, Z_STEP, Colors
+from photoz_torch.simulation.abundance import Z_STEP
+from photoz_torch.simulation.population import DEGREES_OF_FREEDOM, Colors, magnitude_bins
+from photoz_torch.simulation.populations import WITH_STARS
+from photoz_torch.simulation.search import Candidates, Table
 
 SDSS = [f"sdss2010-{band}" for band in "ugriz"]
 WIDE_RANGE = ["galex-nuv", *SDSS, "odin-N673", "suprime-IB827", "Euclid-H", "wise2010-W2"]
@@ -52,10 +56,10 @@ def test_synthetic_magnitudes_agree_with_speclite(seed):
 
 def test_the_tables_agree_with_speclite():
     z, rest = torch.tensor([0.03, 0.4, 1.3, 2.9]), spectra.WAVELENGTH.double().numpy()
-    log_flux = kinds.flux_tables(load_filters(WIDE_RANGE), z)[0]
+    log_flux = kinds.flux_tables(kinds.KINDS, load_filters(WIDE_RANGE), z)[0]
     for step, seen in enumerate((-spectra.optical_depth(z)).exp()):
         for kind in range(step, len(kinds.KINDS), 5):
-            flux = (kinds.rest_spectra()[kind] * seen).double().numpy() + 1e-12
+            flux = (kinds.rest_spectra(kinds.KINDS)[kind] * seen).double().numpy() + 1e-12
             expected = speclite_magnitudes(rest, flux, float(z[step]), WIDE_RANGE)
             ours = -2.5 / np.log(10) * log_flux[kind, step].numpy()
             assert_allclose(ours[expected < 6], expected[expected < 6], atol=0.005)
@@ -63,9 +67,9 @@ def test_the_tables_agree_with_speclite():
 
 def test_a_smooth_mode_changes_fluxes_as_it_would_the_spectrum():
     z, rest = 0.6, spectra.WAVELENGTH.numpy()
-    slopes = kinds.flux_tables(load_filters(SDSS), torch.tensor([z]))[1][12, 0]
+    slopes = kinds.flux_tables(kinds.KINDS, load_filters(SDSS), torch.tensor([z]))[1][12, 0]
     amounts = 0.01 * np.random.default_rng(0).normal(size=len(kinds.KNOTS))
-    spectrum = kinds.rest_spectra()[12].numpy()
+    spectrum = kinds.rest_spectra(kinds.KINDS)[12].numpy()
     changed = spectrum * np.exp(np.interp(np.log(rest / spectra.V_BAND), kinds.KNOTS, amounts))
     before, after = (synthetic_fluxes(rest, each, SDSS, z)[0] for each in (spectrum, changed))
     assert_allclose(slopes[:, : len(amounts)].numpy() @ amounts, np.log(after / before), atol=2e-4)
@@ -83,6 +87,74 @@ def test_absorption_matches_the_measured_forest():
     assert u < 0.2 < 0.5 < g < 0.9 < r
 
 
+@pytest.mark.parametrize(
+    ("z", "rest"), [(1.0, 800), (2.5, 850), (2.5, 600), (3.5, 800), (5.5, 880)]
+)
+def test_the_lyman_continuum_is_that_of_inoues_absorbers(z, rest):
+    """Their numbers by redshift and column density, integrated."""
+    column = np.geomspace(1e12, 1e23, 2000)
+
+    def absorbers(x, slope):
+        share = column ** (1 - slope) * np.exp(-column / 1e21)
+        absorbed = -np.expm1(-6.3e-18 * (rest * (1 + z) / 912 / x) ** 3 * column)
+        return np.sum(share * absorbed) / np.sum(share)
+
+    def by_redshift(x):
+        forest = 500 * max(
+            (x / 2.2) ** 0.2, (x / 2.2) ** 2.7, (5.7 / 2.2) ** 2.7 * (x / 5.7) ** 4.5
+        )
+        return forest * absorbers(x, 1.7) + 1.1 * max(x / 3, (x / 3) ** 2) * absorbers(x, 0.9)
+
+    continuum = quad(by_redshift, rest * (1 + z) / 912, 1 + z)[0]
+    observed = rest * (1 + z)
+    # The lines absorb too: as much as for a source whose limit lies just at that wavelength, and
+    # none for gas behind it, so a nearer source takes them out.
+    depths = spectra.optical_depth(torch.tensor([z, observed / 913 - 1]))
+    whole, lines = (
+        np.interp(x, spectra.WAVELENGTH, y) for x, y in zip((rest, 913), depths, strict=True)
+    )
+    assert whole - lines == pytest.approx(continuum, rel=0.2)
+
+
+def test_simulated_stars_lie_on_the_stellar_locus():
+    stars = Simulator.for_depths(SDSS, DEPTHS, (17, 19), families=["star"]).draw(20_000)
+    colors = np.diff(2.5 * np.log10(stars.true_flux.clip(1e-9)))
+    assert not stars.z.any()
+    for expected in STELLAR_LOCUS:
+        alike = abs(colors[:, 1:3].sum(1) - expected[1:3].sum()) < 0.05  # in g - i
+        assert np.all(abs(np.median(colors[alike], 0) - expected) < [0.3, 0.1, 0.1, 0.1]), expected
+
+
+def test_stars_outnumber_galaxies_only_when_bright():
+    """At a high Galactic latitude, their counts cross at about r = 20."""
+    bright, faint = (
+        Simulator.for_depths(SDSS, DEPTHS, (r - 0.2, r + 0.2), families=WITH_STARS).shares[2]
+        for r in (17, 24)
+    )
+    assert 0.7 < bright < 0.97 and 0.01 < faint < 0.12
+
+
+def test_boosts_multiply_the_numbers_of_their_slices():
+    simulator = Simulator.for_depths(SDSS, DEPTHS, (18, 24), families=WITH_STARS)
+    boosts = {"galaxy": np.linspace(1, 9, 15), "qso": 20, "star": [50, 50, 50, 0, 1, 2]}
+    drawn = simulator.draw(40_000, boosts=boosts)
+    expected = {label: x * boosts[label] for label, x in simulator.slice_shares.items()}
+    total = sum(x.sum() for x in expected.values())
+    for label, shares in expected.items():
+        counts = np.bincount(drawn.slices[drawn.labels == label], minlength=len(shares))
+        assert_allclose(counts / len(drawn.z), shares / total, rtol=0.1, atol=0.003)
+
+
+def test_a_row_that_has_left_the_reference_band_is_as_bright_as_its_others(deep):
+    real = deep.draw(2000).features
+    noise, rows = Simulator(SDSS, real).survey.noise, real.measurements[:1]
+    flux, error = np.array([[0, 0, 0, 0, 30.0]]), noise.typical[None]
+    dropout = noise.magnitudes(replace(rows, flux=flux, error=error))
+    assert 18.8 < dropout < 21.5  # z is 18.8, and r fainter than 26
+    ordinary = noise.magnitudes(real.measurements) - real.reference_mag
+    assert np.mean(abs(ordinary) < 0.02) > 0.97
+
+
 def test_the_likelihood_is_students_t_in_colours(deep):
     """Bright objects, whose noise is even in log flux. The brightness drops out of colours."""
     rng, population = np.random.default_rng(0), deep.population
@@ -91,9 +163,9 @@ def test_the_likelihood_is_students_t_in_colours(deep):
     parts = flux[None], (error * flux[None]) ** 2, np.ones((1, 5)), np.zeros(1)
     rows = likelihood.Observed(*(torch.tensor(part).float() for part in parts))
     colors = Colors(torch.tensor(mean).float(), torch.tensor(scatter).float())
-    ours = likelihood.log_likelihood(population, rows, colors)[0].detach().numpy()
+    ours = likelihood.log_likelihood(population.bands, rows, colors)[0].detach().numpy()
 
-    to_colors, noise = np.diff(np.eye(5), axis=0), error**2 + population.floor[0].item() ** 2
+    to_colors, noise = np.diff(np.eye(5), axis=0), error**2 + population.bands.floor[0].item() ** 2
     expected = []
     for centre, factors in zip(mean[0], scatter[0], strict=True):
         shape = to_colors @ (factors @ factors.T + noise * np.eye(5)) @ to_colors.T
@@ -103,25 +175,25 @@ def test_the_likelihood_is_students_t_in_colours(deep):
     assert_allclose(ours - ours.mean(), expected - np.mean(expected), atol=0.02)
 
 
-def posterior(population, rows):
-    """(rows, kinds, steps), unnormalised, from every cell."""
-    bins = (rows.magnitude[:, None] - population.magnitudes).abs().argmin(1)
-    with torch.no_grad():
-        mean, scatter = population.all_colors()
-        cells = Colors(mean.flatten(0, 1)[None], scatter.flatten(0, 1)[None])
+def posterior(model, rows, bins):
+    """(rows, kinds, steps), unnormalised, from every cell of galaxies and quasars."""
+    parts = []
+    for population, prior in zip(model.members, model.priors(), strict=True):
+        cells = Colors(*(part.flatten(0, 1)[None] for part in population.all_colors()))
         each = [
-            likelihood.log_likelihood(population, rows.take([i]), cells) for i in range(len(bins))
+            likelihood.log_likelihood(model.bands, rows.take([i]), cells) for i in range(len(bins))
         ]
-        return torch.cat(each).unflatten(1, mean.shape[:2]) + population.log_prior()[bins], bins
+        parts.append(torch.cat(each).view_as(prior[bins]) + prior[bins].log())
+    return torch.cat(parts, 1)
 
 
+@torch.no_grad()
 def test_the_search_sums_as_every_cell_would_and_the_draws_follow_it(deep):
-    drawn, population = deep.draw(120, seed=3), deep.population
-    rows = likelihood.Observed.of(Survey.of(drawn.features))
-    log_p, bins = posterior(population, rows)
-    with torch.no_grad():
-        tables = population.all_colors(), population.log_prior(likelihood.COARSE_STEPS)[bins]
-    found = likelihood.search(population, rows, *tables, 200, torch.Generator().manual_seed(0))
+    drawn, model, generator = deep.draw(120, seed=3), deep.population, torch.Generator()
+    rows = likelihood.Observed.of(drawn.features.measurements, deep.survey.noise)
+    bins = magnitude_bins(model.view.magnitudes, rows.magnitude)
+    log_p, tables = posterior(model, rows, bins), Table.all_of(model, bins)
+    found = Candidates.joined([table.sample(rows, bins, 200, generator) for table in tables])
     error = found.log_weight.logsumexp(1) - log_p.logsumexp((1, 2))
     assert error.abs().median() < 0.1 and error.mean().abs() < 0.1
 
@@ -205,3 +277,14 @@ def test_exchanged_columns_are_refused(galaxies):
     table = galaxies.train | {"r": galaxies.train["i"], "i": galaxies.train["r"]}
     with pytest.raises(PhotozError, match="with r and i exchanged"):
         Simulator(SDSS, read_features(table, Photometry())).fitted_to_colors()
+
+
+@pytest.mark.parametrize(("band", "size", "spectra"), [(1, 0.4, 0), (4, -0.54, 0), (0, -0.6, 40)])
+def test_a_band_that_is_far_off_is_found(band, size, spectra, galaxies, monkeypatch):
+    monkeypatch.setattr("photoz_torch.simulation.simulator.STEPS_ON_COLORS", 40)
+    offsets = size * (np.arange(5) == band)
+    features = offset(read_features(galaxies.train, Photometry()), offsets)
+    z = np.where(np.arange(len(galaxies.z)) < spectra, galaxies.z, np.nan)
+    fitted = Simulator(SDSS, features, WITH_STARS).fitted_to_colors(z=z)
+    assert_allclose(fitted.zero_points, offsets, atol=0.2)  # the fit is a hurried one
+    assert fitted.shares[0] > 0.97

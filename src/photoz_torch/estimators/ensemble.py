@@ -50,8 +50,9 @@ class MixtureEnsemble(Regressor):
     to give the same p(z). If that student is within the `tolerance`, it predicts the ordinary rows:
     those without gaps, and within the coverage.
 
-    With `filters`, it first learns from galaxies and quasars that are simulated to match the
-    catalogue. It then needs few spectra or none, and reaches fainter than they do.
+    With `filters`, it first learns from galaxies, quasars and stars that are simulated to match the
+    catalogue. It then needs few spectra or none, reaches fainter than they do, and gives
+    `p_galaxy`, `p_qso` and `p_star`.
 
     If `fit` gets `classes`, the model is a classifier and one such ensemble for each class that has
     redshifts. p(z) is then their mean by probability, given that the object is not a star.
@@ -71,8 +72,9 @@ class MixtureEnsemble(Regressor):
             networks' Gaussians. A fitted model follows a change of it.
         optional_errors: Whether it also learns to do without errors, so that a catalogue need not
             have any, or may have scaled them or added a floor. That costs a little accuracy.
-        priors: With classes, their shares in the catalogue that is predicted, as `{"star": 0.1}`.
-            Those left out divide the rest as in the training set. A fitted model follows a change.
+        priors: With classes or filters, the shares of the classes in the catalogue that is
+            predicted, as `{"star": 0.1}`. Those left out divide the rest as in the training set. A
+            fitted model follows a change.
         filters: For each band, a name that `photoz filters` lists, a file of two columns
             (angstroms, and response per photon), or a `Filter`.
         simulated_rows: With `filters`, how many objects to simulate.
@@ -194,7 +196,7 @@ class MixtureEnsemble(Regressor):
         """Learn from objects with known redshifts or, with `filters`, perhaps from none.
 
         With `filters`, `y` may be None, and the rows of `X` whose redshift is NaN or another
-        placeholder join the `target`.
+        placeholder join the `target`. Those within 0.002 of 0 are known stars.
 
         Args:
             X, y, sample_weight, z_range, init_from, target: As for `Estimator.fit`.

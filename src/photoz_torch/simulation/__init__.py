@@ -1,4 +1,4 @@
-"""Galaxies and quasars through any filters, with a catalogue's own noise, limits and gaps."""
+"""Galaxies, quasars and stars through any filters, with a catalogue's noise, limits and gaps."""
 
 from photoz_torch.photometry.filters import Filter, filter_names, load_filter
 from photoz_torch.simulation.simulator import Simulated, Simulator

@@ -117,7 +117,10 @@ class Calibrator:
         # The search can miss the true redshift. Counting it in keeps p(z | fluxes) under 1.
         conditional = torch.sigmoid(-log_p) * (of_both - of_fluxes)
         believed = torch.sigmoid(log_p - _WRONG_REDSHIFT)
-        of_rows = believed * (_CONDITIONAL_WEIGHT * conditional + _JOINT_WEIGHT * of_both)
+        # These rows have redshifts whatever the share of stars is, and so say nothing of it.
+        log_shares = [table.log_share[batch.bins] for table in _redshifted(tables)]
+        joint = of_both - torch.stack(log_shares).logsumexp(0)
+        of_rows = believed * (_CONDITIONAL_WEIGHT * conditional + _JOINT_WEIGHT * joint)
         return _worth(spectra.weight, _MOST_SPECTRA) * of_rows.mean()
 
     @property
@@ -153,7 +156,7 @@ class Calibrator:
         """(rows, members): the log likelihood under each population alone, but for a constant."""
         found = self.search(batch, tables, blur)
         each = [found.log_weight[:, found.member[0] == x.member].logsumexp(1) for x in tables]
-        log_shares = [table.log_prior.logsumexp((1, 2))[batch.bins] for table in tables]
+        log_shares = [table.log_share[batch.bins] for table in tables]
         return torch.stack(each, 1) - torch.stack(log_shares, 1)
 
     @torch.no_grad()

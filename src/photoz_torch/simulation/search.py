@@ -77,6 +77,11 @@ class Table:
     def population(self) -> Population:
         return self.model.members[self.member]
 
+    @property
+    def log_share(self) -> Tensor:
+        """(magnitudes,), of all objects."""
+        return self.log_prior.logsumexp((1, 2))
+
     def _exact(
         self, rows: Observed, bins: Tensor, kind: Tensor, step: Tensor, blur: float = 0.0
     ) -> Candidates:
