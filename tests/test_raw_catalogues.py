@@ -13,12 +13,14 @@ from conftest import STELLAR_LOCUS, rows_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import norm
 
-from photoz_torch import Flag, MixtureEnsemble, PhotozError, explain, load, save
+from photoz_torch import Flag, MixtureEnsemble, Photometry, PhotozError, explain, load, save
 from photoz_torch.catalog import read_table
 from photoz_torch.nn import MixtureNetwork
 from photoz_torch.pdf import as_mixture
+from photoz_torch.photometry import Features, read_features
 from photoz_torch.photometry.measurements import to_flux
 from photoz_torch.simulation import Simulator, simulator, synthetic_fluxes
+from photoz_torch.simulation.populations import WITH_STARS
 from photoz_torch.tomography import tomography
 from photoz_torch.training.boosted import BoostedModule, Boosts
 
@@ -203,6 +205,17 @@ def test_stars_among_the_spectra_teach_the_simulation(train, catalogue, galaxies
     found = train("data=file", f"data.path={path}", FILTERS, *options)
     assert found["model"]["classes"]["shares"][2] == pytest.approx(0.4, abs=0.08)
     assert found["model"]["simulation"]["real_rows"] == pytest.approx(320, abs=5)  # no test row
+
+
+def test_spectra_of_galaxies_do_not_dilute_the_targets_stars(galaxies):
+    target = read_features(with_stars(galaxies.test, 300, seed=0), Photometry())
+    rows = Features.concatenate(
+        [read_features(rows_of(galaxies.train, slice(600)), Photometry()), target]
+    )
+    known = Simulator(SDSS, rows, WITH_STARS, ruled_out={"star": np.arange(1200) < 600})
+    known.calibrator(0).fit_shares()
+    known.calibrator(0).fit(20)
+    assert known.shares[2] == pytest.approx(0.5, abs=0.08)
 
 
 def test_a_model_that_fails_its_test_rows_says_so_first(photoz, run, new, catalogue):

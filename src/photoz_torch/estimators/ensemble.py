@@ -221,7 +221,8 @@ class MixtureEnsemble(Regressor):
             unlabelled &= labels == NO_LABEL
         if self.filters is not None and has_spectra:
             more = target_rows(features[unlabelled], features)
-            stars = target_rows(features[is_star(z)], features) if classes is None else None
+            is_known_star = is_star(z) & (given.weight > 0) & (classes is None)
+            stars = target_rows(features[is_known_star], features)
             rows = replace(rows, target=Features.concatenate([rows.target, more]), stars=stars)
         return self._fit_rows(rows, old, has_spectra)
 

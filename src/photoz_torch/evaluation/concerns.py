@@ -153,7 +153,8 @@ def about_training(model: Estimator, seen_in_training: float) -> list[str]:
 
 def concerns_without_spectra(model: Estimator, data: DataSummary, flags: np.ndarray) -> list[str]:
     """For a run that has nothing to score, from the `flags` of some real rows."""
-    description, counts = model.describe(), without(count_flags(flags), Flag.SIMULATION_ONLY)
+    description = model.describe()
+    counts = without(count_flags(flags), model.predictor_.constant_flags)
     return [
         *description.caveats,
         *data.mismatches,

@@ -65,8 +65,9 @@ def explain_objects(
     if not features.photometry.bands:
         raise PhotozError("this model has no bands, and so no fluxes to explain")
     columns, pdf = model.predict_all(features)
-    check, found = model.predictor_.fit_check, []
-    fitter = check and TemplateFitter(check.populations)
+    check, classes, found = model.predictor_.fit_check, model.predictor_.classes, []
+    factors = dict(zip(classes.labels, classes.factors(model.options.priors), strict=True))
+    fitter = check and TemplateFitter(check.populations, factors)
     for place, name in enumerate(names):
         row, is_usable = features[place : place + 1], np.isfinite(columns["z_phot"][place])
         own = {column: values[place].item() for column, values in columns.items()}

@@ -1,5 +1,6 @@
 """Fitting one object with every galaxy, quasar and star of a simulation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from photoz_torch.simulation.likelihood import Observed, log_likelihood
 from photoz_torch.simulation.population import STEPS, Colors, Population, magnitude_bins
 from photoz_torch.simulation.redshifted import Redshifted
 
+_RULED_OUT = 1e-7  # not 0, so that such a class still has a best fit
 SECOND = "second"
 # A second solution is so far from the first in ln(1 + z), with so deep a valley in ln(p) between.
 _APART, _VALLEY = 0.15, 2.0
@@ -78,11 +80,12 @@ class _Fluxes(NamedTuple):
 
 
 class TemplateFitter:
-    """It makes the populations once, for any number of objects."""
+    """It makes the populations once for all objects. `factors` scale the classes' numbers."""
 
-    def __init__(self, saved: SavedPopulations) -> None:
+    def __init__(self, saved: SavedPopulations, factors: Mapping[str, float]) -> None:
         self.saved, self.model = saved, saved.build()
-        self.priors = self.model.priors()
+        pairs = zip(self.model.priors(), self.model.by_label, strict=True)
+        self.priors = [prior * max(factors.get(label, 1), _RULED_OUT) for prior, label in pairs]
         self.colors = [population.all_colors() for population in self.model.members]
 
     def _log_likelihoods(self, row: Observed) -> list[Tensor]:
@@ -93,7 +96,7 @@ class TemplateFitter:
     def fit(self, features: Features) -> TemplateFits:
         """Of one row."""
         row, bands = self.saved.observed(features), self.model.bands
-        gain = (bands.log_zero_points.median() - bands.log_zero_points).exp().double().numpy()
+        gain = (bands.log_zero_points.quantile(0.5) - bands.log_zero_points).exp().double().numpy()
         unit = np.where(row.seen[0].numpy(), gain * to_flux(row.magnitude.double().numpy()), np.nan)
         real = _Fluxes(unit * row.flux[0].numpy(), unit * bands.variance(row)[0].sqrt().numpy())
 

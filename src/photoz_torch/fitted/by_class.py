@@ -115,10 +115,7 @@ class SimulatedClasses(ClassDensity):
 
     def pdf(self, features: Features, options: Options) -> Mixture:
         pdf = self.networks.pdf(features, options)
-        labels, factors = (
-            self.classes.labels,
-            self.classes.mix(options.priors) / self.classes.shares,
-        )
+        labels, factors = self.classes.labels, self.classes.factors(options.priors)
         galaxy, quasar = (factors[labels.index(label)] for label in (GALAXY, QUASAR))
         if np.isclose(galaxy, quasar):
             return pdf

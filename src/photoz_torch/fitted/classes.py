@@ -95,6 +95,10 @@ class Classes(Part):
             raise PhotozError("the priors rule out every class that has redshifts")
         return shares / shares.sum()
 
+    def factors(self, priors: Mapping[str, float] | None) -> np.ndarray:
+        """By how much `priors` change each class's share."""
+        return self.mix(priors) / self.shares
+
     def check_priors(self, priors: Mapping[str, float] | None) -> None:
         self.mix(priors)
 
@@ -169,7 +173,7 @@ class Classifier(Part):
     def log_probabilities(self, features: Features, options: Options) -> np.ndarray:
         """(rows, classes) under the priors of the options, up to a constant for each row."""
         with np.errstate(divide="ignore"):
-            change = np.log(self.classes.mix(options.priors) / self.classes.shares)
+            change = np.log(self.classes.factors(options.priors))
         return self._log_sums(features, options, np.bincount(self.slice_classes).tolist()) + change
 
     def _log_sums(self, features: Features, options: Options, sizes: list[int]) -> np.ndarray:

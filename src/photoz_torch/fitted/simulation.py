@@ -101,14 +101,18 @@ class Simulation(Head):
             letters = band.lower(), split_name(name)[1].lower()
             if letters[0] != letters[1] and all(len(x) == 1 and x.isalpha() for x in letters):
                 found.append(f"The band {band} has the filter {name}. Check that this is meant.")
-        if large := self._far_bands(self.zero_points):
+        if large := self._far_bands(self.zero_points, 0):
             found.append(
                 f"The zero point of {large} is far from the simulation's, and has been corrected. "
                 "Check the filter, the extinction and the aperture, and that the magnitudes are AB "
                 "(data.ab_offsets)."
             )
         other = self.other_zero_points
-        if other is not None and not self.spectra and (large := self._far_bands(other)):
+        if (
+            other is not None
+            and not self.spectra
+            and (large := self._far_bands(other, self.zero_points))
+        ):
             found.append(
                 f"The colours fit as well with another zero point in {large}, which has not been "
                 "applied. A selection by colour can look like that; twenty spectra would tell."
@@ -121,9 +125,9 @@ class Simulation(Head):
                 )
         return found
 
-    def _far_bands(self, zero_points: np.ndarray) -> str:
-        offsets = zip(self.bands, zero_points, strict=True)
-        return ", ".join(f"{band} ({x:+.2f})" for band, x in offsets if abs(x) > _LARGE_OFFSET)
+    def _far_bands(self, zero_points: np.ndarray, usual: np.ndarray | float) -> str:
+        far = np.flatnonzero(np.abs(zero_points - usual) > _LARGE_OFFSET)
+        return ", ".join(f"{self.bands[place]} ({zero_points[place]:+.2f})" for place in far)
 
     def _table(self) -> Table:
         rows = []

@@ -10,7 +10,7 @@ from photoz_torch.catalog.labels import GALAXY, LEAST_ROWS, NO_LABEL, QUASAR
 from photoz_torch.errors import PhotozError
 from photoz_torch.fitted import Density, Options
 from photoz_torch.fitted.by_class import ClassMixture
-from photoz_torch.fitted.classes import Classes, Classifier
+from photoz_torch.fitted.classes import Classifier
 from photoz_torch.fitted.networks import Networks
 from photoz_torch.fitted.simulation import SpectraRegion
 from photoz_torch.fitting.classifier import find_classes, fine_tune_classifier, fit_classifier
@@ -64,10 +64,10 @@ def _with_filters(rows: TrainingSet, settings: EnsembleSettings, options: FitOpt
     """One simulation of all classes helps the classifier. Each class's p(z) has one of its own."""
     assert rows.labels is not None
     classes = find_classes(rows)
-    ruled_out = {name: ~np.isin(rows.labels, own) for name, own in stand_ins(classes).items()}
+    ruled_out = {name: ~np.isin(rows.labels, own) for name, own in stand_ins(classes, rows).items()}
     simulator = fit_simulator(rows, settings, options, ruled_out)
     simulator = simulator.fitted_to_spectra(padded(rows.z, len(simulator.survey), np.nan))
-    classes = replace(with_stars(classes, simulator), star_limit=None)
+    classes = replace(with_stars(classes, rows, simulator), star_limit=None)
     region = SpectraRegion(options.coverage_of(rows.features))
     taught = with_simulated_rows(rows, classes, simulator, region, settings, options.seed)
     classifier = fit_classifier(taught, classes, settings, options.for_part("classes"))
@@ -96,7 +96,7 @@ def _mixture(
         if settings.filters is None:
             by_class[label] = fit_networks(own, settings, options.for_part(part), before.get(label))
         else:
-            for_class = replace(settings, families=_families(label, classes))
+            for_class = replace(settings, families=_families(label, stand_ins(classes, rows)))
             simulator = fit_simulator(own, for_class, options)
             by_class[label] = fit_with_spectra(own, simulator, settings, options.for_part(part))[0]
 
@@ -108,9 +108,8 @@ def _mixture(
     return ClassMixture(redshifts, classifier, by_class, band)
 
 
-def _families(label: str, classes: Classes) -> Sequence[str]:
+def _families(label: str, labels: Mapping[str, Sequence[str]]) -> Sequence[str]:
     """Those of the simulated objects that stand for a class."""
-    labels = stand_ins(classes)
     return ["passive", "star-forming"] * (label in labels[GALAXY]) + ["quasar"] * (
         label in labels[QUASAR]
     )

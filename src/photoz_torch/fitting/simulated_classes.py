@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 # However rare a class is, it makes up this much of the rows, evenly among its slices.
 _LEAST_TAUGHT, _LARGEST_BOOST = 0.2, 1000.0
 _ALONE, _BESIDE_LABELS = 2, 10  # a classifier gets one in so many of the `simulated_rows`
-_LAYERS, _HIDDEN, _EPOCHS = 3, 64, 7
+_LAYERS, _HIDDEN, _EPOCHS, _LEAST_STEPS = 3, 64, 7, 80  # the last are in an epoch
 _WORTH_IN_LABELS = 300  # of the simulation, where there are labelled rows
 _LARGEST_UNDONE = 10.0  # where there are none, a larger boost partly stays, or it teaches nothing
 
@@ -54,24 +54,26 @@ def fit_simulated_classifier(
         optional_errors=settings.optional_errors,
         bands=bands,
     )
-    own = replace(own, epochs=_EPOCHS)
+    batch_size = int(np.clip(len(slices) // _LEAST_STEPS, 128, ON_SIMULATION["batch_size"]))
+    own = replace(own, epochs=_EPOCHS, batch_size=batch_size)
     weight, classes = np.ones(len(slices)), replace(SIMULATED_CLASSES, shares=simulator.shares)
     ensemble = train_classifier(drawn.features, slices, len(floors), weight, own, options)
     return Classifier(classes, ensemble, slice_classes, floors, len(slices), np.concatenate(boosts))
 
 
-def stand_ins(classes: Classes) -> dict[str, Sequence[str]]:
-    """For each class of the simulation, the labels that its objects could have."""
+def stand_ins(classes: Classes, rows: TrainingSet) -> dict[str, Sequence[str]]:
+    """For each class of the simulation, the labels of the `rows` that its objects could have."""
     with_z = classes.with_redshifts
     quasars = [label for label in with_z if is_quasar(label)]
     galaxies = [label for label in with_z if not is_quasar(label)]
-    stars = classes.stellar or [label for label in classes.labels if label not in with_z]
+    without_z = [x for x in classes.labels if np.isnan(rows.z[rows.labels == x]).all()]
+    stars = classes.stellar or [label for label in without_z if not is_quasar(label)]
     return {GALAXY: galaxies, QUASAR: quasars or galaxies, STAR: stars}
 
 
-def with_stars(classes: Classes, simulator: Simulator) -> Classes:
+def with_stars(classes: Classes, rows: TrainingSet, simulator: Simulator) -> Classes:
     """Labels that have no class for stars gain one."""
-    if stand_ins(classes)[STAR]:
+    if stand_ins(classes, rows)[STAR]:
         return classes
     share = simulator.shares[simulator.labels.index(STAR)]
     shares = np.append((1 - share) * classes.shares, share)
@@ -90,18 +92,20 @@ def with_simulated_rows(
     assert rows.labels is not None
     drawn, slices, boosts = _boosted(simulator, settings.simulated_rows // _BESIDE_LABELS, seed)
     labels, names = np.full(len(slices), NO_LABEL, object), drawn.labels
-    for name, own_labels in stand_ins(classes).items():
+    for name, own_labels in stand_ins(classes, rows).items():
         own, alike = names == name, np.isin(rows.labels, own_labels)
         if own.any() and alike.any():
             labels[own] = _nearest_labels(rows[alike], drawn.features[own])
     unmatched = (names == STAR) & (labels == NO_LABEL)
     labels[unmatched] = STAR
 
-    weight, spectra = 1 / np.concatenate(boosts)[slices], effective_rows(rows.weight)
-    in_full = len(rows) * max(1, _WORTH_IN_LABELS / spectra) / weight.sum()
-    near_labels = np.where(unmatched, weight, weight * min(1, _WORTH_IN_LABELS / spectra))
-    far = np.maximum(weight, 1 / _LARGEST_UNDONE)
-    weight = in_full * np.where(region.outside(drawn.features), far, near_labels)
+    # Where there are no labels, the simulated rows count as if the labelled ones went on. Among
+    # those they count for little, but for stars that no label stands for.
+    unboosted, labelled = 1 / np.concatenate(boosts)[slices], effective_rows(rows.weight)
+    scale = len(rows) * max(1, _WORTH_IN_LABELS / labelled) / unboosted.sum()
+    among_labels = unboosted * np.where(unmatched, 1, min(1, _WORTH_IN_LABELS / labelled))
+    elsewhere = np.maximum(unboosted, 1 / _LARGEST_UNDONE)
+    weight = scale * np.where(region.outside(drawn.features), elsewhere, among_labels)
     both = replace(
         rows,
         features=Features.concatenate([rows.features, drawn.features]),

@@ -61,7 +61,13 @@ def fit_simulator(
         masks[label] = np.concatenate([own, of_stars, np.zeros(len(target), bool)])
     log.info("fitting a simulation to the colours of %s objects", f"{len(real):,}")
     simulator = Simulator(settings.filters, real, settings.families, weight, masks)
-    return simulator.fitted_to_colors(options.seed, padded(rows.z, len(real), np.nan))
+    simulator = simulator.fitted_to_colors(options.seed, padded(rows.z, len(real), np.nan))
+    if as_rows(simulator.draw(SAMPLE_ROWS, options.seed, {STAR: 0}), rows).in_range.mean() < 0.01:
+        raise PhotozError(
+            f"hardly any simulated object lies at {rows.z_range[0]:g} <= z < {rows.z_range[1]:g}: "
+            "widen the range, or leave out the filters"
+        )
+    return simulator
 
 
 def padded(values: np.ndarray, length: int, fill: float) -> np.ndarray:
@@ -70,14 +76,8 @@ def padded(values: np.ndarray, length: int, fill: float) -> np.ndarray:
 
 
 def as_rows(drawn: Simulated, like: TrainingSet) -> TrainingSet:
-    z, (low, high) = np.where(drawn.z > 0, drawn.z, np.nan), like.z_range
-    rows = TrainingSet(drawn.features, z, np.ones(len(z)), drawn.features[:0], like.z_range)
-    if rows.in_range.sum() < 0.01 * np.isfinite(z).sum():
-        raise PhotozError(
-            f"hardly any simulated object lies at {low:g} <= z < {high:g}: widen the range, or "
-            "leave out the filters"
-        )
-    return rows
+    z = np.where(drawn.z > 0, drawn.z, np.nan)
+    return TrainingSet(drawn.features, z, np.ones(len(z)), drawn.features[:0], like.z_range)
 
 
 def with_simulation(

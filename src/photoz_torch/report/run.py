@@ -70,15 +70,17 @@ def _score_sections(run: ScoredRun) -> tuple[Plot, list[Section]]:
         place = 0 if run.model.objective == ACCURACY.name else 1
         plots.insert(place, point_plots.routing(rows, score.confusions[classifier.name]))
     lead, *plots = plots + _residual_plots(run, rows, known)
+    constant = run.model.predictor_.constant_flags
+    telling = without(score.flags, constant)
     of_pdf = [
         pdf_plots.calibration(rows, score),
         pdf_plots.stacked(score.nz),
         pdf_plots.examples(rows, score.pdf[known]),
-        pdf_plots.quality_cuts(rows),
+        pdf_plots.quality_cuts(rows | {"flags": rows["flags"] & ~constant}),
     ]
     results = [tables.all_metrics(run), *tables.analyses(run), tables.other_estimates(run)]
     return lead, [
-        Section("All results", tables=[*results, flags_table(score.flags, score.row_count)]),
+        Section("All results", tables=[*results, flags_table(telling, score.row_count)]),
         *classes.sections(score.classes),
         Section("Redshifts", plots=plots),
         Section("p(z)", [], [nz.true_bias(score.bins)] if score.bins else [], of_pdf),

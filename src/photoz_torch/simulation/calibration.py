@@ -25,6 +25,7 @@ _MOST_COLORS, _MOST_SPECTRA = 2000, 1000
 # Spectra are mostly chosen by colour. p(z | fluxes) holds however they were chosen, so it weighs
 # most; a little of p(z, fluxes) steadies the fit.
 _CONDITIONAL_WEIGHT, _JOINT_WEIGHT = 2.5, 0.5
+_ENOUGH_UNKNOWN = 0.1  # of the rows
 _WRONG_REDSHIFT = -8.0  # log p below which a spectrum is taken to be wrong
 
 
@@ -128,11 +129,21 @@ class Calibrator:
         """The number of rows that the colours count for."""
         return _worth(self.share, _MOST_COLORS)
 
+    def _log_possible(self, batch: Batch) -> Tensor:
+        """(rows, members): far below 0 where a row could not have been chosen from a population.
+
+        Spectra are chosen by class, so they tell the shares only if there are no other rows.
+        """
+        is_unknown = (self.log_allowed == 0).all(1)
+        return batch.log_allowed * (self.share[is_unknown].sum() > _ENOUGH_UNKNOWN)
+
     def loss(self, spectra: Redshifts | None = None, blur: float = 0.0) -> Tensor:
         """-log of the posterior, from one batch. `blur` is further scatter, in ln(flux)."""
         batch = self.random_batch()
         tables = Table.all_of(self.model, batch.bins)
         of_colors = self._with_gradient(batch, tables, self.search(batch, tables, blur), blur)
+        log_shares = torch.stack([table.log_share[batch.bins] for table in tables], 1)
+        of_colors = of_colors - (log_shares + self._log_possible(batch)).logsumexp(1)
         loss = self.model.penalty() - self.worth * of_colors.mean()
         return loss if spectra is None else loss - self._spectra_term(spectra, tables)
 
@@ -173,7 +184,8 @@ class Calibrator:
         for _ in range(20):
             log_shares = model.log_shares()[batch.bins]
             found = (log_shares + log_likelihoods).softmax(1).mean(0) + 1 / len(batch.bins)
-            change = (found / log_shares.exp().mean(0)).log()
+            expected = (log_shares + self._log_possible(batch)).softmax(1).mean(0)
+            change = (found / expected).log()
             model.corrections["shares"] += change / model.WIDTHS["shares"]
         model.corrections["shares"] -= model.corrections["shares"].median()
 

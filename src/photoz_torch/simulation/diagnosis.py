@@ -28,6 +28,7 @@ _OFFSETS = (0.15, 0.3, 0.45, 0.65, 0.9, 1.35, 1.9)  # magnitudes; the fit itself
 _SCANNED_ROWS = 64
 _CLEAR_GAIN = 0.3  # nats a row
 _SPECTRA_AS_GOOD_AS_COLORS = 10
+_WRONG_REDSHIFT = 10.0  # nats below a typical spectrum
 
 _GROSS_STEPS, _GROSS_LEARNING_RATE, _GROSS_BLUR = 30, 5.0, 0.3
 _GROSS_OFFSET = 0.25  # in ln(flux); the fit itself finds smaller ones
@@ -107,7 +108,8 @@ class Judge:
         if self.spectra is None:
             return of_colors
         batch, step = self.spectra
-        of_spectra = calibrator.at_redshifts(batch, tables, step).log_weight.logsumexp(1).mean()
+        of_spectra = calibrator.at_redshifts(batch, tables, step).log_weight.logsumexp(1)
+        of_spectra = of_spectra.clamp(min=of_spectra.median() - _WRONG_REDSHIFT).mean()
         trust = len(step) / (len(step) + _SPECTRA_AS_GOOD_AS_COLORS)
         return trust * float(of_spectra) + (1 - trust) * of_colors
 

@@ -99,7 +99,7 @@ class Populations(Corrected):
         )
 
     def log_shares(self) -> Tensor:
-        """(magnitudes, members), without their floors."""
+        """(magnitudes, members), before the floors of rare objects are added."""
         change = self.correction("shares") + self._mag_basis @ self.correction("by_mag")
         shares = (self._log_shares + change).softmax(1) + _LEAST_SHARE
         return shares.log() - math.log1p(len(self.members) * _LEAST_SHARE)

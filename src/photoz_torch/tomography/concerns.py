@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from photoz_torch.estimators import Estimator
-from photoz_torch.outputs import about_flags
+from photoz_torch.outputs import about_flags, without
 from photoz_torch.photometry.inspection import Findings
 from photoz_torch.photometry.sampling import about_seen_rows
 from photoz_torch.tomography.held_out import HeldOut
@@ -26,7 +26,8 @@ def _which(bins: Sequence[Bin], holds: Callable[[Bin], bool]) -> str:
 
 def about_catalogue(model: Estimator, findings: Findings, flags: dict[str, int]) -> list[str]:
     """All that `photoz predict` would say of it."""
-    found = findings.mismatches + about_flags(flags, flags["rows"])
+    telling = without(flags, model.predictor_.constant_flags)
+    found = findings.mismatches + about_flags(telling, flags["rows"])
     return found + about_seen_rows(findings.seen_in_training) + [*model.describe().caveats]
 
 
@@ -53,7 +54,7 @@ def about_bins(model: Estimator, bins: Sequence[Bin], spectra: HeldOut | None) -
     if which := _which(bins, lambda part: (part.stars or 0) > _STARS):
         found.append(f"Over {_STARS:.0%} of {which} is expected to be stars that were not flagged.")
     found += model.describe().concerns
-    if not any(part.stars for part in bins):
+    if model.predictor_.classes.has_redshifts.all():
         found.append("The model knows no stars. Any in the catalogue count as galaxies.")
     if any(part.mean_error is not None for part in bins):
         found.append(

@@ -54,7 +54,7 @@ def _class_weights(model: Estimator, z: np.ndarray, labels: np.ndarray | None) -
     if labels is None:
         return is_redshift(z).astype(float)
     classes = model.predictor_.classes
-    factors = classes.mix(model.options.priors) / classes.shares * classes.has_redshifts
+    factors = classes.factors(model.options.priors) * classes.has_redshifts
     return is_redshift(z) * np.append(factors, 0.0)[classes.numbers(labels)]
 
 
