@@ -91,8 +91,12 @@ class Redshifted(Population):
         """Corrections are smooth in wavelength, redshift and magnitude, and among similar kinds."""
         self._alike_basis = smooth_basis(abundance.ultraviolet_colors(self.KINDS), 0.4)
         self._kind_basis = torch.hstack([0.8 * self._alike_basis, 0.6 * torch.eye(len(self.KINDS))])
-        # A selection, or a cluster, also leaves narrow features among the redshifts.
-        narrow = 0.5 * smooth_basis((REDSHIFTS + 0.6).log(), 0.06)
+        # Where a break fixes redshifts whatever the templates' flaws, narrow features are believed.
+        narrow = (
+            0.5
+            * smooth_basis(REDSHIFTS.log1p(), 0.06)
+            * torch.sigmoid(3 * (REDSHIFTS[:, None] - 4))
+        )
         self._z_basis = torch.hstack([smooth_basis((REDSHIFTS + 0.15).log(), 0.35), narrow])
         self._mag_basis = view.magnitude_basis()
         # The templates are best known in the V band, and least where dust shines.
