@@ -189,20 +189,21 @@ class Simulator:
         has_far_band = diagnosis.find_far_band(offset, spectra)
         diagnosis.check_curves(usual, offset, self.survey.rows.photometry.bands)
         if not has_far_band:
-            return self._with(_fitted(usual))
+            return self._with(_fitted(usual, STEPS_ON_COLORS))
         judge = diagnosis.Judge.of(self.calibrator(seed), _JUDGED_ROWS, spectra)
         diagnosis.find_gross_offsets(several)
         if judge.score(several.model) > judge.score(offset.model) + _SEVERAL_BANDS_GAIN:
             offset = several
 
-        # A selection by colour can look like an offset. Only a fit from each start can tell.
-        plain, moved = self._with(_fitted(usual)), self._with(_fitted(offset))
-        gain = judge.log_posterior(moved.population) - judge.log_posterior(plain.population)
-        if gain > _CLEAR_GAIN:
-            return moved
-        if gain > -_CLEAR_GAIN and spectra is None:
-            plain.other_zero_points = moved.zero_points
-        return plain
+        # A selection by colour can look like an offset. Only a short fit from each start can tell.
+        plain, moved = (_fitted(start, STEPS_ON_COLORS // 3) for start in (usual, offset))
+        gain = judge.log_posterior(moved) - judge.log_posterior(plain)
+        best = self._with(
+            _fitted(offset if gain > _CLEAR_GAIN else usual, STEPS_ON_COLORS * 2 // 3)
+        )
+        if abs(gain) <= _CLEAR_GAIN and spectra is None:
+            best.other_zero_points = self._with(moved).zero_points
+        return best
 
     def _redshifts(self, z: ArrayLike, weight: Any = None) -> Redshifts | None:
         z = np.asarray(z, float)
@@ -298,7 +299,7 @@ class Simulator:
         return measured, z.double().numpy(), family, flux, slices.numpy()
 
 
-def _fitted(calibrator: Calibrator) -> Populations:
+def _fitted(calibrator: Calibrator, steps: int) -> Populations:
     calibrator.fit_shares()
-    calibrator.fit(STEPS_ON_COLORS)
+    calibrator.fit(steps)
     return calibrator.model
