@@ -25,7 +25,7 @@ class SavedPopulations(Part):
     Attributes:
         filters, magnitudes: Of the `View`.
         families: Those that occur.
-        corrections: The populations' parameters, by name.
+        corrections: The populations' parameters and their bases, by name.
         noise: That of the catalogue that they were fitted to.
         gains: Factors that take the model's fluxes to that catalogue's. Fine-tuning changes them.
     """

@@ -66,7 +66,8 @@ def _with_filters(rows: TrainingSet, settings: EnsembleSettings, options: FitOpt
     classes = find_classes(rows)
     ruled_out = {name: ~np.isin(rows.labels, own) for name, own in stand_ins(classes, rows).items()}
     simulator = fit_simulator(rows, settings, options, ruled_out)
-    simulator = simulator.fitted_to_spectra(padded(rows.z, len(simulator.survey), np.nan))
+    z = padded(rows.z, len(simulator.survey), np.nan)
+    simulator = simulator.fitted_to_spectra(z, seed=options.seed)
     classes = replace(with_stars(classes, rows, simulator), star_limit=None)
     region = SpectraRegion(options.coverage_of(rows.features))
     taught = with_simulated_rows(rows, classes, simulator, region, settings, options.seed)
@@ -110,9 +111,8 @@ def _mixture(
 
 def _families(label: str, labels: Mapping[str, Sequence[str]]) -> Sequence[str]:
     """Those of the simulated objects that stand for a class."""
-    return ["passive", "star-forming"] * (label in labels[GALAXY]) + ["quasar"] * (
-        label in labels[QUASAR]
-    )
+    galaxies = ["passive", "star-forming"] if label in labels[GALAXY] else []
+    return [*galaxies, "quasar"] if label in labels[QUASAR] else galaxies
 
 
 def _class_of(old: Networks, classifier: Classifier, rows: TrainingSet, options: Options) -> str:

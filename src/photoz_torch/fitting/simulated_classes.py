@@ -14,7 +14,7 @@ from photoz_torch.fitting.classifier import train_classifier
 from photoz_torch.fitting.ensemble import EnsembleSettings
 from photoz_torch.fitting.inputs import FitOptions, TrainingSet, effective_rows
 from photoz_torch.fitting.pretrain import ON_SIMULATION
-from photoz_torch.photometry import Features
+from photoz_torch.photometry import Features, State
 from photoz_torch.photometry.encoding import BandEncoding
 from photoz_torch.simulation import Simulated, Simulator
 from photoz_torch.simulation.redshifted import SLICE_FLOORS
@@ -108,12 +108,26 @@ def with_simulated_rows(
     weight = scale * np.where(region.outside(drawn.features), elsewhere, among_labels)
     both = replace(
         rows,
-        features=Features.concatenate([rows.features, drawn.features]),
+        features=Features.concatenate([rows.features, _bands_alone(drawn.features)]),
         z=np.append(rows.z, np.where(drawn.z > 0, drawn.z, np.nan)),
         weight=np.append(rows.weight, weight),
         labels=np.append(rows.labels, labels),
     )
     return both[np.asarray(both.labels) != NO_LABEL]
+
+
+def _bands_alone(features: Features) -> Features:
+    """Sizes and further magnitude types tell real stars, but simulated ones only borrow them."""
+    rows, bands = features.measurements, len(features.photometry.bands)
+    borrowed = np.arange(rows.flux.shape[1]) >= bands
+    rows = replace(
+        rows,
+        flux=np.where(borrowed, np.nan, rows.flux),
+        error=np.where(borrowed, np.nan, rows.error),
+        state=np.where(borrowed, np.int8(State.UNOBSERVED), rows.state),
+        extra=np.full_like(rows.extra, np.nan),
+    )
+    return Features.of(rows, features.feature_set)
 
 
 def _nearest_labels(rows: TrainingSet, features: Features) -> np.ndarray:

@@ -1,9 +1,9 @@
-"""Faults of a catalogue that no fit could mend: wrong curves, exchanged bands, far zero points.
+"""Starting a fit to colours: wrong curves and exchanged bands are refused, and far bands found.
 
-These come before the fit, whose corrections can make nearly anything look right.
+That must come first, since the fit's corrections can make nearly anything look right.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from typing import Self
@@ -25,8 +25,9 @@ _BLUR, _SWAP_GAIN = 0.06, 1.0  # a share of the flux; nats a row
 _MISPLACEMENTS = {10: 1.5, 1 / 10: 1.5, 3: 8.0, 1 / 3: 8.0}
 
 _OFFSETS = (0.15, 0.3, 0.45, 0.65, 0.9, 1.35, 1.9)  # magnitudes; the fit itself finds the first
-_SCANNED_ROWS = 64
-_CLEAR_GAIN = 0.3  # nats a row
+_SCANNED_ROWS, _JUDGED_ROWS = 64, 1000
+_CLEAR_GAIN, _SEVERAL_BANDS_GAIN = 0.3, 2.0  # nats a row
+_DECISIVE = 40.0  # nats; the noise of a fit is about a third of this
 _SPECTRA_AS_GOOD_AS_COLORS = 10
 _WRONG_REDSHIFT = 10.0  # nats below a typical spectrum
 
@@ -34,17 +35,51 @@ _GROSS_STEPS, _GROSS_LEARNING_RATE, _GROSS_BLUR = 30, 5.0, 0.3
 _GROSS_OFFSET = 0.25  # in ln(flux); the fit itself finds smaller ones
 
 
+def fit_to_colors(
+    start: Callable[[], Calibrator], steps: int, bands: Sequence[str], spectra: Redshifts | None
+) -> tuple[Populations, Populations | None]:
+    """The fitted populations, and any with other zero points that did about as well.
+
+    Args:
+        start: Gives a calibrator of new, uncorrected populations.
+        steps: Of the whole fit.
+        bands: Their names.
+        spectra: They decide whether a band is far off.
+    """
+    usual, offset = start(), start()
+    has_far_band = _find_far_band(offset, spectra)
+    _check_curves(usual, offset, bands)
+    if not has_far_band:
+        return _fitted(usual, steps), None
+
+    judge, several = Judge.of(start(), _JUDGED_ROWS, spectra), start()
+    _find_gross_offsets(several)
+    if judge.score(several.model) > judge.score(offset.model) + _SEVERAL_BANDS_GAIN:
+        offset = several
+    # A selection by colour can look like an offset. Only a short fit from each start can tell.
+    plain, moved = (_fitted(each, steps // 3) for each in (usual, offset))
+    gain = judge.log_posterior(moved) - judge.log_posterior(plain)
+    best = _fitted(offset if gain > _DECISIVE else usual, steps - steps // 3)
+    return best, moved if abs(gain) <= _DECISIVE else None
+
+
+def _fitted(calibrator: Calibrator, steps: int) -> Populations:
+    calibrator.fit_shares()
+    calibrator.fit(steps)
+    return calibrator.model
+
+
 def _gain(other: Tensor, as_given: Tensor, corrected: Tensor) -> float:
     """In nats for a typical row; none if another zero point does as well."""
     return float((other - as_given).median()) if (other - corrected).median() > 0 else 0.0
 
 
-def check_curves(calibrator: Calibrator, corrected: Calibrator, bands: Sequence[str]) -> None:
+def _check_curves(calibrator: Calibrator, corrected: Calibrator, bands: Sequence[str]) -> None:
     """Refuse colours that are far more like galaxies' at other wavelengths, or in another order.
 
     Args:
         calibrator: Of populations without corrections.
-        corrected: The same after `find_far_band`.
+        corrected: The same after `_find_far_band`.
         bands: Their names.
     """
     model, batch = calibrator.model, calibrator.random_batch()
@@ -119,7 +154,7 @@ class Judge:
 
 
 @torch.no_grad()
-def find_far_band(calibrator: Calibrator, spectra: Redshifts | None) -> bool:
+def _find_far_band(calibrator: Calibrator, spectra: Redshifts | None) -> bool:
     """Try each band's zero point in turn, and keep the best if it is far off and clearly better."""
     model, judge = calibrator.model, Judge.of(calibrator, _SCANNED_ROWS, spectra)
     zero_points, tables = model.corrections["zero_points"], Table.all_of(model, judge.batch.bins)
@@ -135,7 +170,7 @@ def find_far_band(calibrator: Calibrator, spectra: Redshifts | None) -> bool:
     return is_far
 
 
-def find_gross_offsets(calibrator: Calibrator) -> None:
+def _find_gross_offsets(calibrator: Calibrator) -> None:
     """Move several zero points as far as Vega's, where `fit` would never find its way."""
     zero_points = calibrator.model.corrections["zero_points"]
     optimizer = torch.optim.Adam([zero_points], betas=(0.5, 0.9))

@@ -61,16 +61,17 @@ class View(NamedTuple):
     def magnitude_basis(self) -> Tensor:
         """(magnitudes, terms), for corrections that change slowly with magnitude."""
         constant = torch.ones(len(self.magnitudes), 1)
-        return 0.7 * torch.hstack([constant, smooth_basis(self.magnitudes, 1.5)])
+        return nn.Buffer(0.7 * torch.hstack([constant, smooth_basis(self.magnitudes, 1.5)]))
 
 
 def smooth_basis(x: Tensor, length: float) -> Tensor:
-    """(points, terms): with unit Gaussian weights, a Gaussian process of that length scale."""
+    """(points, terms): with unit Gaussian weights, a Gaussian process of that length scale.
+
+    Eigenvectors differ between machines, so a module keeps its bases as buffers, which are saved.
+    """
     variances, vectors = torch.linalg.eigh((-0.5 * ((x[:, None] - x).double() / length) ** 2).exp())
     used = variances > 0.02 * variances[-1]
-    # A vector's sign is free, and saved corrections must mean the same on every machine.
-    signs = vectors[0, used].sign()
-    return (vectors[:, used] * signs * variances[used].sqrt()).float()
+    return (vectors[:, used] * variances[used].sqrt()).float()
 
 
 def dither(place: Tensor, count: int, generator: torch.Generator) -> Tensor:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn import Buffer
 
 from photoz_torch.catalog.labels import GALAXY, QUASAR
 from photoz_torch.placeholders import STAR_REDSHIFT
@@ -89,22 +90,21 @@ class Redshifted(Population):
 
     def _make_bases(self, view: View) -> None:
         """Corrections are smooth in wavelength, redshift and magnitude, and among similar kinds."""
-        self._alike_basis = smooth_basis(abundance.ultraviolet_colors(self.KINDS), 0.4)
-        self._kind_basis = torch.hstack([0.8 * self._alike_basis, 0.6 * torch.eye(len(self.KINDS))])
-        # Where a break fixes redshifts whatever the templates' flaws, narrow features are believed.
-        narrow = (
-            0.5
-            * smooth_basis(REDSHIFTS.log1p(), 0.06)
-            * torch.sigmoid(3 * (REDSHIFTS[:, None] - 4))
-        )
-        self._z_basis = torch.hstack([smooth_basis((REDSHIFTS + 0.15).log(), 0.35), narrow])
+        alike = smooth_basis(abundance.ultraviolet_colors(self.KINDS), 0.4)
+        self._alike_basis = Buffer(alike)
+        self._kind_basis = Buffer(torch.hstack([0.8 * alike, 0.6 * torch.eye(len(alike))]))
         self._mag_basis = view.magnitude_basis()
+
+        # Where a break fixes redshifts whatever the templates' flaws, narrow features are believed.
+        has_break = torch.sigmoid(3 * (REDSHIFTS[:, None] - 4))
+        narrow = 0.5 * has_break * smooth_basis(REDSHIFTS.log1p(), 0.06)
+        self._z_basis = Buffer(torch.hstack([smooth_basis((REDSHIFTS + 0.15).log(), 0.35), narrow]))
+
         # The templates are best known in the V band, and least where dust shines.
         doubt = 0.6 + 0.8 * KNOTS.abs().clamp(max=2) + 3 * (KNOTS > 1.9)
         smooth = torch.hstack([0.6 * smooth_basis(KNOTS, 0.125), 0.8 * smooth_basis(KNOTS, 0.5)])
-        self._mode_basis = torch.block_diag(
-            doubt[:, None] * smooth, torch.diag(torch.tensor(_SHARP_WIDTHS))
-        )
+        sharp = torch.diag(torch.tensor(_SHARP_WIDTHS))
+        self._mode_basis = Buffer(torch.block_diag(doubt[:, None] * smooth, sharp))
 
     def _amounts_of_modes(self) -> Tensor:
         """(kinds, modes, 2 + factors): in the mean, in its evolution, and in each factor."""

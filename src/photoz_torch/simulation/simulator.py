@@ -20,16 +20,14 @@ from photoz_torch.photometry.filters import FilterLike, load_filters
 from photoz_torch.photometry.measurements import MAG_PER_LN, to_flux
 from photoz_torch.photometry.survey import AS_FLUXES, Survey, first_type
 from photoz_torch.placeholders import is_redshift
-from photoz_torch.simulation import diagnosis
 from photoz_torch.simulation.calibration import Calibrator, Redshifts
+from photoz_torch.simulation.diagnosis import fit_to_colors
 from photoz_torch.simulation.likelihood import Observed
 from photoz_torch.simulation.population import DEGREES_OF_FREEDOM, View, magnitude_bins
 from photoz_torch.simulation.populations import FAMILIES, WITH_STARS, Populations
 
 MOST_BANDS = 64
 STEPS_ON_COLORS, STEPS_ON_SPECTRA = 150, 80
-_CLEAR_GAIN = 40.0  # nats; the noise of a fit is about a third of this
-_JUDGED_ROWS, _SEVERAL_BANDS_GAIN = 1000, 2.0  # nats a row
 _MAG_JITTER = 0.15  # so that a few real rows do not leave a few magnitudes
 _COUNTS_SLOPE = 0.35  # of log10 of the number of galaxies, for each magnitude
 _LARGEST_COLOR = 12.0  # in ln(flux)
@@ -185,25 +183,14 @@ class Simulator:
             z: As for `fitted_to_spectra`. Here they only decide whether a band is far off.
         """
         spectra = None if z is None else self._redshifts(z)
-        usual, offset, several = (self.calibrator(seed, self.population.copy()) for _ in range(3))
-        has_far_band = diagnosis.find_far_band(offset, spectra)
-        diagnosis.check_curves(usual, offset, self.survey.rows.photometry.bands)
-        if not has_far_band:
-            return self._with(_fitted(usual, STEPS_ON_COLORS))
-        judge = diagnosis.Judge.of(self.calibrator(seed), _JUDGED_ROWS, spectra)
-        diagnosis.find_gross_offsets(several)
-        if judge.score(several.model) > judge.score(offset.model) + _SEVERAL_BANDS_GAIN:
-            offset = several
-
-        # A selection by colour can look like an offset. Only a short fit from each start can tell.
-        plain, moved = (_fitted(start, STEPS_ON_COLORS // 3) for start in (usual, offset))
-        gain = judge.log_posterior(moved) - judge.log_posterior(plain)
-        best = self._with(
-            _fitted(offset if gain > _CLEAR_GAIN else usual, STEPS_ON_COLORS * 2 // 3)
+        bands = self.survey.rows.photometry.bands
+        model, rival = fit_to_colors(
+            lambda: self.calibrator(seed, self.population.copy()), STEPS_ON_COLORS, bands, spectra
         )
-        if abs(gain) <= _CLEAR_GAIN and spectra is None:
-            best.other_zero_points = self._with(moved).zero_points
-        return best
+        fitted = self._with(model)
+        if rival and spectra is None:
+            fitted.other_zero_points = self._with(rival).zero_points
+        return fitted
 
     def _redshifts(self, z: ArrayLike, weight: Any = None) -> Redshifts | None:
         z = np.asarray(z, float)
@@ -244,10 +231,8 @@ class Simulator:
     @property
     def slice_shares(self) -> dict[str, np.ndarray]:
         """For each of its `labels`: the share of all objects in each of the population's slices."""
-        bins, pairs = (
-            self._magnitude_bins(),
-            zip(self.labels, self.population.slice_shares(), strict=True),
-        )
+        bins = self._magnitude_bins()
+        pairs = zip(self.labels, self.population.slice_shares(), strict=True)
         return {label: self.survey.share @ shares[bins].numpy() for label, shares in pairs}
 
     @property
@@ -297,9 +282,3 @@ class Simulator:
             family[own] = np.array(population.families, object)[kind.numpy()[own]]
         measured = self.survey.measure(flux, deviation, donors)
         return measured, z.double().numpy(), family, flux, slices.numpy()
-
-
-def _fitted(calibrator: Calibrator, steps: int) -> Populations:
-    calibrator.fit_shares()
-    calibrator.fit(steps)
-    return calibrator.model

@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Buffer
 
 from photoz_torch.catalog.labels import STAR
 from photoz_torch.photometry.measurements import MAG_PER_LN
@@ -49,12 +50,8 @@ def _stars(*rows: tuple[str, float, float, float]) -> list[Star]:
 
 def _cool_dwarfs(gravity: str, rarer: float) -> list[Star]:
     kelvins = [2600, 2400, 2200, *range(2000, 300, -100)]
-    absolute = np.interp(
-        kelvins, [400, 600, 900, 1400, 2000, 2600], [23, 18.7, 16.4, 15.4, 13.2, 11.8]
-    )
-    return [
-        Star(gravity, *row, -3.2 - rarer) for row in zip(kelvins, absolute.tolist(), strict=True)
-    ]
+    known = [400, 600, 900, 1400, 2000, 2600], [23, 18.7, 16.4, 15.4, 13.2, 11.8]  # K, and M_J
+    return [Star(gravity, x, float(np.interp(x, *known)), -3.2 - rarer) for x in kelvins]
 
 
 SEQUENCES = {
@@ -150,13 +147,12 @@ class Stars(Population):
         self._doubt = coolness + 2.5 * ultraviolet
         self._scatter = _scatter(self._centres, coolness, ultraviolet)
         smooth = smooth_basis(self._centres.log(), 0.4)
-        self._band_basis = torch.hstack([0.8 * smooth, 0.6 * torch.eye(len(smooth))])
+        self._band_basis = Buffer(torch.hstack([0.8 * smooth, 0.6 * torch.eye(len(smooth))]))
         self._type_basis = _bumps(self._temperature.log(), 0.15)
         self._mag_basis = view.magnitude_basis()
 
-        band, types, mag = (
-            x.shape[-1] for x in (self._band_basis, self._type_basis, self._mag_basis)
-        )
+        band, mag = self._band_basis.shape[1], self._mag_basis.shape[1]
+        types = self._type_basis.shape[-1]
         self.add_corrections(
             all_colors=[band],
             by_temperature=[types, band],
