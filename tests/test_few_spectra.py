@@ -90,9 +90,9 @@ def test_a_team_never_learns_of_the_redshifts_in_its_fold(hurried, galaxies, mon
     trained, calibrate = [], EnsembleModule.calibrate
 
     def spy(self, *arguments):
-        trained.append(
-            (self.trainer.datamodule.folds, self.network.body.weights[1].detach().clone())
-        )
+        if self.network.trust is not None:  # not the classifier
+            weights = self.network.body.weights[1].detach().clone()
+            trained.append((self.trainer.datamodule.folds, weights))
         calibrate(self, *arguments)
 
     monkeypatch.setattr(EnsembleModule, "calibrate", spy)

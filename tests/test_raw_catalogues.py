@@ -87,8 +87,12 @@ def test_priors_follow_bayes_rule_and_move_p_z(raw, new):
 
     blue = {"u": 19.0, "g": 18.3, "r": 17.9, "i": 17.7, "z": 17.6}
     blue |= {f"err_{band}": 0.02 for band in "ugriz"}
-    as_galaxy, as_quasar = (raw.predict_pdf(blue, given=x).mean() for x in ("galaxy", "qso"))
-    assert as_galaxy < raw.predict_pdf(blue).mean() < as_quasar
+    as_galaxy, as_quasar = (raw.predict_pdf(blue, given=x).median() for x in ("galaxy", "qso"))
+    assert as_galaxy < 0.3 and as_quasar > 1.5 * as_galaxy
+    quasars = Simulator(SDSS, raw.features(new), ["quasar"]).draw(300)
+    usual, given = (raw.predict_pdf(quasars.features, given=x) for x in (None, "qso"))
+    assert given.components == usual.components
+    assert np.nanmean(given.log_pdf(quasars.z) - usual.log_pdf(quasars.z)) > 0.2
 
 
 def test_n_z_leaves_the_stars_out(raw, new):

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
 
 from photoz_torch.catalog.labels import GALAXY, QUASAR
 from photoz_torch.description import Description
@@ -19,6 +18,8 @@ from photoz_torch.pdf import Mixture
 from photoz_torch.photometry import Features
 from photoz_torch.photometry.encoding import BandEncoding
 from photoz_torch.photometry.features import Shift
+
+_TINY = 1e-40  # so that a sum of weights is not 0
 
 
 @dataclass(frozen=True)
@@ -119,20 +120,33 @@ class SimulatedClasses(ClassDensity):
         galaxy, quasar = (factors[labels.index(label)] for label in (GALAXY, QUASAR))
         if np.isclose(galaxy, quasar):
             return pdf
-        is_quasar = self._quasar_share(features, pdf.means, options)
-        weights = pdf.weights * (galaxy + (quasar - galaxy) * is_quasar)
-        weights = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
-        return pdf.with_tensors([pdf.tensors[0].new_tensor(weights.T), *pdf.tensors[1:]])
 
-    def _quasar_share(self, features: Features, z: np.ndarray, options: Options) -> np.ndarray:
-        """Among objects with each row's photometry, at each of its redshifts `z`."""
-        classifier, log_p = self.classifier, []
-        log_slices = classifier.log_slices(features, options)
-        for label in (GALAXY, QUASAR):
-            own = classifier.slice_classes == self.classes.labels.index(label)
-            places = np.searchsorted(classifier.slice_floors[own][1:], z, side="right")
-            log_p.append(np.take_along_axis(log_slices[:, own], places, 1))
-        return expit((log_p[1] - log_p[0]).clip(-30, 30))
+        # The classifier's slices, the same for both, say how much of each Gaussian is quasar.
+        floors, of_galaxies, of_quasars = self._slices(features, options)
+        places = np.searchsorted(floors[1:], pdf.means, side="right")
+        is_quasar = np.take_along_axis(of_quasars / (of_galaxies + of_quasars), places, 1)
+        weights = pdf.weights / pdf.weights.sum(1, keepdims=True)
+        reweighed = weights * (galaxy + (quasar - galaxy) * is_quasar)
+
+        # Where quasars were rare, the networks lack Gaussians for them. The slices stand in.
+        covered = np.zeros_like(of_quasars)
+        np.add.at(covered, (np.arange(len(pdf))[:, None], places), weights * is_quasar)
+        lacking = max(quasar - galaxy, 0) * (of_quasars - covered).clip(0) + _TINY
+        widths = np.diff(floors, append=2 * floors[-1] - floors[-2]) + 0 * lacking
+
+        sums = np.column_stack([reweighed.sum(1), lacking.sum(1)])
+        parts = (
+            _like(pdf, reweighed / sums[:, :1], pdf.means, pdf.sigmas),
+            _like(pdf, lacking / sums[:, 1:], floors + widths / 2, widths / 2.5),
+        )
+        return Mixture.blend(parts, sums / sums.sum(1, keepdims=True), pdf.components)
+
+    def _slices(self, features: Features, options: Options) -> list[np.ndarray]:
+        """Their floors; and their probabilities for galaxies and for quasars, given no star."""
+        classifier, labels = self.classifier, self.classes.labels
+        galaxy, quasar = (classifier.slice_classes == labels.index(x) for x in (GALAXY, QUASAR))
+        p = normalised(classifier.log_slices(features, options)[:, galaxy | quasar].astype(float))
+        return [classifier.slice_floors[galaxy], *np.hsplit(p, 2)]
 
     def shifted(self, shift: Shift) -> Self:
         classifier, networks = self.classifier.shifted(shift), self.networks.shifted(shift)
@@ -140,3 +154,8 @@ class SimulatedClasses(ClassDensity):
 
     def describe(self, options: Options) -> Description:
         return self.networks.describe(options) + self.classifier.describe(options)
+
+
+def _like(pdf: Mixture, *parameters: np.ndarray) -> Mixture:
+    """Other weights, means and widths, on the same device."""
+    return pdf.with_tensors(pdf.tensors[0].new_tensor(each.T.copy()) for each in parameters)

@@ -78,7 +78,7 @@ class Classes(Part):
         """
         if priors is None:
             return self.shares
-        self.require("priors are for a model with classes: give data.classes or data.filters")
+        self.require("priors need classes, and this model has none: give data.classes or filters")
         if not isinstance(priors, Mapping):
             raise PhotozError(f"priors must give shares by class, as {{star: 0.1}}; got {priors!r}")
         shares, is_open = self.shares.copy(), np.ones(len(self.labels), bool)
