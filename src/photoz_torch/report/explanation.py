@@ -101,7 +101,7 @@ def summary(found: Explanation, model: Estimator) -> list[str]:
 
 
 def _number(value: float, prefix: str = "") -> str:
-    return f"{prefix}{value:.4g}" if np.isfinite(value) else ""
+    return f"{prefix}{value:.3f}" if np.isfinite(value) else ""
 
 
 def _flux_table(found: Explanation) -> Table:
@@ -153,7 +153,12 @@ def write_explanations(path: Path, model: Estimator, found: Sequence[Explanation
         with styled(), atomic(folder / f"object_{number}.pdf") as scratch:
             figure = draw(each)
             figure.savefig(scratch, format="pdf")
-            plot = finish(figure, f"object_{number}", "Fluxes and p(z)", "Also as a PDF")
+            plot = finish(
+                figure,
+                f"object_{number}",
+                "Fluxes and p(z)",
+                "Residuals beyond 4.5 are drawn there. A PDF lies beside the file",
+            )
         tables = [fits_table(each.templates)] if each.templates else []
         tables.append(_flux_table(each))
         if each.neighbors:

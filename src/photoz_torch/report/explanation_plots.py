@@ -76,6 +76,10 @@ def _draw_fluxes(ax: Axes, x: np.ndarray, fluxes: Fluxes, widths: np.ndarray | N
     return top
 
 
+def _rounded(chi_squared: float) -> str:
+    return f"{chi_squared:.1f}" if chi_squared < 100 else f"{chi_squared:.0f}"
+
+
 def _draw_fits(ax: Axes, below: Axes, templates: TemplateFits, fluxes: Fluxes) -> None:
     x = np.array([band.centre for band in templates.filters]) / 1e4
     widths = _half_widths(templates.filters)
@@ -85,7 +89,7 @@ def _draw_fits(ax: Axes, below: Axes, templates: TemplateFits, fluxes: Fluxes) -
         width, alpha = (1.3, 1.0) if role == templates.likeliest else (0.6, 0.6)
         spectrum = fluxes.scale * gaussian_filter1d(fit.spectrum, _SMOOTHING)
         ax.plot(fit.wavelength / 1e4, spectrum, color=style["color"], ls="-", lw=width, alpha=alpha)
-        label = rf"{fit.name}: $\chi^2$ = {fit.chi_squared:.1f} + {fit.distortion:.1f}"
+        label = rf"{fit.name}: $\chi^2$ = {_rounded(fit.chi_squared)} + {_rounded(fit.distortion)}"
         marks = style | _MODEL_FLUX
         ax.plot(x, fluxes.scale * fit.model_flux, label=label, **marks)
         pull = (templates.flux - fit.model_flux) / templates.error
@@ -125,7 +129,7 @@ def _draw_pdf(ax: Axes, found: Explanation) -> None:
 def draw(found: Explanation) -> Figure:
     """The figure, to change or to save."""
     figure, fluxes = Figure((9.5, 5.0), dpi=150), Fluxes.of(found)
-    figure.subplots_adjust(0.075, 0.11, 0.98, 0.78, wspace=0.2, hspace=0.06)
+    figure.subplots_adjust(0.075, 0.11, 0.98, 0.8, wspace=0.2, hspace=0.06)
     grid = figure.add_gridspec(2, 2, width_ratios=(2.2, 1), height_ratios=(4, 1))
     if found.templates:
         ax = figure.add_subplot(grid[0, 0])
