@@ -83,7 +83,7 @@ def test_a_few_bright_spectra_reach_faint_galaxies(galaxies):
     assert (flags & Flag.SIMULATION_ONLY).all() and np.mean(
         flags & Flag.OUTSIDE_COVERAGE > 0
     ) < 0.06
-    assert list(model.describe().stages) == ["pretraining", "network"]
+    assert list(model.describe().stages) == ["pretraining", "network", "classes"]
 
 
 def test_a_team_never_learns_of_the_redshifts_in_its_fold(hurried, galaxies, monkeypatch):

@@ -167,8 +167,9 @@ def test_the_loss_undoes_a_boost():
 def test_galaxies_that_have_left_the_reference_band_are_found():
     bands = {band: f"lsst2023-{band}" for band in "griz"}
     bands |= {f"f{band}": f"roman_wfi_f{band}" for band in (106, 129, 158, 184, 213)}
-    survey = Simulator.for_depths([*bands.values()], dict.fromkeys(bands, 27.5)).draw(4000)
-    model = MixtureEnsemble(filters=[*bands.values()], photometry=survey.photometry)
+    filters = [*bands.values()]
+    survey = Simulator.for_depths(filters, dict.fromkeys(bands, 27.5)).draw(4000)
+    model = MixtureEnsemble(filters=filters, photometry=survey.photometry)
     model.fit(survey.table())
 
     rng, rest, z = (
@@ -176,7 +177,7 @@ def test_galaxies_that_have_left_the_reference_band_are_found():
         np.geomspace(100, 30_000, 3000),
         np.linspace(7, 12, 100),
     )
-    flux = to_flux(np.array(25.0)) * synthetic_fluxes(rest, rest > 1216, bands.values(), z, False)
+    flux = to_flux(np.array(25.0)) * synthetic_fluxes(rest, rest > 1216, filters, z, False)
     table, error = {}, np.full(len(z), to_flux(np.array(27.5)) / 5)
     for band, own in zip(bands, flux.T, strict=True):
         table |= {f"flux_{band}": own + error * rng.normal(size=len(z)), f"flux_err_{band}": error}
