@@ -19,16 +19,20 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _numbers(text: str) -> list[float]:
+    return list(map(float, _names(text.strip("[]"))))
+
+
 def _bins(text: str) -> int | list[float]:
     try:
-        return int(text) if text.isdigit() else list(map(float, _names(text.strip("[]"))))
+        return int(text) if text.isdigit() else _numbers(text)
     except ValueError:
         raise ArgumentTypeError(f"give edges, as 0,0.3,0.6,3, or a number; got {text!r}") from None
 
 
 def _redshifts(text: str) -> list[float]:
     try:
-        return list(map(float, _names(text.strip("[]"))))
+        return _numbers(text)
     except ValueError:
         raise ArgumentTypeError(f"give redshifts, as 6 or 4,6.5; got {text!r}") from None
 

@@ -85,7 +85,8 @@ def _soft_magnitudes(features: Features) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _neighbors(row: Features, spectra: KnownSpectra) -> Neighbors:
-    (ours, our_variance), (theirs, variance) = map(_soft_magnitudes, (row, spectra.features))
+    ours, our_variance = _soft_magnitudes(row)
+    theirs, variance = spectra.features.once("soft", lambda: _soft_magnitudes(spectra.features))
     difference = np.ma.masked_invalid(theirs - ours)
     weight = 1 / (variance + our_variance + _LEAST_ERROR**2)
     brighter = np.ma.average(difference, axis=1, weights=np.nan_to_num(weight))

@@ -14,6 +14,7 @@ from photoz_torch.fitting.classifier import train_classifier
 from photoz_torch.fitting.ensemble import EnsembleSettings
 from photoz_torch.fitting.inputs import FitOptions, TrainingSet, effective_rows
 from photoz_torch.fitting.pretrain import ON_SIMULATION
+from photoz_torch.fitting.simulator import as_rows
 from photoz_torch.photometry import Features, State
 from photoz_torch.photometry.encoding import BandEncoding
 from photoz_torch.simulation import Simulated, Simulator
@@ -109,7 +110,7 @@ def with_simulated_rows(
     both = replace(
         rows,
         features=Features.concatenate([rows.features, _bands_alone(drawn.features)]),
-        z=np.append(rows.z, np.where(drawn.z > 0, drawn.z, np.nan)),
+        z=np.append(rows.z, as_rows(drawn, rows).z),
         weight=np.append(rows.weight, weight),
         labels=np.append(rows.labels, labels),
     )

@@ -17,7 +17,7 @@ from photoz_torch.fitting.inputs import Fit, FitOptions, TrainingSet
 from photoz_torch.fitting.supervised import check_no_empty_column
 from photoz_torch.photometry import Features
 from photoz_torch.simulation import Simulated, Simulator
-from photoz_torch.simulation.population import COARSE_STEPS, STEPS, magnitude_bins
+from photoz_torch.simulation.population import COARSE_STEPS, STEPS
 from photoz_torch.simulation.search import Table
 
 log = logging.getLogger(__name__)
@@ -117,11 +117,10 @@ def _simulation_head(
 def _fit_check(simulator: Simulator, drawn: Simulated) -> FitCheck:
     model, count = simulator.population, min(_TYPICAL_OBJECTS, len(drawn.z) // 2)
     typical, others = drawn.true_flux[:count], drawn.features[count : count + 4 * SAMPLE_ROWS]
-    bins = magnitude_bins(model.view.magnitudes, torch.from_numpy(simulator.survey.magnitude))
     check = FitCheck(
         populations=SavedPopulations.of(simulator),
         bands=torch.stack(model.bands).numpy(),
-        cells=[_cells(table) for table in Table.all_of(model, bins)],
+        cells=[_cells(table) for table in Table.all_of(model, simulator.magnitude_bins())],
         typical=(typical / typical.max(1, keepdims=True)).astype(np.float32),
         doubt=0.0,
     )

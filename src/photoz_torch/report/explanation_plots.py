@@ -61,8 +61,7 @@ def _half_widths(filters: list[Filter]) -> np.ndarray:
     return np.transpose(widths)
 
 
-def _draw_fluxes(ax: Axes, x: np.ndarray, fluxes: Fluxes, widths: np.ndarray | None) -> float:
-    """Returns the top of the axis."""
+def _draw_fluxes(ax: Axes, x: np.ndarray, fluxes: Fluxes, widths: np.ndarray | None) -> None:
     flux, error, undetected = fluxes[:3]
     top = float(np.nan_to_num(flux + np.minimum(np.nan_to_num(error), np.abs(flux))).max()) or 1.0
     shown = np.where(undetected, np.nan, flux)
@@ -73,7 +72,6 @@ def _draw_fluxes(ax: Axes, x: np.ndarray, fluxes: Fluxes, widths: np.ndarray | N
     ax.axhline(0, color=GREY, lw=0.5, ls="-")
     bottom = max(min(float(np.nan_to_num(shown - error).min()), 0), -0.5 * top) - 0.06 * top
     ax.set(ylabel=rf"$f_\nu$ ({fluxes.unit})", ylim=(bottom, 1.3 * top))
-    return top
 
 
 def _rounded(chi_squared: float) -> str:

@@ -163,9 +163,9 @@ class Calibrator:
             optimizer.step()
 
     @torch.no_grad()
-    def by_member(self, batch: Batch, tables: Sequence[Table], blur: float = 0.0) -> Tensor:
+    def by_member(self, batch: Batch, tables: Sequence[Table]) -> Tensor:
         """(rows, members): the log likelihood under each population alone, but for a constant."""
-        found = self.search(batch, tables, blur)
+        found = self.search(batch, tables)
         each = [found.log_weight[:, found.member[0] == x.member].logsumexp(1) for x in tables]
         log_shares = [table.log_share[batch.bins] for table in tables]
         return torch.stack(each, 1) - torch.stack(log_shares, 1)

@@ -225,13 +225,14 @@ class Simulator:
         """Each band's true noise, as a multiple of what the catalogue's errors say."""
         return self.population.bands.error_scale.detach().double().numpy()
 
-    def _magnitude_bins(self) -> Tensor:
+    def magnitude_bins(self) -> Tensor:
+        """Of the real rows."""
         return magnitude_bins(self.population.view.magnitudes, torch.tensor(self.survey.magnitude))
 
     @property
     def slice_shares(self) -> dict[str, np.ndarray]:
         """For each of its `labels`: the share of all objects in each of the population's slices."""
-        bins = self._magnitude_bins()
+        bins = self.magnitude_bins()
         pairs = zip(self.labels, self.population.slice_shares(), strict=True)
         return {label: self.survey.share @ shares[bins].numpy() for label, shares in pairs}
 
@@ -258,7 +259,7 @@ class Simulator:
             factors.append(torch.from_numpy(boost))
             by_magnitude.append(shares.numpy() @ boost)
         # Brightnesses that have more of the boosted objects must come more often too.
-        chance = survey.share * np.sum(by_magnitude, 0)[self._magnitude_bins().numpy()]
+        chance = survey.share * np.sum(by_magnitude, 0)[self.magnitude_bins().numpy()]
         donors = rng.choice(len(survey), rows, p=chance / chance.sum())
         blocks = np.split(donors, range(_BLOCK, rows, _BLOCK))
         measured, *others = zip(*(self._draw_block(x, factors, rng) for x in blocks), strict=True)
